@@ -1,0 +1,1 @@
+"""The architect's side: its prompt, the response formats, and the repair loop."""

@@ -1,0 +1,61 @@
+"""The rule on gates."""
+
+from collections.abc import Iterator
+
+from plan_compiler.checks.runs.runs import Runs
+from plan_compiler.faults import Code, Fault
+from plan_compiler.registry import Gate
+from plan_compiler.types import DONE
+from plan_compiler.words import clipped, literal, quote
+
+
+def bypassed_gates(runs: Runs) -> Iterator[Fault]:
+    if runs.registry.gates:
+        kinds = {runs.flow.stages[name].kind for name in runs.explored.entering}
+        for gate in runs.registry.gates:
+            if {gate.after, gate.before} - {None} <= kinds:
+                yield from _bypasses(runs, gate)
+
+
+def demand(gate: Gate) -> str:
+    since = f" since the last {quote(gate.after)} stage" if gate.after else ""
+    return f"a {quote(gate.kind)} with {clipped(gate.field)} = {literal(gate.value)}{since}"
+
+
+def _bypasses(runs: Runs, gate: Gate) -> Iterator[Fault]:
+    flow, explored = runs.flow, runs.following(gate)
+    machine = explored.machine
+    guarded = f"any {quote(gate.before)} stage" if gate.before else "`done`"
+    advice = (
+        f"the config demands {demand(gate)} before {guarded}: run such a stage on the way, and go on only along an "
+        f"edge that tests {clipped(gate.field)} = {literal(gate.value)}. Each {quote(gate.kind)} that ran must have "
+        "passed, so lead the other outcomes back for another try, or to `failed`"
+    )
+    for name, entering in explored.entering.items():
+        if flow.stages[name].kind == gate.before and (barred := machine.barred(entering)):
+            yield Fault(
+                Code.GATE_BYPASSED,
+                ("stages", flow.index[name], "id"),
+                f"a run can start stage {quote(name)} without {demand(gate)}, or despite one that did not pass",
+                advice,
+                name,
+                "guarded by a gate",
+                subject=gate,
+                trace=explored.tracer.to_stage({name: barred}),
+                ending=f"so {quote(name)} starts with the gate on {quote(gate.kind)} not met",
+            )
+        for move in machine.moves[name] if gate.before is None else ():
+            for edge, _, _ in move.routes:
+                is_taken = edge.target == DONE and edge.index in explored.taking
+                if is_taken and (barred := machine.barred(explored.taking[edge.index])):
+                    yield Fault(
+                        Code.GATE_BYPASSED,
+                        ("edges", edge.index, "to"),
+                        f"a run can end `done` after {quote(name)} without {demand(gate)}, or despite one that did not pass",
+                        advice,
+                        name,
+                        "guarded by a gate",
+                        subject=(gate, edge),
+                        trace=explored.tracer.through(name, move, entering, barred, edge),
+                        ending=f"so the run reports success with the gate on {quote(gate.kind)} not met",
+                    )

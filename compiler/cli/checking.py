@@ -1,0 +1,69 @@
+"""From a PLAN argument to its report, with the further checks that the flags ask for."""
+
+import json
+import sys
+from argparse import Namespace
+from collections.abc import Iterator
+from pathlib import Path
+
+from plan_compiler.cli.options import STANDARD_INPUT, UsageError
+from plan_compiler.compiled import CompiledPlan, Lock
+from plan_compiler.conformance.baseline import baseline_faults
+from plan_compiler.conformance.scope import scope_faults
+from plan_compiler.faults import Fault
+from plan_compiler.judge import Terms
+from plan_compiler.locks.drift import drift
+from plan_compiler.pipeline import examine
+from plan_compiler.readers.load import spec_directories, spec_directory_of
+from plan_compiler.registry import Registry
+from plan_compiler.registry.text import MAX_BYTES, decode, read_capped, unique_keys
+from plan_compiler.report import Report
+
+
+def plans_named(options: Namespace) -> list[Path | None]:
+    """None stands for standard input. A folder of specs gives a plan for each, unless one plan is wanted."""
+    plans: list[Path | None] = []
+    specs: set[Path] = set()
+    for name in options.plans:
+        if name == STANDARD_INPUT:
+            plans.append(None)
+        elif not name:
+            raise UsageError("a PLAN is an empty string")
+        elif options.takes_one_plan or (folder := spec_directory_of(Path(name))) is None:
+            plans.append(Path(name))
+        else:
+            # Several files of one spec, as a commit hook passes them, are one plan.
+            plans += (found for found in spec_directories(folder) if found not in specs)
+            specs.update(spec_directories(folder))
+    return plans
+
+
+def registry_for(path: Path | None, options: Namespace) -> Registry:
+    return Registry.load(options.config) if options.config else Registry.discover(path)
+
+
+def check(path: Path | None, options: Namespace) -> Report:
+    terms = Terms(registry_for(path, options), strict=options.strict)
+    report = examine(path or sys.stdin.buffer.read(MAX_BYTES + 1), terms, options.input_format, "<stdin>")
+    try:
+        faults = list(_further_faults(report, path, options))
+    except ValueError as error:
+        raise UsageError(error) from None
+    return report.with_faults(faults) if faults else report
+
+
+def _further_faults(report: Report, path: Path | None, options: Namespace) -> Iterator[Fault]:
+    lock = Lock.read(options.locked) if options.locked else None
+    if report.program is None:
+        return
+    plan = CompiledPlan(report.program, path=path)
+    if lock:
+        yield from map(report.as_written, drift(lock.plan._program, report.program))
+    if options.baseline:
+        try:
+            live = json.loads(decode(read_capped(options.baseline)), object_pairs_hook=unique_keys)
+        except (ValueError, RecursionError) as error:
+            raise UsageError(f"{options.baseline}: does not parse as JSON: {error}") from None
+        yield from baseline_faults(plan, live)
+    if options.scope is not None:
+        yield from map(report.as_written, scope_faults(plan, options.scope, options.since, options.repository))

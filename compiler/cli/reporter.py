@@ -1,0 +1,52 @@
+"""Printing reports in the chosen format, as they come."""
+
+import sys
+from typing import TextIO
+
+from plan_compiler.cli.console import wants_colour
+from plan_compiler.output import machine
+from plan_compiler.output.explain import explanation
+from plan_compiler.output.text import report_text
+from plan_compiler.registry.json_values import Json
+from plan_compiler.report import Report
+from plan_compiler.words import counted
+
+
+class Reporter:
+    def __init__(self, style: str, explains: bool, stream: TextIO) -> None:
+        self._style, self._explains = style, explains
+        # The tools that read the envelope expect it on standard error.
+        self._stream = sys.stderr if style == "envelope" else stream
+        self._results: list[Json] = []
+        self.accepted = self.rejected = self.unreadable = 0
+
+    @property
+    def status(self) -> int:
+        return 2 if self.unreadable else 1 if self.rejected else 0
+
+    def add(self, report: Report) -> None:
+        match self._style:
+            case "sarif":
+                self._results += machine.sarif_results(report)
+            case "json":
+                self._stream.write(machine.json_line(report))
+            case "github":
+                self._stream.write(machine.annotations(report))
+            case "envelope":
+                self._stream.write(machine.envelope(report))
+            case _:
+                gap = "\n" if self.accepted + self.rejected and (report.diagnostics or self._explains) else ""
+                preface = explanation(report) if self._explains else ""
+                self._stream.write(gap + preface + report_text(report, wants_colour(self._stream)))
+        self._stream.flush()
+        self.accepted += report.ok
+        self.rejected += not report.ok
+
+    def finish(self) -> None:
+        total = self.accepted + self.rejected + self.unreadable
+        if self._style == "sarif":
+            self._stream.write(machine.sarif_log(self._results))
+        if total > 1 and self._style != "envelope":
+            unread = f", {self.unreadable:,} not read" if self.unreadable else ""
+            summary = f"{counted(total, 'plan')}: {self.accepted:,} accepted, {self.rejected:,} rejected{unread}"
+            print(summary, file=self._stream if self._style in ("text", "github") else sys.stderr)

@@ -1,0 +1,83 @@
+"""`--emit` and `--fix`: one plan in, one document out."""
+
+import sys
+from argparse import Namespace
+from pathlib import Path
+
+import tomli
+
+from plan_compiler.architect.prompt import plan_text
+from plan_compiler.cli.console import deliver
+from plan_compiler.cli.options import UsageError
+from plan_compiler.compiled import Lock
+from plan_compiler.compiler import accepted
+from plan_compiler.fixes.repair import Repair, repair
+from plan_compiler.output.diagrams import dot, mermaid
+from plan_compiler.output.page import page
+from plan_compiler.output.picture import Picture
+from plan_compiler.pipeline import examine
+from plan_compiler.readers.document import Document
+from plan_compiler.readers.load import is_toml
+from plan_compiler.registry.json_values import Json
+from plan_compiler.report import Report
+
+
+def emit(report: Report, path: Path | None, options: Namespace) -> None:
+    output: Path | None = options.output
+    if output and output.exists() and any(output.samefile(own) for own in (path, report.config) if own):
+        raise UsageError(f"{output} is the plan or its config, and --emit would replace it")
+    if options.emit == "html":
+        deliver(page(report), output)
+    elif options.emit != "lock":
+        deliver((mermaid if options.emit == "mermaid" else dot)(Picture.of(report.flow, report.diagnostics)), output)
+    elif report.ok:
+        lock = accepted(report, path).lock(Lock.read(options.parent) if options.parent else None)
+        if output:
+            lock.write(output)
+        else:
+            deliver(lock.to_json(), None)
+
+
+def fix(report: Report, options: Namespace) -> Report:
+    """The report on what was written. Nothing is written for a plan that could not be read whole."""
+    if report.format != "native":
+        raise UsageError("--fix repairs native plans only")
+    document = report.verdict.document
+    if not isinstance(document.data, dict) or document.repeated_keys:
+        return report
+    repaired = repair(report.verdict)
+    as_toml = is_toml(str(options.output)) if options.output else document.syntax == "toml"
+    if document.source and not repaired.fixes and as_toml == (document.syntax == "toml"):
+        text = document.source.text
+    else:
+        text = _toml_text(document, repaired) if as_toml else plan_text(repaired.verdict.document.data)
+    deliver(text, options.output)
+    lines = [f"fixed: {applied.description}" for applied in repaired.fixes] or ["no fix applies"]
+    lines += [] if repaired.is_complete else ["stopped at the limit on work; run --fix on the result to go on"]
+    print(*lines, sep="\n", file=sys.stderr)
+    return examine(text, report.verdict.terms, "native", str(options.output or f"<repaired>{'.toml' * as_toml}"))
+
+
+def _toml_text(document: Document, repaired: Repair) -> str:
+    """A TOML plan is patched where it stands, so that its comments are kept."""
+    import tomlkit
+
+    data = repaired.verdict.document.data
+    try:
+        if document.syntax != "toml" or document.source is None:
+            return tomlkit.dumps(_without_nulls(data))
+        edited = tomlkit.parse(document.source.text)
+        for applied in repaired.fixes:
+            applied.apply_in_place(edited)
+        if tomli.loads(text := tomlkit.dumps(edited)) == data:
+            return text
+    except (tomlkit.exceptions.TOMLKitError, ValueError, TypeError):
+        pass
+    raise UsageError("the repaired plan cannot be written as TOML without loss; give -o a .json file")
+
+
+def _without_nulls(data: Json) -> Json:
+    """TOML has no null, and for an optional key null is the same as leaving it out."""
+    if isinstance(data, dict):
+        return {key: _without_nulls(item) for key, item in data.items() if item is not None or key == "value"}
+    return [_without_nulls(item) for item in data] if isinstance(data, list) else data

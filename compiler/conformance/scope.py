@@ -1,0 +1,86 @@
+"""Real changes against a task's Create, Modify and Preserve, or a chunk's `files_touched`."""
+
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from plan_compiler.compiled import CompiledPlan
+from plan_compiler.conformance.changes import Change, WorkingTree
+from plan_compiler.faults import Code, Fault
+from plan_compiler.git import folder_of
+from plan_compiler.readers.load import spec_directory_of
+from plan_compiler.readers.paths import with_parents
+from plan_compiler.registry.json_values import Json
+from plan_compiler.words import one_of, quote
+
+
+def scope_faults(plan: CompiledPlan, name: str, since: str, repository: Path | None) -> Iterator[Fault]:
+    stage, work = _find(plan, name)
+    tree = WorkingTree(repository or folder_of(plan.path))
+    changes = _without_the_plan(tree.changes_since(since), plan.path, tree.root)
+    create, modify, preserve = (work.get(key, []) for key in ("create", "modify", "preserve"))
+    allowed, kept = {*create, *modify, *work.get("files_touched", ())}, set(preserve)
+
+    def fault(message: str, advice: str, code: Code = Code.OUT_OF_SCOPE, warning: bool = False) -> Fault:
+        return Fault(code, None, message, advice, stage, is_warning=warning)
+
+    beneath: dict[str, list[str]] = {}
+    for path, change in changes.items():
+        for entry in (entries := with_parents(path)):
+            beneath.setdefault(entry, []).append(path)
+        if not kept.isdisjoint(entries):
+            yield fault(f"{quote(path)} was {change}, but {quote(name)} must preserve it", "undo the change")
+        elif allowed.isdisjoint(entries):
+            # From OpenPlanr 1.7.0 on, only Preserve is a hard limit.
+            is_soft = work.get("schema_version", "1.0.0") != "1.0.0"
+            message = f"{quote(path)} was {change}, but {quote(name)} does not list it"
+            yield fault(message, "undo the change, or list the path in the plan", warning=is_soft)
+
+    hidden = tree.unwatched([*create, *modify, *preserve]) if create or modify or preserve else set()
+    above_hidden = {entry for path in hidden for entry in with_parents(path)}
+    for path in dict.fromkeys([*create, *modify, *preserve]):
+        found = {inner: changes[inner] for inner in beneath.get(path, ())}
+        is_hidden = not hidden.isdisjoint(with_parents(path))
+        if (is_hidden and not found) or (path in kept and path in above_hidden):
+            message = f"{quote(path)} is not verifiable: git ignores it or part of it, and so reports no change there"
+            yield fault(message, "track it in git, or compare it yourself", Code.NOT_VERIFIABLE, warning=True)
+        elif path not in kept and (problem := _undone(path, found, tree.root, path in create, path in modify)):
+            verb = "create" if path in create else "modify"
+            yield fault(
+                f"{quote(name)} is to {verb} {quote(path)}, but {problem}", "finish the task, or correct its lists"
+            )
+
+
+def _find(plan: CompiledPlan, name: str) -> tuple[str, Json]:
+    work = {stage.id: found for stage in plan.stages if (found := stage.extra.get("task") or stage.extra.get("chunk"))}
+    if not work or not all(isinstance(found, dict) and "id" in found for found in work.values()):
+        raise ValueError("only OpenPlanr tasks and plan.json v3 chunks have file lists")
+    matches = [stage for stage, found in work.items() if found["id"] == name] or [name] * (name in work)
+    if len(matches) != 1:
+        raise ValueError(f"{quote(name)} does not name one task or chunk; use {one_of(matches or work)}")
+    return matches[0], work[matches[0]]
+
+
+def _without_the_plan(changes: dict[str, Change], plan: Path | None, root: Path) -> dict[str, Change]:
+    """A run keeps its records in the spec directory. A plan's file may be new, but an edit could widen its scope."""
+    if plan is None:
+        return changes
+    folder = spec_directory_of(plan)
+    own = Path(os.path.relpath((folder or plan).resolve(), root)).as_posix()
+    records = {".planr", own} if folder else set()
+    return {
+        path: change
+        for path, change in changes.items()
+        if records.isdisjoint(with_parents(path)) and (path, change) != (own, "added")
+    }
+
+
+def _undone(path: str, changes: Mapping[str, Change], root: Path, may_be_new: bool, may_be_old: bool) -> str | None:
+    """`changes` are those at or beneath the path. A file added to a directory modifies the directory."""
+    added = [root / inner for inner, change in changes.items() if change == "added"]
+    is_created = any(os.path.lexists(file) and file.lstat().st_size for file in added)
+    if (may_be_new and is_created) or (may_be_old and changes and changes.get(path) != "added"):
+        return None
+    if added:
+        return "it is empty" if may_be_new else "it did not exist before"
+    return "it is not new" if may_be_new and (changes or (root / path).exists()) else "it has not been done"

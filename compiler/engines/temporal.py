@@ -1,0 +1,113 @@
+"""One Temporal workflow that runs any lock, with each step as an activity."""
+
+import asyncio
+import json
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field, replace
+from datetime import timedelta
+from typing import Any, Final
+
+import attrs
+from temporalio import activity, workflow
+from temporalio.common import RetryPolicy
+from temporalio.exceptions import ActivityError, ApplicationError, CancelledError
+
+from plan_compiler.compiled import Lock
+from plan_compiler.engines.outcomes import Handler, Outcome, attempting, is_async, progress, record
+from plan_compiler.errors import InvalidArtifact, LockError, RunError
+from plan_compiler.registry import Kind
+from plan_compiler.registry.json_values import plain_copy
+from plan_compiler.run import Run, Step
+from plan_compiler.types import Stage
+
+_ACTIVITY: Final = "plan_compiler.step"
+_BEATS_PER_TIMEOUT: Final = 3
+
+
+@dataclass(frozen=True)
+class PlanRequest:
+    #: `Lock.to_json()`. As text, because Temporal sorts the keys of a mapping and a schema's order matters.
+    lock: str
+    inputs: dict[str, Any] = field(default_factory=dict)
+    #: How long one try of a step may take.
+    step_seconds: float = 3600
+    #: How long a silent worker is waited for before its step goes to another.
+    heartbeat_seconds: float = 30
+    #: Tries of a step whose worker was lost or ran out of time. A handler that raises is not tried again.
+    tries: int = 3
+    #: `Run.to_dict()`, to go on from.
+    saved: dict[str, Any] | None = None
+
+
+# The stepper is deterministic and does no I/O, so the sandbox would only reload it for each run.
+@workflow.defn(name="plan_compiler.run", sandboxed=False)
+class PlanWorkflow:
+    @workflow.run
+    async def run(self, request: PlanRequest) -> dict[str, Any]:
+        """Returns `status`, `reason`, `artifacts` and `run`, for a run that ends `failed` too."""
+        try:
+            plan = Lock.from_json(request.lock).plan
+            run = plan.start(request.inputs) if request.saved is None else plan.resume(request.saved)
+        except (InvalidArtifact, LockError, RunError) as error:
+            # Temporal would retry any other exception for ever.
+            raise ApplicationError(str(error), type=type(error).__name__, non_retryable=True) from None
+        while run.ready:
+            await _do_step(run, request)
+            if run.ready and workflow.info().is_continue_as_new_suggested():
+                workflow.continue_as_new(replace(request, saved=run.to_dict()))
+        return dict(progress(run))
+
+
+def step_activity(handler: Handler) -> Callable[[str], Awaitable[str]]:
+    """The activity to register on a worker beside `PlanWorkflow`."""
+
+    @activity.defn(name=_ACTIVITY)
+    async def do_step(packed: str) -> str:
+        step = _unpack(json.loads(packed))
+        beating = asyncio.create_task(_beat())
+        try:
+            with attempting(step) as outcome:
+                work = handler(step) if is_async(handler) else asyncio.to_thread(handler, step)
+                outcome["artifact"] = plain_copy(await work)
+        finally:
+            beating.cancel()
+        return json.dumps(outcome)
+
+    return do_step
+
+
+async def _do_step(run: Run, request: PlanRequest) -> None:
+    step = run.ready[0]
+    outcome: Outcome
+    try:
+        answer = await workflow.execute_activity(
+            _ACTIVITY,
+            json.dumps(_pack(step)),
+            activity_id=step.id,
+            start_to_close_timeout=timedelta(seconds=request.step_seconds),
+            heartbeat_timeout=timedelta(seconds=request.heartbeat_seconds),
+            retry_policy=RetryPolicy(maximum_attempts=request.tries),
+        )
+        outcome = json.loads(answer)
+    except ActivityError as error:
+        if isinstance(error.cause, CancelledError):
+            raise
+        outcome = {"failure": str(error.cause)}
+    record(run, step.id, outcome)
+
+
+async def _beat() -> None:
+    while timeout := activity.info().heartbeat_timeout:
+        activity.heartbeat()
+        await asyncio.sleep(timeout.total_seconds() / _BEATS_PER_TIMEOUT)
+
+
+def _pack(step: Step) -> dict[str, Any]:
+    stage = {part.alias: getattr(step.stage, part.name) for part in attrs.fields(Stage)}
+    kind = {"schema": step.kind.schema.to_dict(), "llm_emitted": step.kind.llm_emitted}
+    return {"id": step.id, "stage": stage, "inputs": step.inputs, "last_failure": step.last_failure, "kind": kind}
+
+
+def _unpack(data: Mapping[str, Any]) -> Step:
+    stage: dict[str, Any] = {key: tuple(value) if isinstance(value, list) else value for key, value in data["stage"].items()}
+    return Step(data["id"], Stage(**stage), data["inputs"], data["last_failure"], Kind(**data["kind"]))

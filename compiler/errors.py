@@ -1,0 +1,85 @@
+"""The exceptions that callers handle."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Any, Final
+
+from plan_compiler.diagnostics import Diagnostic, for_output
+from plan_compiler.words import clipped, counted, listing, quote
+
+# Feedback goes into a model's context, so its length must not grow with the plan.
+_MOST_TOLD: Final = 10
+
+
+class ExecutionPlanRejected(Exception):
+    def __init__(self, diagnostics: Iterable[Diagnostic], config: str | None = None) -> None:
+        super().__init__()
+        #: Errors and warnings, in source order.
+        self.diagnostics = tuple(diagnostics)
+        #: The registry that the plan was judged against.
+        self.config = config
+
+    def feedback(self) -> str:
+        """Text to hand back to the architect."""
+        return f"{self}\n\nCorrect every error, and send the whole plan again as one JSON object."
+
+    def __str__(self) -> str:
+        errors = [found for found in self.diagnostics if found.severity == "error"]
+        told = _varied(errors)
+        parts = [f"The plan was rejected with {counted(len(errors), 'error')}."]
+        parts += ("\n".join(_told(found)) for found in told)
+        if untold := Counter(found.code for found in errors) - Counter(found.code for found in told):
+            parts.append(f"Not shown: {listing(f'{count:,} more {code}' for code, count in untold.items())}.")
+        return "\n\n".join(parts)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(dict.fromkeys(found.code for found in self.diagnostics))})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (tuple(for_output(self.diagnostics)), self.config)
+
+
+class InvalidArtifact(ValueError):
+    """An artifact or an input does not fit its kind. The run is unchanged."""
+
+    def __init__(self, slot: str, kind: str, problems: Iterable[str]) -> None:
+        self.slot, self.kind, self.problems = slot, kind, tuple(problems)
+        super().__init__(slot, kind, self.problems)
+
+    def feedback(self) -> str:
+        """Text to hand back to the stage's model."""
+        return f"{self}\n\nCorrect every problem, and send the whole answer again as JSON."
+
+    def __str__(self) -> str:
+        lines = [f"The artifact for {quote(self.slot)} is not a valid {quote(self.kind)}:"]
+        lines += (f"- {clipped(problem, 400)}" for problem in self.problems[:_MOST_TOLD])
+        untold = len(self.problems) - _MOST_TOLD
+        return "\n".join([*lines, f"- and {untold:,} more"] if untold > 0 else lines)
+
+
+class RunError(ValueError):
+    """A call that the run cannot take: a step that is not ready, wrong inputs, or a saved run that does not fit."""
+
+
+class LockError(ValueError):
+    """A lock cannot be trusted, or writing it would replace another."""
+
+
+def _varied(errors: list[Diagnostic]) -> list[Diagnostic]:
+    """The first of each code, then the second of each, and so on, back in source order."""
+    seen: Counter[str] = Counter()
+    ranks = []
+    for place, found in enumerate(errors):
+        seen[found.code] += 1
+        ranks.append((seen[found.code], place))
+    return [errors[place] for place in sorted(place for _, place in sorted(ranks)[:_MOST_TOLD])]
+
+
+def _told(found: Diagnostic) -> Iterator[str]:
+    place = found.pointer or (found.line and f"line {found.line}, column {found.column}")
+    yield f"{found.code}{f' at {clipped(place)}' if place else ''}: {found.message}"
+    if found.run:
+        yield f"  run: {'; '.join(found.run)}"
+    yield f"  help: {found.help}"
+    if found.fix:
+        yield f"  fix: {found.fix.description}"

@@ -1,0 +1,97 @@
+"""Proposals for wrong names: keys, kinds, slots, fields and values."""
+
+from collections.abc import Iterator
+
+from plan_compiler.checks.fields import kinds_declaring
+from plan_compiler.checks.scope import Scope
+from plan_compiler.faults import Fault
+from plan_compiler.fixes.fix import Fix, add, move, replace
+from plan_compiler.registry.json_values import Json, at
+from plan_compiler.types import ALWAYS, DONE, Stage, tests_in
+from plan_compiler.words import literal, quote
+
+
+def respell(fault: Fault) -> Iterator[Fix]:
+    spelling, keys = fault.misspelling, fault.place
+    if spelling is None:
+        return
+    show = literal if spelling.is_value else quote
+    for choice in spelling.slips():
+        operation = move(keys, (*keys[:-1], choice)) if fault.at_key else replace(keys, choice)
+        yield Fix(f"change {show(spelling.written)} to {show(choice)}", [operation])
+
+
+def respell_stage(fault: Fault, scope: Scope) -> Iterator[Fix]:
+    earlier = [
+        edge for edge in scope.flow.outgoing.get(fault.stage or "", ()) if ("edges", edge.index) < fault.place[:2]
+    ]
+    follows_a_condition = any(edge.condition is not ALWAYS for edge in earlier)
+    fixes = list(respell(fault))
+    if not (follows_a_condition and any(fix.patch[0]["value"] == DONE for fix in fixes)):
+        yield from fixes
+
+
+def respell_kind(fault: Fault, scope: Scope) -> Iterator[Fix]:
+    section, index = fault.place[0], int(fault.place[1])
+    if section == "inputs" or scope.plan.stages[index].kind_is_stated:
+        yield from respell(fault)
+    elif fault.misspelling:
+        # The kind came from the slot's name, which other stages may read.
+        yield from (_set_kind(scope, index, kind) for kind in fault.misspelling.slips())
+
+
+def respell_slot(fault: Fault, scope: Scope) -> Iterator[Fix]:
+    written = at(scope.data, fault.place)
+    if "produces" in fault.place or fault.place[0] == "inputs":
+        if not _is_read_by_name(scope, written):
+            yield from respell(fault)
+    elif stage := scope.flow.stages.get(written):
+        description = f"change {quote(written)} to {quote(stage.produces)}, the slot that this stage fills"
+        yield Fix(description, [replace(fault.place, stage.produces)])
+    else:
+        yield from respell(fault)
+
+
+def declare_field(fault: Fault, scope: Scope) -> Iterator[Fix]:
+    """Either the field is misspelt or the stage has the wrong kind."""
+    yield from respell(fault)
+    assert isinstance(fault.subject, tuple)
+    slot, field = fault.subject
+    owner, kinds = scope.declarers[slot], kinds_declaring(scope.registry, field)
+    # If another slot has the field, the edge may just as well have left out `artifact`.
+    if isinstance(owner, Stage) and not any(kind in kinds for kind in scope.flow.slot_kinds.values()):
+        yield from (_set_kind(scope, scope.flow.index[owner.id], kind) for kind in kinds)
+
+
+def rename_unread_slot(fault: Fault, scope: Scope) -> Iterator[Fix]:
+    if fault.stage is None:
+        return
+    index = int(fault.place[1])
+    stage = scope.plan.stages[index]
+    if stage.overwrites or _is_read_by_name(scope, stage.produces):
+        return
+    names = (stage.id, f"{stage.id}_{stage.produces}"[:64])
+    if name := next((name for name in names if name not in scope.flow.slot_kinds), None):
+        keep_kind = [] if stage.kind_is_stated else _set_kind(scope, index, stage.kind).patch
+        description = f"give stage {quote(stage.id)} a slot of its own, {quote(name)}"
+        yield Fix(description, [replace(scope.slot_keys(index), name), *keep_kind])
+
+
+def _set_kind(scope: Scope, index: int, kind: str) -> Fix:
+    stage = scope.data["stages"][index]
+    patch: list[Json] = []
+    if isinstance(stage["produces"], dict) and stage["produces"].get("kind") is not None:
+        patch.append(replace(("stages", index, "produces", "kind"), kind))
+    if not patch or stage.get("kind") is not None:
+        patch.append(add(("stages", index, "kind"), kind))
+    return Fix(f"set `kind` to {quote(kind)} on stage {quote(stage['id'])}", patch)
+
+
+def _is_read_by_name(scope: Scope, slot: str) -> bool:
+    """A test with no `artifact` follows its stage's slot under any name."""
+    if any(slot in stage.needs or slot in stage.optional_needs for stage in scope.plan.stages):
+        return True
+    tests = (
+        keys for edge in scope.plan.edges for keys, _ in tests_in(edge.condition, ("edges", edge.index, "condition"))
+    )
+    return any(at(scope.data, keys).get("artifact") == slot for keys in tests)

@@ -1,0 +1,127 @@
+"""Proposals for wrong wiring: edges, needs and limits."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+
+import networkx as nx
+
+from plan_compiler.checks.scope import Scope
+from plan_compiler.faults import Fault
+from plan_compiler.fixes.fix import Fix, add, move, remove, replace
+from plan_compiler.flow import Flow
+from plan_compiler.registry.json_values import Json
+from plan_compiler.types import ALWAYS, DONE, FAILED, Edge, Not, StageFailed, Validated
+from plan_compiler.words import names, quote
+
+
+def chain_stages(fault: Fault, scope: Scope) -> Iterator[Fix]:
+    """One patch links every stranded stage to the one listed before it."""
+    flow, stages = scope.flow, scope.plan.stages
+    patch, linked = [], []
+    for before, stage in pairwise(stages):
+        if stage.id in flow.position or flow.graph.pred.get(stage.id) or not _may_finish(flow, stage.id):
+            continue
+        onward = [edge for edge in flow.edges(before.id) if edge.target != FAILED]
+        finishing = [edge for edge in onward if edge.target == DONE]
+        if len(finishing) == 1:
+            patch.append(replace(("edges", finishing[0].index, "to"), stage.id))
+        elif not flow.edges(before.id):
+            patch.append(_new_edge(before.id, stage.id))
+        else:
+            continue
+        linked.append(stage.id)
+    if patch:
+        yield Fix(f"chain the stages in listed order: lead to {names(linked)} from the stage listed before", patch)
+
+
+def add_missing_edge(fault: Fault, scope: Scope) -> Iterator[Fix]:
+    flow, name = scope.flow, fault.stage or ""
+    following = scope.plan.stages[flow.index[name] + 1 :][:1]
+    if flow.edges(name):
+        target = FAILED
+    elif following and following[0].id not in flow.position:
+        target = following[0].id
+    elif not following and _is_the_only_finish(flow, name):
+        target = DONE
+    else:
+        return
+    yield Fix(f"add a last edge from {quote(name)} to {quote(target)}", [_new_edge(name, target)])
+
+
+def catch_failure(fault: Fault, scope: Scope) -> Iterator[Fix]:
+    """`artifact_validated` is always true after a success, so the other branch was meant for a failure."""
+    edge = _edge_of(fault)
+    filled = Validated(scope.flow.stages[edge.source].produces)
+    follows_it = any(other.condition == filled for other in _tried_before(scope.flow, edge))
+    if edge.target != DONE and (edge.condition == Not(filled) or (edge.condition is ALWAYS and follows_it)):
+        description = f"take the edge to {quote(edge.target)} when {quote(edge.source)} fails"
+        yield Fix(description, [add(("edges", edge.index, "condition"), {"type": StageFailed.type})])
+
+
+def move_shadowed_edge(fault: Fault, scope: Scope) -> Iterator[Fix]:
+    """The shortest move first, so that the edge passes no more edges than it has to."""
+    edge = _edge_of(fault)
+    if edge.condition is ALWAYS or edge.outcome != "succeeded":
+        return
+    earlier = _tried_before(scope.flow, edge)
+    reach = next((place + 1 for place, other in enumerate(earlier) if other.condition is ALWAYS), len(earlier))
+    for other in reversed(earlier[:reach]):
+        description = f"move the edge to {quote(edge.target)} ahead of the edge to {quote(other.target)}"
+        yield Fix(description, [move(("edges", edge.index), ("edges", other.index))])
+
+
+def make_need_optional(fault: Fault, scope: Scope) -> Iterator[Fix]:
+    flow, name, slot = scope.flow, fault.stage or "", str(fault.subject)
+    writers = flow.writers[slot]
+    if any(entry.name == slot for entry in scope.plan.inputs) or not any(flow.in_same_loop(name, w) for w in writers):
+        return
+    elsewhere = nx.restricted_view(flow.graph, [], [(name, target) for target in flow.graph[name]])
+    before_first_visit = nx.descendants(elsewhere, scope.plan.start) | {scope.plan.start}
+    if any(writer in before_first_visit and writer != name for writer in writers):
+        return
+    stage, keys = flow.stages[name], ("stages", flow.index[name])
+    patch = [remove((*keys, "needs", place)) for place, need in enumerate(stage.needs) if need == slot][::-1]
+    if slot not in stage.optional_needs:
+        patch.append(add((*keys, "optional_needs"), [*stage.optional_needs, slot]))
+    yield Fix(f"move {quote(slot)} to `optional_needs` of {quote(name)}, since only a later pass has it", patch)
+
+
+def state_limit(fault: Fault, scope: Scope) -> Iterator[Fix]:
+    """The default limit, written on each stage that an edge of the group leads back to."""
+    flow = scope.flow
+    group = next(set(group) for group in flow.unbounded if group[0] == fault.stage)
+    returns = [
+        b
+        for b in flow.order
+        if b in group and any(a in group and flow.position[a] >= flow.position[b] for a in flow.graph.pred[b])
+    ]
+    limit = flow.limits[returns[0]]
+    patch = [add(("stages", flow.index[name], "max_visits"), limit) for name in returns]
+    yield Fix(f"set `max_visits` to {limit} on {names(returns)}", patch)
+
+
+def _new_edge(source: str, target: str) -> dict[str, Json]:
+    return add(("edges", "-"), {"from": source, "to": target})
+
+
+def _edge_of(fault: Fault) -> Edge:
+    assert isinstance(fault.subject, Edge)
+    return fault.subject
+
+
+def _tried_before(flow: Flow, edge: Edge) -> list[Edge]:
+    return [other for other in flow.edges(edge.source) if other.index < edge.index]
+
+
+def _may_finish(flow: Flow, name: str) -> bool:
+    """A stranded stage that only gives up, or leads back into the plan, is a handler and not a next step."""
+    targets = [edge.target for edge in flow.edges(name)]
+    return not targets or any(target != FAILED and target not in flow.position for target in targets)
+
+
+def _is_the_only_finish(flow: Flow, name: str) -> bool:
+    """If every edge to the stage is a first choice after a success, it is no rollback or escalation."""
+    if any(edge.target == DONE for edge in flow.plan.edges):
+        return False
+    arriving = (edge for edge in flow.plan.edges if edge.target == name)
+    return all(edge.outcome == "succeeded" and not _tried_before(flow, edge) for edge in arriving)

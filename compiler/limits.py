@@ -1,0 +1,14 @@
+"""Past these a plan is refused with `limit-exceeded`. Size and nesting are limited where text is read."""
+
+from typing import Final
+
+MAX_STAGES: Final = 20_000
+MAX_EDGES: Final = 100_000
+
+# Steps of the run analysis: a few seconds and a few hundred megabytes, whatever the machine.
+ANALYSIS_BUDGET: Final = 1_500_000
+# Added for each stage and edge in each pass, so that size alone never exhausts the budget.
+BUDGET_PER_PART: Final = 25
+
+# Traces, fixes and nearest names each cost a pass over the plan, so only this many are printed.
+MOST_DETAILED: Final = 20

@@ -1,0 +1,86 @@
+"""How a plan and its registry differ from a lock."""
+
+from collections.abc import Hashable, Iterator, Mapping
+from difflib import SequenceMatcher
+from typing import TypeVar
+
+from plan_compiler.checks.runs.gates import demand
+from plan_compiler.faults import Code, Fault
+from plan_compiler.program import Program
+from plan_compiler.readers.structure import unstructure
+from plan_compiler.registry.json_values import ABSENT, Json, Keys, identity, pointer
+from plan_compiler.types import ALWAYS, Edge
+from plan_compiler.words import clipped, in_words, literal, quote
+
+_Key = TypeVar("_Key", bound=Hashable)
+
+
+def drift(locked: Program, live: Program) -> Iterator[Fault]:
+    advice = "undo the change, or lock the plan as a new revision with `--emit lock --parent`"
+    changes = list(_changes(locked, live))
+    if not changes and locked.digest != live.digest:
+        changes = [((), "the stages, inputs or edges are listed in another order")]
+    for keys, change in changes:
+        stage = live.plan.stages[int(keys[1])].id if keys and keys[0] == "stages" and len(keys) > 1 else None
+        yield Fault(Code.LOCK_DRIFT, keys, f"since the lock, {change}", advice, stage, "differs from the lock")
+
+
+def _changes(locked: Program, live: Program) -> Iterator[tuple[Keys | None, str]]:
+    old, new = unstructure(locked.plan), unstructure(live.plan)
+    for key in ("goal", "start", "inputs"):
+        for _, change in _differences(old[key], new[key], (key,)):
+            yield (key,), change
+    for name, before, after in _paired(*({stage["id"]: stage for stage in plan["stages"]} for plan in (old, new))):
+        if after is ABSENT:
+            yield ("stages",), f"stage {quote(name)} was removed"
+        elif before is ABSENT:
+            yield ("stages", live.flow.index[name], "id"), f"stage {quote(name)} was added"
+        else:
+            for keys, change in _differences(before, after):
+                yield ("stages", live.flow.index[name], keys[0]), f"in stage {quote(name)}, {change}"
+    yield from _edge_changes(locked, live)
+    for name, before, after in _paired(locked.kinds, live.kinds):
+        if before is not ABSENT and after is not ABSENT:
+            kinds = ({"llm_emitted": kind.llm_emitted} | kind.schema.to_dict() for kind in (before, after))
+            yield from (
+                (None, f"in kind {quote(name)}, {change}") for _, change in _differences(next(kinds), next(kinds))
+            )
+    fields = [{name: schema.to_dict() for name, schema in side.stage_fields.items()} for side in (locked, live)]
+    yield from ((None, f"in the config's stage keys, {change}") for _, change in _differences(fields[0], fields[1]))
+    for gate, before, after in _paired(dict.fromkeys(locked.gates), dict.fromkeys(live.gates)):
+        if before is not after:
+            event = "added" if before is ABSENT else "removed"
+            yield None, f"the gate that demands {demand(gate)} before {quote(gate.before or 'done')} was {event}"
+
+
+def _edge_changes(locked: Program, live: Program) -> Iterator[tuple[Keys, str]]:
+    def told(edge: Edge) -> str:
+        condition = "" if edge.condition is ALWAYS else f" ({clipped(in_words(edge.condition), 200)})"
+        return f"the edge from {quote(edge.source)} to {quote(edge.target)}{condition}"
+
+    for name, new in live.flow.outgoing.items():
+        old = locked.flow.outgoing.get(name, [])
+        if old == new:
+            continue
+        for event, old_start, old_end, start, end in SequenceMatcher(None, old, new).get_opcodes():
+            if event != "equal":
+                yield from (
+                    (("edges",), f"{told(edge)} was removed") for edge in old[old_start:old_end] if edge not in new
+                )
+                for edge in new[start:end]:
+                    yield ("edges", edge.index), f"{told(edge)} was {'moved' if edge in old else 'added'}"
+
+
+def _paired(old: Mapping[_Key, Json], new: Mapping[_Key, Json]) -> Iterator[tuple[_Key, Json, Json]]:
+    return ((key, old.get(key, ABSENT), new.get(key, ABSENT)) for key in {**new, **old})
+
+
+def _differences(old: Json, new: Json, keys: Keys = ()) -> Iterator[tuple[Keys, str]]:
+    place = quote(pointer(keys)[1:])
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key, before, after in _paired(old, new):
+            yield from _differences(before, after, (*keys, key))
+    elif old is ABSENT or new is ABSENT:
+        yield keys, f"{place} was {'added' if old is ABSENT else 'removed'}"
+    elif identity(old) != identity(new):
+        yield keys, f"{place} changed from {literal(old)} to {literal(new)}"

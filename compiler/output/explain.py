@@ -1,0 +1,114 @@
+"""A plan in words, accepted or not: its stages, edges and loops, and every way that a run can end."""
+
+from collections.abc import Iterator
+
+import networkx as nx
+
+from plan_compiler.checks.runs.exploration import Exploration
+from plan_compiler.checks.runs.gates import demand
+from plan_compiler.flow import Flow
+from plan_compiler.output.picture import when
+from plan_compiler.readers.load import FORMAT_TITLES
+from plan_compiler.report import Report
+from plan_compiler.types import ALWAYS, ENDS, Stage
+from plan_compiler.words import clipped, counted, listing, names, printable, quote
+
+
+def explanation(report: Report) -> str:
+    lines = [
+        f"plan:   {printable(report.source)}, in {FORMAT_TITLES[report.format]}",
+        f"config: {printable(report.config)}",
+    ]
+    flow, runs = report.flow, report.verdict.runs
+    if flow is None:
+        return "\n".join([*lines, "", "The plan could not be read, so there are no stages to show.", "", ""])
+    explored = runs.explored if runs else None
+    lines += (f"goal:   {clipped(flow.plan.goal, 300)}", f"start:  {quote(flow.plan.start)}")
+    gates = report.verdict.terms.registry.gates
+    sections = {
+        "Inputs": [f"slot {quote(entry.name)}, kind {quote(entry.kind)}" for entry in flow.plan.inputs],
+        "Stages": [line for stage in flow.plan.stages for line in _stage(stage, flow, explored)],
+        "Gates": [f"{demand(gate)}, before {quote(gate.before or 'done')}" for gate in gates],
+        "Loops": [_loop(loop, flow) for loop in flow.loops] or ["none"],
+        "A run can end" if explored else "By the edges alone, a run can end": list(_ends(flow, explored)),
+        **(_side_by_side(flow) if report.format != "native" else {}),
+    }
+    for title, entries in sections.items():
+        lines += ["", f"{title}:", *(f"  {entry}" for entry in entries)] if entries else []
+    reached = len(explored.entering if explored else flow.order)
+    lines += ["", f"Reachable: {reached:,} of {counted(len(flow.plan.stages), 'stage')}."]
+    return "\n".join([*lines, f"A run executes at most {counted(flow.max_steps, 'stage')} (max_steps).", "", ""])
+
+
+def kind_origin(stage: Stage) -> str:
+    return (
+        "from `kind`"
+        if stage.kind_is_stated
+        else "from the slot that it overwrites"
+        if stage.overwrites
+        else "fallback to `produces`"
+    )
+
+
+def visit_limit(stage: Stage, flow: Flow) -> str:
+    limit = flow.limits.get(stage.id)
+    return f"at most {counted(limit, 'visit')}{'' if stage.max_visits else ' (the default)'}" if limit else ""
+
+
+def _stage(stage: Stage, flow: Flow, explored: Exploration | None) -> Iterator[str]:
+    is_reached = stage.id in (explored.entering if explored else flow.position)
+    slot = f"{'overwrites' if stage.overwrites else 'fills'} slot {quote(stage.produces)}"
+    yield f"{quote(stage.id)}{'' if is_reached else ' (unreachable)'} {slot}, kind {quote(stage.kind)} ({kind_origin(stage)})"
+    facts = [
+        f"needs {names(stage.needs)}" if stage.needs else "",
+        f"may use {names(stage.optional_needs)}" if stage.optional_needs else "",
+        visit_limit(stage, flow),
+    ]
+    if any(facts):
+        yield f"    {'; '.join(filter(None, facts))}"
+    for edge in flow.outgoing[stage.id] if flow.stages[stage.id] is stage else ():
+        is_unused = is_reached and explored and edge.index not in explored.taking
+        yield f"    -> {quote(edge.target)} {when(edge, flow) or 'always'}{' (never taken)' if is_unused else ''}"
+
+
+def _loop(loop: tuple[str, ...], flow: Flow) -> str:
+    limited = [name for name in loop if name in flow.limits]
+    return f"{names(loop)}, bounded by the visits of {names(limited)}"
+
+
+def _ends(flow: Flow, explored: Exploration | None) -> Iterator[str]:
+    reached = [name for name in flow.order if not explored or name in explored.entering]
+    for end in ENDS:
+        for edge in (edge for name in reached for edge in flow.outgoing[name] if edge.target == end):
+            if not explored or edge.index in explored.taking:
+                clause = when(edge, flow)
+                clause = "if no earlier edge is true" if clause == "otherwise" else clause
+                yield f"{end}, from {quote(edge.source)} {clause}".rstrip()
+    for name in reached:
+        is_covered = any(edge.condition is ALWAYS for edge in flow.edges(name))
+        if name in explored.unhandled if explored else not is_covered:
+            yield f"failed, if {quote(name)} succeeds and none of its edges is true"
+    for name in reached:
+        escapes = flow.edges(name, "exhausted")[:1]
+        if (
+            name in flow.limits
+            and name in flow.loop_of
+            and all(flow.in_same_loop(name, edge.target) for edge in escapes)
+        ):
+            again = " a second time" if escapes else ""
+            yield f"failed, if the run comes back to {quote(name)}{again} after its {counted(flow.limits[name], 'visit')}"
+    if unguarded := [quote(name) for name in reached if not flow.edges(name, "failed")]:
+        yield f"failed, if {listing(unguarded, 'or')} fails"
+
+
+def _side_by_side(flow: Flow) -> dict[str, list[str]]:
+    """For a plan that was lowered from a dependency graph, where each slot is named after its stage."""
+    graph: nx.DiGraph[str] = nx.DiGraph()
+    graph.add_nodes_from(flow.stages)
+    graph.add_edges_from((need, stage.id) for stage in flow.plan.stages for need in stage.needs)
+    waves = (sorted(wave, key=flow.index.__getitem__) for wave in nx.topological_generations(graph))
+    path = nx.dag_longest_path(graph)
+    return {
+        "Waves that could run side by side": [f"{n}. {', '.join(map(quote, wave))}" for n, wave in enumerate(waves, 1)],
+        "Critical path": [f"{' -> '.join(map(quote, path))} ({counted(len(path), 'stage')})"],
+    }

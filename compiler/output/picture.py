@@ -1,0 +1,91 @@
+"""What a drawing of a plan shows, whichever language it is drawn in."""
+
+from collections.abc import Sequence
+from itertools import islice
+
+from attrs import frozen
+
+from plan_compiler.diagnostics import Diagnostic
+from plan_compiler.faults import Code, TraceStep
+from plan_compiler.flow import Flow
+from plan_compiler.limits import MOST_DETAILED
+from plan_compiler.types import ALWAYS, ENDS, Edge
+from plan_compiler.words import clipped, in_words
+
+START_BOX = "start"
+
+
+@frozen
+class Box:
+    # Made up, so that no name from the plan is ever taken for a keyword.
+    id: str
+    lines: tuple[str, ...]
+    # One of "stage", "start", "done", "failed" and "unknown", then any of "unreachable", "faulty" and "run".
+    marks: tuple[str, ...]
+
+
+@frozen
+class Arrow:
+    id: str
+    source: str
+    target: str
+    label: str
+    # Any of "recovery", "dead" and "run".
+    marks: tuple[str, ...]
+
+
+@frozen
+class Picture:
+    #: By the name that edges use.
+    boxes: dict[str | None, Box]
+    arrows: tuple[Arrow, ...]
+
+    @classmethod
+    def of(cls, flow: Flow | None, diagnostics: Sequence[Diagnostic] = ()) -> "Picture":
+        """The run that is marked is that of the first error that has one."""
+        if flow is None:
+            return cls({None: Box("n0", ("the plan could not be read",), ("unknown",))}, ())
+        errors = [found for found in diagnostics if found.severity == "error"]
+        trace = next((found.trace for found in islice(errors, MOST_DETAILED) if found.trace is not None), None)
+        taken = {step.edge.index: step.edge for step in trace or () if isinstance(step, TraceStep) and step.edge}
+        on_run = set() if trace is None else {flow.plan.start, *(edge.target for edge in taken.values())}
+        stranded = {found.stage for found in errors if found.code == Code.UNREACHABLE_STAGE}
+        faulty = {found.stage for found in errors}
+        dead = {found.pointer for found in errors if found.code == Code.DEAD_EDGE}
+
+        boxes: dict[str | None, Box] = {None: Box("n0", (START_BOX,), (START_BOX,))}
+        mentioned = (name for edge in flow.plan.edges for name in (edge.source, edge.target))
+        for name in dict.fromkeys([*flow.stages, flow.plan.start, *mentioned]):
+            if stage := flow.stages.get(name):
+                is_stranded = name in stranded or name not in flow.position
+                lines = [name, f"{stage.produces}: {stage.kind}", *["never runs"] * is_stranded]
+                lines += [f"visits: at most {flow.limits[name]}"] if name in flow.limits else []
+                marks = ["stage", *(["unreachable"] if is_stranded else ["faulty"] * (name in faulty))]
+            else:
+                lines, marks = ([name], [name]) if name in ENDS else ([name, "no such stage"], ["unknown"])
+            boxes[name] = Box(f"n{len(boxes)}", tuple(map(clipped, lines)), (*marks, *["run"] * (name in on_run)))
+
+        arrows = [Arrow("opening", "n0", boxes[flow.plan.start].id, "", ("run",) * bool(on_run))]
+        for edge in flow.plan.edges:
+            flags = {
+                "recovery": edge.outcome != "succeeded",
+                "dead": f"/edges/{edge.index}" in dead,
+                "run": edge.index in taken,
+            }
+            notes = [when(edge, flow), "(never taken)" * flags["dead"]]
+            ends = boxes[edge.source].id, boxes[edge.target].id
+            arrows.append(Arrow(arrow_id(edge), *ends, " ".join(filter(None, notes)), tuple(filter(flags.get, flags))))
+        return cls(boxes, tuple(arrows))
+
+
+def arrow_id(edge: Edge) -> str:
+    return f"e{edge.index}"
+
+
+def when(edge: Edge, flow: Flow) -> str:
+    """When the edge is taken, in words. Nothing for a stage's plain next step."""
+    stage = flow.stages.get(edge.source)
+    follows_another = stage and next(e for e in flow.outgoing[edge.source] if e.outcome == edge.outcome) is not edge
+    if edge.condition is ALWAYS:
+        return "otherwise" if follows_another else ""
+    return f"{'else ' if follows_another else ''}if {clipped(in_words(edge.condition, stage.produces if stage else None), 200)}"

@@ -1,0 +1,156 @@
+"""Text into data, with a way back from any part of the data to its place in the text."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache
+from typing import Final, Literal
+
+import tomli
+from attrs import frozen
+
+from plan_compiler.faults import Code, Fault, Refusal
+from plan_compiler.readers.positions import Position, json_positions, toml_positions
+from plan_compiler.readers.reply import extract_json
+from plan_compiler.registry.json_values import MAX_DEPTH, Json, Keys, NotJson, TooLarge, plain_copy
+from plan_compiler.registry.text import MAX_BYTES, NotText, decode
+from plan_compiler.source import Source, Span
+from plan_compiler.words import clipped, quote
+
+_TOML_REPEATS: Final = re.compile("Cannot (overwrite|declare|redefine|mutate)|Duplicate inline")
+_FLATTEN: Final = f"keep values at most {MAX_DEPTH} deep: one `all_of` or `any_of` takes any number of conditions"
+
+
+@frozen
+class Document:
+    data: Json
+    syntax: Literal["json", "toml"] = "json"
+    source: Source | None = None
+    positions: Callable[[], Position] | None = None
+    repeated_keys: tuple[Fault, ...] = ()
+
+    def span(self, keys: Keys, at_key: bool = False) -> Span | None:
+        if self.source is None or self.positions is None:
+            return None
+        try:
+            return Span(self.source, *self.positions().find(keys, at_key))
+        except RecursionError:
+            # Text refused for its depth may be too deep to scan.
+            return Span(self.source, 0, 0)
+
+    def span_of(self, fault: Fault) -> Span | None:
+        return fault.span or (None if fault.keys is None else self.span(fault.keys, fault.at_key))
+
+    def source_order(self) -> Callable[[Fault], tuple[str, list[int]]]:
+        """A sort key for faults. JSON keeps its order in the data, which spares a scan of the text."""
+        places: dict[int, dict[str | int, int]] = {}
+
+        def order(fault: Fault) -> tuple[str, list[int]]:
+            if span := self.span_of(fault) if self.syntax == "toml" else fault.span:
+                return span.source.file or "", [span.start]
+            data, path = self.data, []
+            for key in fault.keys or ():
+                if isinstance(data, dict):
+                    if id(data) not in places:
+                        places[id(data)] = {name: place for place, name in enumerate(data)}
+                    path.append(places[id(data)].get(key, len(data)))
+                    data = data.get(key)
+                elif isinstance(data, list) and isinstance(key, int):
+                    path.append(key)
+                    data = data[key]
+            return "", path
+
+        return order
+
+
+def as_source(content: str | bytes, file: str | None = None) -> Source:
+    too_long = len(content) > MAX_BYTES
+    if too_long or (isinstance(content, str) and len(content.encode(errors="replace")) > MAX_BYTES):
+        message, advice = "the text is over 16 MiB, so it was not read", "split the work into smaller plans"
+        raise Refusal(Fault(Code.LIMIT_EXCEEDED, None, message, advice, span=Span(Source("", file), 0, 0)))
+    try:
+        return Source(content.removeprefix("\ufeff") if isinstance(content, str) else decode(content), file)
+    except NotText as error:
+        span = Span(Source(error.readable, file), len(error.readable), len(error.readable))
+        message = f"the file cannot be read as text: {error}"
+        raise Refusal(Fault(Code.INVALID_SYNTAX, None, message, "save it as UTF-8", span=span)) from None
+
+
+def from_data(data: object) -> Document:
+    return Document(_plain(Document(data)))
+
+
+def from_json(source: Source) -> Document:
+    repeats: dict[int, tuple[object, list[str]]] = {}
+
+    def members(pairs: list[tuple[str, Json]]) -> dict[str, Json]:
+        result = dict(pairs)
+        if len(result) < len(pairs):
+            counts = Counter(key for key, _ in pairs)
+            # The object is held too, so that its id is not used again.
+            repeats[id(result)] = result, [key for key in result if counts[key] > 1]
+        return result
+
+    try:
+        data, offset = extract_json(source, json.JSONDecoder(object_pairs_hook=members, parse_int=_integer))
+    except RecursionError:
+        raise _too_deep(source) from None
+    positions = cache(lambda: json_positions(source.text, offset))
+    plain = _plain(Document(data, "json", source, positions))
+    return Document(plain, "json", source, positions, tuple(_repeated_keys(data, repeats)) if repeats else ())
+
+
+def from_toml(source: Source) -> Document:
+    try:
+        data = tomli.loads(source.text)
+    except RecursionError:
+        raise _too_deep(source) from None
+    except ValueError as error:
+        cause, offset = getattr(error, "msg", "a number is too long"), getattr(error, "pos", 0)
+        span = Span(source, offset, offset + 1)
+        if _TOML_REPEATS.match(cause):
+            message = f"a key is set twice ({clipped(cause)}), so one of its values would be lost"
+            raise Refusal(Fault(Code.DUPLICATE_KEY, None, message, "keep one of them", span=span)) from None
+        message = f"the plan is not valid TOML: {clipped(cause)}"
+        raise Refusal(Fault(Code.INVALID_SYNTAX, None, message, "correct it here", span=span)) from None
+    positions = cache(lambda: toml_positions(source.text))
+    return Document(_plain(Document(data, "toml", source, positions)), "toml", source, positions)
+
+
+def _integer(digits: str) -> int:
+    # Python refuses to convert thousands of digits, and twenty are already past 2^53.
+    return int(digits[:20])
+
+
+def _plain(document: Document) -> Json:
+    try:
+        return plain_copy(document.data, exact_integers=True)
+    except TooLarge as error:
+        message, span = f"{error}, so the plan was not checked", document.span(error.keys)
+        raise Refusal(Fault(Code.LIMIT_EXCEEDED, error.keys, message, _FLATTEN, span=span)) from None
+    except NotJson as error:
+        advice = "use only strings, finite numbers up to 2^53, true, false, null, lists and objects"
+        span = document.span(error.keys)
+        raise Refusal(Fault(Code.INVALID_SYNTAX, error.keys, clipped(str(error)), advice, span=span)) from None
+
+
+def _too_deep(source: Source) -> Refusal:
+    message = f"values are nested more than {MAX_DEPTH} deep, so the plan was not checked"
+    return Refusal(Fault(Code.LIMIT_EXCEEDED, None, message, _FLATTEN, span=Span(source, 0, 0)))
+
+
+def _repeated_keys(data: Json, repeats: Mapping[int, tuple[object, list[str]]], keys: Keys = ()) -> Iterator[Fault]:
+    if not isinstance(data, dict | list):
+        return
+    for key in repeats.get(id(data), (None, []))[1]:
+        yield Fault(
+            Code.DUPLICATE_KEY,
+            (*keys, key),
+            f"the key {quote(key)} stands more than once in one object, so all but its last value would be lost",
+            f"write {quote(key)} once, with everything that it should hold",
+            label="repeated here",
+            at_key=True,
+        )
+    for key, item in data.items() if isinstance(data, dict) else enumerate(data):
+        yield from _repeated_keys(item, repeats, (*keys, key))

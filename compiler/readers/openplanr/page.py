@@ -1,0 +1,96 @@
+"""One Markdown file: its frontmatter, its sections and the bullets of its file lists."""
+
+import re
+from typing import Final
+
+from attrs import frozen
+from markdown_it import MarkdownIt
+from markdown_it.token import Token
+
+from plan_compiler.faults import Code, Name, Refusal
+from plan_compiler.readers.document import Document
+from plan_compiler.readers.openplanr.yaml_block import read_yaml
+from plan_compiler.registry.json_values import Json
+from plan_compiler.source import Source, Span
+
+LISTS: Final = ("create", "modify", "preserve")
+_OPENING: Final = re.compile(r"\s*+---[ \t]*\n")
+_CLOSING: Final = re.compile(r"^---[ \t]*$", re.MULTILINE)
+_BLOCKS: Final = MarkdownIt("commonmark").disable("inline")
+_INLINE: Final = MarkdownIt("commonmark")
+
+
+@frozen
+class Bullet:
+    name: Name
+    # Only a code span that opens a bullet is a path.
+    is_path: bool
+
+
+@frozen
+class Page:
+    role: str
+    source: Source
+    front: Document
+    body: str
+    # Second-level headings, folded.
+    sections: frozenset[str]
+    lists: dict[str, list[Bullet]]
+
+    @property
+    def id(self) -> Name:
+        return self.name("id")
+
+    def get(self, key: str) -> Json:
+        return self.front.data.get(key)
+
+    def name(self, *keys: str | int, text: str | None = None) -> Name:
+        """A value of the frontmatter."""
+        return Name(str(self.get(str(keys[0]))) if text is None else text, keys, self.front.span(keys))
+
+
+def read_page(role: str, source: Source) -> Page:
+    top = Name("", span=Span(source, 0, 3))
+    opening = _OPENING.match(source.text)
+    if not opening or not (closing := _CLOSING.search(source.text, opening.end())):
+        advice = "start the file with a line `---`, its keys, and another line `---`"
+        raise Refusal(top.fault(Code.INVALID_SYNTAX, f"this {role} has no frontmatter, so it has no id", advice))
+    front = read_yaml(source, opening.end(), closing.start())
+    if not isinstance(front.data, dict) or not isinstance(front.data.get("id"), str):
+        message = f"the frontmatter of this {role} is not a map with a string `id`, so nothing can refer to it"
+        raise Refusal(top.fault(Code.INVALID_SHAPE, message, "write one `key: value` a line, starting with `id`"))
+    body = source.text[closing.end() :]
+    sections, lists = _outline(source, body, source.text.count("\n", 0, closing.end()))
+    return Page(role, source, front, "\n".join(line.rstrip() for line in body.strip().split("\n")), sections, lists)
+
+
+def folded(heading: str) -> str:
+    """Case, emphasis and a closing parenthesis do not count."""
+    text = " ".join(heading.casefold().split()).strip("*_: ")
+    return text.rpartition("(")[0].strip("*_: ") if text.endswith(")") and "(" in text else text
+
+
+def _outline(source: Source, body: str, first_line: int) -> tuple[frozenset[str], dict[str, list[Bullet]]]:
+    headings = {"h2": "", "h3": ""}
+    sections, lists = set(), {name: list[Bullet]() for name in LISTS}
+    tokens = _BLOCKS.parse(body)
+    for index, token in enumerate(tokens):
+        if token.type == "heading_open" and token.level == 0 and token.tag <= "h3":
+            title = folded(tokens[index + 1].content)
+            headings = {"h2": headings["h2"], "h3": title} if token.tag == "h3" else {"h2": title, "h3": ""}
+            sections.add(headings["h2"])
+        elif token.type == "inline" and headings["h2"] == "files" and headings["h3"] in lists:
+            if tokens[index - 2].type == "list_item_open" and token.map:
+                lists[headings["h3"]].append(_bullet(token, source, first_line + token.map[0]))
+    return frozenset(sections), lists
+
+
+def _bullet(token: Token, source: Source, line: int) -> Bullet:
+    first_line = token.content.partition("\n")[0]
+    parts = _INLINE.parseInline(re.sub(r"\A\[[ xX]\]\s+", "", token.content))[0].children or []
+    opening = next((part for part in parts if part.content), None)
+    is_path = opening is not None and opening.type == "code_inline"
+    text = opening.content if opening and is_path else first_line
+    start, end = source.line_starts[line : line + 2]
+    start = max(source.text.find(text, start, end), start)
+    return Bullet(Name(text, span=Span(source, start, start + len(text))), is_path)

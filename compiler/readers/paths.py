@@ -1,0 +1,29 @@
+"""Paths that a plan names. The rules are lexical, and the same on every system."""
+
+import re
+from collections.abc import Iterator
+from typing import Final
+
+from plan_compiler.faults import Code, Fault, Name
+from plan_compiler.words import quote
+
+_UNSAFE: Final = (
+    (re.compile(r"\A\Z"), "is empty"),
+    (re.compile(r"\A[/~]"), "does not start inside the repository"),
+    (re.compile(r"[\\:]"), "holds `\\` or `:`"),
+    (re.compile("[\x00-\x1f\x7f-\x9f]"), "holds a control character"),
+    (re.compile(r"(?:\A|/)\.\.?(?:/|\Z)"), "has a part that is `.` or `..`"),
+    (re.compile(r"(?:\A|/)\s*+(?:/|\Z)"), "has a blank part"),
+)
+
+
+def unsafe_path(path: Name, stage: str | None) -> Iterator[Fault]:
+    if cause := next((cause for pattern, cause in _UNSAFE if pattern.search(path.text)), None):
+        message = f"the path {quote(path.text)} {cause}, so it may not name one place inside the repository"
+        advice = "write it from the repository's root with `/` between its parts, as in `src/api/limits.py`"
+        yield path.fault(Code.UNSAFE_PATH, message, advice, stage=stage)
+
+
+def with_parents(path: str) -> list[str]:
+    """The path and each directory above it: the entries of a list that would cover it."""
+    return [path, *(path[: slash.start()] for slash in re.finditer("/", path))]

@@ -1,0 +1,95 @@
+"""Find and read `artifacts.config.toml`."""
+
+import json
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, Final
+
+import jsonschema_rs
+import tomli
+
+from plan_compiler.registry.errors import RegistryError, concerning
+from plan_compiler.registry.json_values import Json, NotJson, plain_copy
+from plan_compiler.registry.kinds import Gate, Kind
+from plan_compiler.registry.schema import Schema
+from plan_compiler.registry.text import MAX_BYTES, NotText, decode, read_capped, unique_keys
+from plan_compiler.schemas import published
+
+CONFIG_NAME: Final = "artifacts.config.toml"
+BUNDLED_CONFIG: Final = Path(__file__).parent.parent / CONFIG_NAME
+
+
+def find_config(plan: Path | None) -> Path:
+    """The nearest config upward from the plan, then from the working directory; else the bundled one."""
+    starts = [Path.cwd()] if plan is None else [plan.resolve(), Path.cwd()]
+    candidates = (folder / CONFIG_NAME for start in starts for folder in _up_to_repository_root(start))
+    # A broken link counts as found: passing over it would drop the project's gates without a word.
+    return next((path for path in candidates if path.exists() or path.is_symlink()), BUNDLED_CONFIG)
+
+
+def _up_to_repository_root(start: Path) -> Iterator[Path]:
+    for folder in (start, *start.parents):
+        yield folder
+        if (folder / ".git").exists():
+            return
+
+
+def read_config(path: Path, read: Callable[[Path], bytes]) -> dict[str, Any]:
+    """The arguments of a `Registry`."""
+    config = _parse(path, tomli.loads, read)
+    _check_shape(config)
+    kinds = {}
+    for name, table in config["kinds"].items():
+        with concerning(f"kinds.{name}"):
+            kinds[name] = Kind(**table | {"schema": _schema(table["schema"], path.parent, read)})
+    return {
+        "kinds": kinds,
+        "gates": [Gate(**gate) for gate in config.get("gates", ())],
+        "warnings": config.get("warnings", {}),
+        **config.get("plan", {}),
+    }
+
+
+def read_file(path: Path) -> bytes:
+    try:
+        return read_capped(path)
+    except (OSError, ValueError) as error:
+        raise RegistryError(f"cannot be read: {getattr(error, 'strerror', error)}") from None
+
+
+def _schema(stated: str | dict[str, Json], folder: Path, read: Callable[[Path], bytes]) -> Schema | Json:
+    if not isinstance(stated, str):
+        return stated
+    with concerning(f"schema: {folder / stated}"):
+        return Schema(_parse(folder / stated, lambda text: json.loads(text, object_pairs_hook=unique_keys), read))
+
+
+def _parse(path: Path, loads: Callable[[str], Json], read: Callable[[Path], bytes]) -> Json:
+    data = read(path)
+    if len(data) > MAX_BYTES:
+        raise RegistryError("is larger than 16 MiB")
+    try:
+        return plain_copy(loads(decode(data)))
+    except NotText as error:
+        raise RegistryError(f"{error}; save the file as UTF-8") from None
+    except NotJson as error:
+        raise RegistryError(error.located()) from None
+    except ValueError as error:
+        raise RegistryError(f"does not parse: {error}") from None
+    except RecursionError:
+        raise RegistryError("is nested too deeply") from None
+
+
+def _check_shape(config: Json) -> None:
+    schema = published("artifacts_config")
+    errors = list(jsonschema_rs.validator_for(schema, offline=True).iter_errors(config))
+    # A misspelt key also leaves a required one missing, and the misspelling is the cause.
+    for error in sorted(errors, key=lambda error: error.kind.name != "additionalProperties"):
+        place = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in error.instance_path)
+        problem = error.message
+        if error.kind.name == "additionalProperties":
+            for key in error.schema_path[:-1]:
+                schema = schema[str(key)]
+            unknown = error.kind.as_dict()["unexpected"][0]
+            place, problem = f"{place}.{unknown}", f"unknown key; use one of {', '.join(schema['properties'])}"
+        raise RegistryError(f"{place[1:]}: {problem}" if place else problem)

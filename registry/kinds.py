@@ -1,0 +1,88 @@
+import json
+from collections.abc import Iterable
+
+import attrs
+from attrs import frozen
+
+from plan_compiler.registry.errors import RegistryError, concerning
+from plan_compiler.registry.json_values import Json, Scalar, identity
+from plan_compiler.registry.schema import Schema, SchemaLike
+from plan_compiler.registry.shapes import Branch
+
+
+def _checked(source: SchemaLike) -> Schema:
+    with concerning("schema"):
+        return source if isinstance(source, Schema) else Schema(source)
+
+
+@frozen
+class Kind:
+    """A kind of artifact. `schema` is a JSON Schema or a pydantic model class."""
+
+    schema: Schema = attrs.field(converter=_checked)
+    description: str = attrs.field(default="", kw_only=True)
+    llm_emitted: bool = attrs.field(default=True, kw_only=True)
+    decides: str | None = attrs.field(default=None, kw_only=True)
+
+    def __attrs_post_init__(self) -> None:
+        if self.decides is not None:
+            with concerning("decides"):
+                self.require_field(self.decides)
+
+    def branches(self, field: str) -> list[Branch]:
+        """What a dotted path may hold, in the branches that declare it."""
+        return [branch for shape in self.schema.shape.declaring(field) for branch in shape.branches]
+
+    def declares(self, field: str) -> bool:
+        return bool(self.schema.shape.declaring(field))
+
+    def require_field(self, field: str) -> None:
+        if not self.declares(field):
+            declared = ", ".join(self.schema.shape.fields()) or "no field"
+            raise RegistryError(f"the kind does not declare `{field}`; it declares {declared}")
+
+    def listed_values(self, field: str) -> list[Json]:
+        """The values of a field that can be named one by one."""
+        branches = self.branches(field)
+        listed = [value for branch in branches for value in branch.values or ()]
+        return listed + [value for value in (True, False, None) if self.allows(field, value) and value not in listed]
+
+    def allows(self, field: str, value: Scalar) -> bool:
+        return any(branch.allows(value) for branch in self.branches(field))
+
+
+@frozen(kw_only=True)
+class Gate:
+    """Once a stage of kind `after` has run, `kind` must report `field == value` before `before`.
+
+    Without `after` the gate binds from the start. Without `before` it guards the end `done`.
+    """
+
+    kind: str
+    field: str
+    value: Scalar = attrs.field(eq=identity)
+    after: str | None = None
+    before: str | None = None
+
+
+_BOUND_WORDS = {"minimum": ">=", "exclusiveMinimum": ">", "maximum": "<=", "exclusiveMaximum": "<"}
+_TYPE_WORDS = {"string": "a string", "boolean": "true or false", "object": "an object", "array": "a list"}
+
+
+def allowed_values(branches: Iterable[Branch], most: int | None = None) -> str:
+    """In words, such as `"app", "infra" or null`."""
+    choices: list[str] = []
+    for branch in branches:
+        if branch.values is not None:
+            choices += (json.dumps(value, ensure_ascii=False) for value in branch.values[: most and most + 1])
+            continue
+        bounds = " and ".join(f"{_BOUND_WORDS[keyword]} {limit}" for keyword, limit in branch.bounds)
+        for name in branch.types:
+            if name == "integer":
+                choices.append(f"{'a number' if 'number' in branch.types else 'an integer'} {bounds}".strip())
+            elif name != "number":
+                choices.append(_TYPE_WORDS.get(name, name))
+    choices = list(dict.fromkeys(choices)) or ["nothing"]
+    if most and len(choices) > most:
+        choices[most:] = ["another listed value"]
+    return " or ".join(filter(None, [", ".join(choices[:-1]), choices[-1]]))

@@ -1,0 +1,130 @@
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any, Final
+
+from plan_compiler.registry.config import BUNDLED_CONFIG, find_config, read_config, read_file
+from plan_compiler.registry.errors import RegistryError, concerning
+from plan_compiler.registry.json_values import ABSENT
+from plan_compiler.registry.kinds import Gate, Kind, allowed_values
+from plan_compiler.registry.schema import Schema, SchemaLike
+from plan_compiler.schemas import published
+
+WARNINGS: Final = (
+    "implicit-failure",
+    "unbounded-loop",
+    "done-after-failure",
+    "ignored-verdict",
+    "fragile-limit",
+)
+_MOST_REMEMBERED: Final = 32
+
+
+class Registry:
+    """Everything that a plan is judged against. Read-only, and safe across threads.
+
+    Each kind is a `Kind`, a JSON Schema or a pydantic model class.
+    """
+
+    def __init__(
+        self,
+        kinds: Mapping[str, Kind | SchemaLike],
+        *,
+        gates: Iterable[Gate] = (),
+        stage_fields: Mapping[str, SchemaLike] = MappingProxyType({}),
+        required_stage_fields: Iterable[str] = (),
+        warnings: Mapping[str, str] = MappingProxyType({}),
+        source: str = "<registry built in Python>",
+    ) -> None:
+        if not kinds:
+            raise RegistryError("kinds: at least one kind must be registered")
+        self.source: Final = source
+        self.kinds: Final = MappingProxyType({name: _kind(name, kind) for name, kind in kinds.items()})
+        self.gates: Final = tuple(dict.fromkeys(self._gate(*numbered) for numbered in enumerate(gates)))
+        self.stage_fields: Final = MappingProxyType(
+            {name: _stage_field(name, schema) for name, schema in stage_fields.items()}
+        )
+        self.required_stage_fields: Final = tuple(dict.fromkeys(required_stage_fields))
+        self.warnings: Final = MappingProxyType(dict(warnings))
+        for name in self.required_stage_fields:
+            if name not in self.stage_fields:
+                raise RegistryError(f"plan.required_stage_fields: `{name}` is not under plan.stage_fields")
+        for code, level in self.warnings.items():
+            if code not in WARNINGS:
+                raise RegistryError(f"warnings.{code}: only a warning can be set: {', '.join(WARNINGS)}")
+            if level not in ("error", "off"):
+                raise RegistryError(f'warnings.{code}: {level!r} is neither "error" nor "off"')
+
+    @classmethod
+    def load(cls, path: str | Path) -> Registry:
+        """Read a config. While its files hold the same bytes, the registry built from them is reused."""
+        path = Path(path)
+        with concerning(str(path)):
+            registry, files = _remembered.get(path, (None, {}))
+            if registry is None or not _unchanged(files):
+                files = {}
+                arguments = read_config(path, lambda file: files.setdefault(file, read_file(file)))
+                registry = cls(**arguments, source=str(path))
+                if len(_remembered) >= _MOST_REMEMBERED:
+                    _remembered.clear()
+                _remembered[path] = registry, files
+            return registry
+
+    @classmethod
+    def bundled(cls) -> Registry:
+        return cls.load(BUNDLED_CONFIG)
+
+    @classmethod
+    def discover(cls, plan: Path | None = None) -> Registry:
+        """The registry that applies to a plan's file, or to the working directory, when none is given."""
+        return cls.load(find_config(plan))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: dict(value) if isinstance(value, Mapping) else value for key, value in vars(self).items()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Registry.__init__(self, **state)
+
+    def _gate(self, index: int, gate: Gate) -> Gate:
+        with concerning(f"gates[{index}]"):
+            for key, name in (("kind", gate.kind), ("after", gate.after), ("before", gate.before)):
+                if name is not None and name not in self.kinds:
+                    raise RegistryError(f"{key}: `{name}` is not a kind; use one of {', '.join(self.kinds)}")
+            if gate.after == gate.kind:
+                raise RegistryError("after: it equals `kind`, so each check would call for another")
+            kind = self.kinds[gate.kind]
+            with concerning("field"):
+                kind.require_field(gate.field)
+            if not kind.allows(gate.field, gate.value):
+                allowed = allowed_values(kind.branches(gate.field))
+                raise RegistryError(f"value: `{gate.field}` is {allowed}, never {json.dumps(gate.value)}")
+        return gate
+
+
+_remembered: dict[Path, tuple[Registry, dict[Path, bytes]]] = {}
+
+
+def _unchanged(files: dict[Path, bytes]) -> bool:
+    try:
+        return all(read_file(file) == content for file, content in files.items())
+    except RegistryError:
+        return False
+
+
+def _kind(name: str, stated: Kind | SchemaLike) -> Kind:
+    if isinstance(stated, Kind):
+        return stated
+    with concerning(f"kinds.{name}"):
+        schema = Kind(stated).schema
+    description = schema.shape.annotation("description")
+    return Kind(schema, description="" if description is ABSENT else description)
+
+
+def _stage_field(name: str, stated: SchemaLike) -> Schema:
+    with concerning(f"plan.stage_fields.{name}"):
+        if name in published("execution_plan")["$defs"]["stage"]["properties"]:
+            raise RegistryError("the plan format has this stage key already")
+        return Schema(stated)

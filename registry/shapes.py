@@ -1,0 +1,221 @@
+"""What a schema says of a value and of the fields beneath it.
+
+Types, `enum`, `const`, numeric bounds, `properties`, `required`, `additionalProperties` and `default`
+are followed exactly. Every other keyword is taken to allow any value, and `oneOf` is read as `anyOf`.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+import operator
+from collections.abc import Callable, Collection, Hashable, Iterator
+from functools import cached_property
+from typing import Final
+
+import jsonschema_rs
+
+from plan_compiler.registry.document import Document, Parts
+from plan_compiler.registry.json_values import (
+    ABSENT,
+    MAX_DEPTH,
+    Json,
+    Keys,
+    Scalar,
+    identity,
+    is_number,
+    type_name,
+)
+
+TYPES: Final = ("string", "integer", "number", "boolean", "object", "array", "null")
+_BOUNDS: Final[dict[str, Callable[[float, float], bool]]] = {
+    "minimum": operator.ge,
+    "exclusiveMinimum": operator.gt,
+    "maximum": operator.le,
+    "exclusiveMaximum": operator.lt,
+}
+_LONGEST_SAMPLE: Final = 200
+
+
+class Shape:
+    """The values that fit some subschemas at once: a union of branches, unfolded on demand."""
+
+    def __init__(self, document: Document, parts: Parts, known: dict[Parts, Shape]) -> None:
+        self.document = document
+        self.parts = parts
+        self._known = known
+        self._examples: dict[int, Json] = {}
+
+    def of(self, parts: Parts) -> Shape:
+        """One object for each shape of a document, so that a recursive schema unfolds finitely."""
+        return self._known.get(parts) or self._known.setdefault(parts, Shape(self.document, parts, self._known))
+
+    @cached_property
+    def branches(self) -> tuple[Branch, ...]:
+        return tuple(Branch(self, parts) for parts in self.document.alternatives(self.parts))
+
+    @cached_property
+    def validator(self) -> jsonschema_rs.Validator:
+        return self.document.validator(self.parts)
+
+    @cached_property
+    def default(self) -> Json:
+        """The stated default if it is valid, or else ABSENT."""
+        value = self.annotation("default")
+        return value if value is not ABSENT and self.validator.is_valid(value) else ABSENT
+
+    def annotation(self, keyword: str) -> Json:
+        nodes = self.document.unconditional(self.parts)
+        return next((node[keyword] for node in nodes if keyword in node), ABSENT)
+
+    @cached_property
+    def example(self) -> Json:
+        """A shallowest value of this shape, or ABSENT if it has none."""
+        return _first(self.example_within(depth) for depth in range(MAX_DEPTH))
+
+    def example_within(self, depth: int) -> Json:
+        if depth not in self._examples:
+            samples = (sample for branch in self.branches for sample in branch.samples(depth=depth))
+            self._examples[depth] = _first(samples)
+        return self._examples[depth]
+
+    def declaring(self, field: str) -> list[Shape]:
+        """The shapes that a dotted path has in the branches that declare it."""
+        shapes = [self]
+        for name in field.split("."):
+            branches = (branch for shape in shapes for branch in shape.branches)
+            shapes = list(dict.fromkeys(branch.child(name) for branch in branches if name in branch.declared))
+            if not shapes:
+                break
+        return shapes
+
+    def fields(self, limit: int = 200) -> list[str]:
+        """Declared dotted paths, shallowest first. A recursive field is listed but not entered again."""
+        found: dict[str, None] = {}
+        queue: list[tuple[str, tuple[Shape, ...]]] = [("", (self,))]
+        for prefix, shapes in queue:
+            for branch in shapes[-1].branches:
+                for name in branch.declared:
+                    if "." in name or len(queue) > limit:
+                        continue
+                    found[prefix + name] = None
+                    if (child := branch.child(name)) not in shapes:
+                        queue.append((f"{prefix}{name}.", (*shapes, child)))
+        return list(found)
+
+
+class Branch:
+    """One alternative of a shape."""
+
+    def __init__(self, owner: Shape, parts: Parts) -> None:
+        self.shape = owner.of(parts)
+        self.nodes: dict[Keys, dict[str, Json]] = {place: owner.document.node(place) for place in parts}
+        self.bounds = [(keyword, limit) for keyword in _BOUNDS for limit in self.stated(keyword)]
+        self.types = [name for name in TYPES if all(_covers(stated, name) for stated in self.stated("type"))]
+        self.required = dict.fromkeys(name for names in self.stated("required") for name in names)
+        properties = self.stated("properties") if "object" in self.types else []
+        self.declared = dict.fromkeys(name for names in properties for name in names)
+
+    def stated(self, keyword: str) -> list[Json]:
+        return [node[keyword] for node in self.nodes.values() if keyword in node]
+
+    @cached_property
+    def values(self) -> list[Json] | None:
+        """All the values, if `enum` or `const` lists them."""
+        lists = self.stated("enum") + [[value] for value in self.stated("const")]
+        if not lists:
+            return None
+        common = set.intersection(*({identity(value) for value in values} for values in lists))
+        return [value for value in lists[0] if identity(value) in common and self._fits(value)]
+
+    def allows(self, value: Scalar) -> bool:
+        return self._fits(value) if self.values is None else identity(value) in self._identities
+
+    @cached_property
+    def _identities(self) -> set[Hashable]:
+        return set(map(identity, self.values or ()))
+
+    def child(self, name: str) -> Shape:
+        parts: list[Keys] = []
+        for place, node in self.nodes.items():
+            if name in node.get("properties", ()):
+                parts.append((*place, "properties", name))
+            elif "additionalProperties" in node and "patternProperties" not in node:
+                parts.append((*place, "additionalProperties"))
+        return self.shape.of(tuple(parts))
+
+    def item(self, index: int) -> Shape:
+        parts: list[Keys] = []
+        for place, node in self.nodes.items():
+            # Before draft 2020-12, a tuple is written as a list under `items`.
+            old_tuple = isinstance(node.get("items"), list)
+            leading, rest = ("items", "additionalItems") if old_tuple else ("prefixItems", "items")
+            if index < len(node.get(leading, ())):
+                parts.append((*place, leading, index))
+            elif rest in node:
+                parts.append((*place, rest))
+        return self.shape.of(tuple(parts))
+
+    @cached_property
+    def always_present(self) -> dict[str, None]:
+        """The fields that are required, or that have a default to be filled in."""
+        defaulted = (name for name in self.declared if self.child(name).default is not ABSENT)
+        return self.required | dict.fromkeys(defaulted)
+
+    def samples(self, tested: Collection[Scalar] = (), depth: int = MAX_DEPTH) -> Iterator[Json]:
+        """Values of this branch: at least one for each answer that tests against `tested` can give."""
+        if self.values is not None:
+            yield from self.values
+            return
+        if "string" in self.types:
+            yield self._string_other_than(set(tested))
+            yield from (value for value in tested if isinstance(value, str))
+        if "integer" in self.types:
+            cuts = [value for value in tested if is_number(value)] + [limit for _, limit in self.bounds]
+            yield from filter(self._fits, _numbers_around(cuts))
+        if "boolean" in self.types:
+            yield from (True, False)
+        if "null" in self.types:
+            yield None
+        if "array" in self.types:
+            items = (self.item(i).example_within(depth - 1) for i in range(self._least("minItems") if depth else 0))
+            yield [item for item in items if item is not ABSENT]
+        if "object" in self.types and (depth or not self.always_present):
+            fields = {name: self._example_of(name, depth - 1) for name in self.always_present}
+            if ABSENT not in fields.values():
+                yield fields
+
+    def _example_of(self, name: str, depth: int) -> Json:
+        return _first(self.child(name).example_within(shallower) for shallower in range(depth + 1))
+
+    def _least(self, keyword: str) -> int:
+        return min(int(max(self.stated(keyword), default=0)), _LONGEST_SAMPLE)
+
+    def _string_other_than(self, tested: set[Scalar]) -> str:
+        offered = [*itertools.chain(*self.stated("examples")), *self.stated("default")]
+        invented = (f"other{n or ''}".ljust(self._least("minLength"), "x") for n in itertools.count())
+        return next(v for v in itertools.chain(offered, invented) if isinstance(v, str) and v not in tested)
+
+    def _fits(self, value: Json) -> bool:
+        if type_name(value) not in self.types:
+            return False
+        return not is_number(value) or all(_BOUNDS[keyword](value, limit) for keyword, limit in self.bounds)
+
+
+def _covers(stated: str | list[str], name: str) -> bool:
+    names = [stated] if isinstance(stated, str) else stated
+    return name in names or (name == "integer" and "number" in names)
+
+
+def _first(values: Iterator[Json]) -> Json:
+    return next((value for value in values if value is not ABSENT), ABSENT)
+
+
+def _numbers_around(cuts: list[Json]) -> Iterator[float]:
+    """Each cut, and an integer and a number in each gap that holds one. The plainest come first."""
+    cuts = sorted({0, *cuts})
+    for cut in sorted(cuts, key=abs):
+        yield from (math.floor(cut), math.floor(cut) + 1, math.ceil(cut) - 1, cut)
+    for low, high in itertools.pairwise(cuts):
+        middle = low / 2 + high / 2
+        yield from (round(middle, 6), middle)
