@@ -113,7 +113,7 @@ class Flow:
 
     def _steps_within(self, loop: Sequence[str]) -> int:
         """Stages without a limit form no cycle, so a run crosses each stretch of them once per visit before it."""
-        free = nx.DiGraph(self.graph.subgraph(name for name in loop if name not in self.limits))
+        free: nx.DiGraph[str] = nx.DiGraph(self.graph.subgraph(name for name in loop if name not in self.limits))
         stretch: dict[str, int] = {}
 
         def longest(targets: Iterable[str]) -> int:

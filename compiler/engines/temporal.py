@@ -109,5 +109,7 @@ def _pack(step: Step) -> dict[str, Any]:
 
 
 def _unpack(data: Mapping[str, Any]) -> Step:
-    stage: dict[str, Any] = {key: tuple(value) if isinstance(value, list) else value for key, value in data["stage"].items()}
+    stage: dict[str, Any] = {
+        key: tuple(value) if isinstance(value, list) else value for key, value in data["stage"].items()
+    }
     return Step(data["id"], Stage(**stage), data["inputs"], data["last_failure"], Kind(**data["kind"]))

@@ -32,7 +32,7 @@ _DOT_STYLES: Final[Mapping[str, Mapping[str, str]]] = {
 
 
 def mermaid(picture: Picture) -> str:
-    lines, styles = ["flowchart TD"], []
+    lines, styles = ["flowchart TD"], list[str]()
     for box in picture.boxes.values():
         label = "<br>".join(map(_mermaid_text, box.lines))
         lines.append(f'{box.id}["{label}"]' if box.marks[0] in ("stage", "unknown") else f'{box.id}(["{label}"])')

@@ -58,7 +58,8 @@ def visit_limit(stage: Stage, flow: Flow) -> str:
 def _stage(stage: Stage, flow: Flow, explored: Exploration | None) -> Iterator[str]:
     is_reached = stage.id in (explored.entering if explored else flow.position)
     slot = f"{'overwrites' if stage.overwrites else 'fills'} slot {quote(stage.produces)}"
-    yield f"{quote(stage.id)}{'' if is_reached else ' (unreachable)'} {slot}, kind {quote(stage.kind)} ({kind_origin(stage)})"
+    reach = "" if is_reached else " (unreachable)"
+    yield f"{quote(stage.id)}{reach} {slot}, kind {quote(stage.kind)} ({kind_origin(stage)})"
     facts = [
         f"needs {names(stage.needs)}" if stage.needs else "",
         f"may use {names(stage.optional_needs)}" if stage.optional_needs else "",
@@ -95,8 +96,8 @@ def _ends(flow: Flow, explored: Exploration | None) -> Iterator[str]:
             and name in flow.loop_of
             and all(flow.in_same_loop(name, edge.target) for edge in escapes)
         ):
-            again = " a second time" if escapes else ""
-            yield f"failed, if the run comes back to {quote(name)}{again} after its {counted(flow.limits[name], 'visit')}"
+            again, visits = " a second time" if escapes else "", counted(flow.limits[name], "visit")
+            yield f"failed, if the run comes back to {quote(name)}{again} after its {visits}"
     if unguarded := [quote(name) for name in reached if not flow.edges(name, "failed")]:
         yield f"failed, if {listing(unguarded, 'or')} fails"
 

@@ -95,7 +95,7 @@ def _follow(data: Json, keys: Keys) -> tuple[str, Json]:
     """A place as v3 names it, chunks by id and the rest by index, and the value there."""
     place = ""
     for key in keys:
-        data = data.get(key) if isinstance(data, dict) else data[key] if isinstance(data, list) else None
+        data = data.get(key) if isinstance(data, dict) else data[int(key)] if isinstance(data, list) else None
         name = data.get("id", key) if place == ".chunks" and isinstance(data, dict) else key
         place += f"[{name}]" if isinstance(key, int) else f".{key}"
     return place[1:] or "<plan>", data

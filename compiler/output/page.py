@@ -66,7 +66,8 @@ def _fault(found: Diagnostic, picture: Picture, flow: Flow | None) -> str:
         body.append(f'<ol class="steps" aria-label="The run that shows it">{steps}</ol>')
     body += (f"<p><b>{title.title()}:</b> {_prose(text)}</p>" for title, text in notes(found) if title != "run")
     summary = f'<summary><span class="code">{found.severity}: {found.code}</span> {_prose(found.message)}</summary>'
-    return f'<details name="fault" class="{found.severity}" data-parts="{" ".join(parts)}">{summary}{"".join(body)}</details>'
+    attributes = f'name="fault" class="{found.severity}" data-parts="{" ".join(parts)}"'
+    return f"<details {attributes}>{summary}{''.join(body)}</details>"
 
 
 def _steps(found: Diagnostic, picture: Picture, flow: Flow) -> Iterator[tuple[str, list[str]]]:

@@ -88,4 +88,5 @@ def when(edge: Edge, flow: Flow) -> str:
     follows_another = stage and next(e for e in flow.outgoing[edge.source] if e.outcome == edge.outcome) is not edge
     if edge.condition is ALWAYS:
         return "otherwise" if follows_another else ""
-    return f"{'else ' if follows_another else ''}if {clipped(in_words(edge.condition, stage.produces if stage else None), 200)}"
+    clause = clipped(in_words(edge.condition, stage.produces if stage else None), 200)
+    return f"else if {clause}" if follows_another else f"if {clause}"

@@ -55,8 +55,8 @@ def _lines(found: Diagnostic, source: str, colour: bool) -> Iterator[str]:
         if before or marked or after:
             # Once more, since a command for a CI runner could span the three parts.
             yield f"{painted(f'{place.line} |', 'frame', colour)} {printable(before + marked + after)}"
-            marker = f"{'^' * max(_width(marked), 1)} {found.label}".rstrip()
-            yield f"{painted(f'{gutter} |', 'frame', colour)} {' ' * _width(before)}{painted(marker, found.severity, colour)}"
+            marker = painted(f"{'^' * max(_width(marked), 1)} {found.label}".rstrip(), found.severity, colour)
+            yield f"{painted(f'{gutter} |', 'frame', colour)} {' ' * _width(before)}{marker}"
     for title, text in notes(found):
         indented = text.replace("\n", "\n" + " " * len(f"{gutter} = {title}: "))
         yield f"{painted(f'{gutter} =', 'frame', colour)} {painted(title, 'strong', colour)}: {indented}"

@@ -112,7 +112,8 @@ def _cycles(work: Sequence[Work], graph: "nx.DiGraph[str]", noun: str) -> Iterat
         if need := next((need for need in work[places[first]].depends_on if need.text in group), None):
             cycle = [first, *map(str, nx.shortest_path(graph, need.text, first))]
             shown = cycle if len(cycle) <= 2 * MOST_LISTED else [*cycle[:MOST_LISTED], "...", *cycle[-MOST_LISTED:]]
-            message = f"{noun}s depend on each other in a cycle, so none of them could start: {' -> '.join(map(clipped, shown))}"
+            chain = " -> ".join(map(clipped, shown))
+            message = f"{noun}s depend on each other in a cycle, so none of them could start: {chain}"
             yield need.fault(Code.DEPENDENCY_CYCLE, message, "remove one of these dependencies", stage=first)
 
 

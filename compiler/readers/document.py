@@ -152,5 +152,5 @@ def _repeated_keys(data: Json, repeats: Mapping[int, tuple[object, list[str]]], 
             label="repeated here",
             at_key=True,
         )
-    for key, item in data.items() if isinstance(data, dict) else enumerate(data):
-        yield from _repeated_keys(item, repeats, (*keys, key))
+    for place, item in data.items() if isinstance(data, dict) else enumerate(data):
+        yield from _repeated_keys(item, repeats, (*keys, place))

@@ -26,6 +26,7 @@ def _bypasses(runs: Runs, gate: Gate) -> Iterator[Fault]:
     flow, explored = runs.flow, runs.following(gate)
     machine = explored.machine
     guarded = f"any {quote(gate.before)} stage" if gate.before else "`done`"
+    unmet = f"without {demand(gate)}, or despite one that did not pass"
     advice = (
         f"the config demands {demand(gate)} before {guarded}: run such a stage on the way, and go on only along an "
         f"edge that tests {clipped(gate.field)} = {literal(gate.value)}. Each {quote(gate.kind)} that ran must have "
@@ -36,7 +37,7 @@ def _bypasses(runs: Runs, gate: Gate) -> Iterator[Fault]:
             yield Fault(
                 Code.GATE_BYPASSED,
                 ("stages", flow.index[name], "id"),
-                f"a run can start stage {quote(name)} without {demand(gate)}, or despite one that did not pass",
+                f"a run can start stage {quote(name)} {unmet}",
                 advice,
                 name,
                 "guarded by a gate",
@@ -51,7 +52,7 @@ def _bypasses(runs: Runs, gate: Gate) -> Iterator[Fault]:
                     yield Fault(
                         Code.GATE_BYPASSED,
                         ("edges", edge.index, "to"),
-                        f"a run can end `done` after {quote(name)} without {demand(gate)}, or despite one that did not pass",
+                        f"a run can end `done` after {quote(name)} {unmet}",
                         advice,
                         name,
                         "guarded by a gate",

@@ -24,7 +24,7 @@ class Classes:
         tests = list(tests)
         self.tested: list[Scalar] = list({identity(test.value): test.value for test in tests}.values())
         is_compared = any(isinstance(test, FieldCompare) for test in tests)
-        self._cuts: list[Json] = sorted(v for v in self.tested if is_compared and is_number(v))  # type: ignore[type-var]
+        self._cuts: list[Json] = sorted(v for v in self.tested if is_compared and is_number(v))
         constants = (value for value in self.tested if not (is_compared and is_number(value)))
         self._constants = {identity(value): number for number, value in enumerate(constants, OTHER + 1)}
         self._first_number = len(self._constants) + 1

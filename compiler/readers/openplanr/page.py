@@ -79,9 +79,10 @@ def _outline(source: Source, body: str, first_line: int) -> tuple[frozenset[str]
             title = folded(tokens[index + 1].content)
             headings = {"h2": headings["h2"], "h3": title} if token.tag == "h3" else {"h2": title, "h3": ""}
             sections.add(headings["h2"])
-        elif token.type == "inline" and headings["h2"] == "files" and headings["h3"] in lists:
-            if tokens[index - 2].type == "list_item_open" and token.map:
-                lists[headings["h3"]].append(_bullet(token, source, first_line + token.map[0]))
+        elif token.type == "list_item_open" and headings["h2"] == "files" and headings["h3"] in lists:
+            text = tokens[index + 2] if tokens[index + 1].type == "paragraph_open" else None
+            if text and text.map:
+                lists[headings["h3"]].append(_bullet(text, source, first_line + text.map[0]))
     return frozenset(sections), lists
 
 

@@ -87,7 +87,7 @@ def broken_references(spec: Spec) -> Iterator[Fault]:
     ):
         for page in pages if known else ():
             if known and (value := page.get(key)) is not None and not (isinstance(value, str) and value in known):
-                message = f"{page.role} {quote(page.id.text)} belongs to {literal(value)}, which is no {noun} in this directory"
+                message = f"{page.role} {quote(page.id.text)} belongs to {literal(value)}, which is no {noun} here"
                 fault = page.name(key).fault(Code.UNKNOWN_REFERENCE, message, f"set `{key}` to {one_of(known)}")
                 yield evolve(fault, misspelling=Misspelling(value, known))
 

@@ -3,7 +3,8 @@
 import warnings
 from typing import Final
 
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 
 from plan_compiler.faults import Code, Fault, Refusal
@@ -21,6 +22,8 @@ _TYPED: Final = frozenset(_CORE + name for name in ("null", "bool", "int", "floa
 
 
 def read_yaml(source: Source, start: int, end: int) -> Document:
+    room = _MOST_GROWTH * (end - start + 1)
+
     def refusal(code: Code, offset: int, message: str, advice: str) -> Refusal:
         return Refusal(Fault(code, None, message, advice, span=Span(source, start + offset, start + offset + 1)))
 
@@ -55,7 +58,6 @@ def read_yaml(source: Source, start: int, end: int) -> Document:
     too_large = f"the YAML is over 128 KiB, over {MAX_DEPTH} deep, or has aliases that multiply it, so it was not read"
     if end - start > _LONGEST:
         raise refusal(Code.LIMIT_EXCEEDED, 0, too_large, "move long text into the body")
-    room = _MOST_GROWTH * (end - start + 1)
     yaml = YAML(typ="safe", pure=True)
     try:
         with warnings.catch_warnings(action="ignore"):
