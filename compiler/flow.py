@@ -19,11 +19,14 @@ class Flow:
         self.plan = plan
         self.stages = {stage.id: stage for stage in plan.stages}
         self.outgoing: dict[str, list[Edge]] = {name: [] for name in self.stages}
+        #: For each stage, the stages that have an edge to it.
+        self.sources: dict[str, dict[str, None]] = {name: {} for name in self.stages}
         arrows = []
         for edge in plan.edges:
             if edge.source in self.stages:
                 self.outgoing[edge.source].append(edge)
                 if edge.target in self.stages:
+                    self.sources[edge.target][edge.source] = None
                     arrows.append((edge.source, edge.target))
         self.graph: nx.DiGraph[str] = nx.DiGraph()
         self.graph.add_edges_from(arrows)
@@ -36,14 +39,11 @@ class Flow:
         self._back_arrows = [(a, b) for a, b in arrows if self.position.get(a, -1) >= self.position.get(b, 0)]
         self.loops = self._cyclic_groups(self.graph) if self._back_arrows else []
         self.loop_of = {name: loop for loop in self.loops for name in loop}
+        #: A number that the stages of one loop share, and that grows along every other edge.
+        self.component = self.position | {name: self.position[loop[0]] for name, loop in self.loop_of.items()}
         if self.loops:
-            self.order.sort(key=self.component)
+            self.order.sort(key=self.component.__getitem__)
             self.position = {name: index for index, name in enumerate(self.order)}
-
-    def component(self, name: str) -> int:
-        """A number that the stages of one loop share, and that grows along every other edge."""
-        loop = self.loop_of.get(name)
-        return self.position[loop[0] if loop else name]
 
     def in_same_loop(self, one: str, other: str) -> bool:
         return one in self.loop_of and self.loop_of[one] is self.loop_of.get(other)
@@ -121,9 +121,7 @@ class Flow:
 
         for name in reversed(list(nx.topological_sort(free))):
             stretch[name] = 1 + longest(free[name])
-        entries = [
-            n for n in loop if n == self.plan.start or any(not self.in_same_loop(n, p) for p in self.graph.pred[n])
-        ]
+        entries = [n for n in loop if n == self.plan.start or any(not self.in_same_loop(n, p) for p in self.sources[n])]
         steps = longest(entries)
         for name in loop:
             if name in self.limits:

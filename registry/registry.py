@@ -11,6 +11,7 @@ from plan_compiler.registry.errors import RegistryError, concerning
 from plan_compiler.registry.json_values import ABSENT
 from plan_compiler.registry.kinds import Gate, Kind, allowed_values
 from plan_compiler.registry.schema import Schema, SchemaLike
+from plan_compiler.registry.text import read_capped
 from plan_compiler.schemas import published
 
 WARNINGS: Final = (
@@ -109,8 +110,8 @@ _remembered: dict[Path, tuple[Registry, dict[Path, bytes]]] = {}
 
 def _unchanged(files: dict[Path, bytes]) -> bool:
     try:
-        return all(read_file(file) == content for file, content in files.items())
-    except RegistryError:
+        return all(read_capped(file, len(content)) == content for file, content in files.items())
+    except OSError:
         return False
 
 

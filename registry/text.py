@@ -23,10 +23,10 @@ def decode(data: bytes) -> str:
         raise NotText(error) from None
 
 
-def read_capped(path: Path) -> bytes:
+def read_capped(path: Path, limit: int = MAX_BYTES) -> bytes:
     """At most one byte past the limit: enough to refuse a huge file without reading it."""
     with path.open("rb") as file:
-        return file.read(MAX_BYTES + 1)
+        return file.read(limit + 1)
 
 
 def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

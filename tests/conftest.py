@@ -1,7 +1,11 @@
 import os
+import socket
+import subprocess
+import time
 
 import pytest
 from hypothesis import HealthCheck, settings
+from tools import program
 
 from plan_compiler.cli.main import main
 
@@ -32,6 +36,34 @@ def command(project, capsys):
         return (status, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture(scope="session")
+def temporal():
+    """The address of a Temporal development server."""
+    executable = program("temporal", "conda-forge's temporalio-cli")
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    words = [executable, "server", "start-dev", "--headless", "--ip", "127.0.0.1", "--port", str(port)]
+    with subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
+        try:
+            probing = [
+                executable,
+                "operator",
+                "namespace",
+                "describe",
+                "-n",
+                "default",
+                "--address",
+                f"127.0.0.1:{port}",
+            ]
+            for _ in range(100):
+                if subprocess.run(probing, capture_output=True, check=False).returncode == 0:
+                    break
+                time.sleep(0.3)
+            yield f"127.0.0.1:{port}"
+        finally:
+            server.terminate()
 
 
 @pytest.hookimpl(wrapper=True)

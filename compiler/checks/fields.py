@@ -16,6 +16,8 @@ from plan_compiler.words import MOST_LISTED, clipped, in_words, names, one_of, q
 
 
 def bad_field_tests(scope: Scope) -> Iterator[Fault]:
+    if not scope.flow.tests:
+        return
     registry = scope.registry
     fields_of = cache(lambda kind: registry.kinds[kind].schema.shape.fields())
     declares = cache(lambda kind, field: registry.kinds[kind].declares(field))

@@ -76,7 +76,7 @@ def stages_without_a_path(scope: Scope) -> Iterator[Fault]:
     for index, stage in enumerate(scope.plan.stages):
         if stage.id in flow.position:
             continue
-        sources = [name for name in flow.graph.pred.get(stage.id, ()) if name != stage.id]
+        sources = [name for name in flow.sources[stage.id] if name != stage.id]
         if sources:
             cause = f"stage {quote(stage.id)} follows only {names(sources)}, which no run reaches"
             advice = f"lead an edge from a stage that runs to {one_of(sources)}, or to this stage"

@@ -66,7 +66,7 @@ def _toml_text(document: Document, repaired: Repair) -> str:
     try:
         if document.syntax != "toml" or document.source is None:
             return tomlkit.dumps(_without_nulls(data))
-        edited = tomlkit.parse(document.source.text)
+        edited = tomlkit.parse(document.source.text.removesuffix("\n") + "\n")
         for applied in repaired.fixes:
             applied.apply_in_place(edited)
         if tomli.loads(text := tomlkit.dumps(edited)) == data:

@@ -19,7 +19,7 @@ def chain_stages(fault: Fault, scope: Scope) -> Iterator[Fix]:
     flow, stages = scope.flow, scope.plan.stages
     patch, linked = [], []
     for before, stage in pairwise(stages):
-        if stage.id in flow.position or flow.graph.pred.get(stage.id) or not _may_finish(flow, stage.id):
+        if stage.id in flow.position or flow.sources[stage.id] or not _may_finish(flow, stage.id):
             continue
         onward = [edge for edge in flow.edges(before.id) if edge.target != FAILED]
         finishing = [edge for edge in onward if edge.target == DONE]
@@ -93,7 +93,7 @@ def state_limit(fault: Fault, scope: Scope) -> Iterator[Fix]:
     returns = [
         b
         for b in flow.order
-        if b in group and any(a in group and flow.position[a] >= flow.position[b] for a in flow.graph.pred[b])
+        if b in group and any(a in group and flow.position[a] >= flow.position[b] for a in flow.sources[b])
     ]
     limit = flow.limits[returns[0]]
     patch = [add(("stages", flow.index[name], "max_visits"), limit) for name in returns]

@@ -20,6 +20,7 @@ function showStep(fault, index) {
   steps[index]?.setAttribute("aria-current", "step");
   mark("lit", [...steps.slice(0, index).flatMap(partsOf), ...current]);
   mark("now", current);
+  steps[index]?.scrollIntoView({ block: "nearest" });
   reveal(current[0]);
 }
 

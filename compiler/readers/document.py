@@ -13,12 +13,21 @@ from attrs import frozen
 from plan_compiler.faults import Code, Fault, Refusal
 from plan_compiler.readers.positions import Position, json_positions, toml_positions
 from plan_compiler.readers.reply import extract_json
-from plan_compiler.registry.json_values import MAX_DEPTH, Json, Keys, NotJson, TooLarge, plain_copy
+from plan_compiler.registry.json_values import (
+    LARGEST_EXACT_INTEGER,
+    MAX_DEPTH,
+    Json,
+    Keys,
+    NotJson,
+    TooLarge,
+    plain_copy,
+)
 from plan_compiler.registry.text import MAX_BYTES, NotText, decode
 from plan_compiler.source import Source, Span
 from plan_compiler.words import clipped, quote
 
 _TOML_REPEATS: Final = re.compile("Cannot (overwrite|declare|redefine|mutate)|Duplicate inline")
+_SURROGATE: Final = re.compile("[\ud800-\udfff]")
 _FLATTEN: Final = f"keep values at most {MAX_DEPTH} deep: one `all_of` or `any_of` takes any number of conditions"
 
 
@@ -83,6 +92,7 @@ def from_data(data: object) -> Document:
 
 def from_json(source: Source) -> Document:
     repeats: dict[int, tuple[object, list[str]]] = {}
+    numbers: list[float] = []
 
     def members(pairs: list[tuple[str, Json]]) -> dict[str, Json]:
         result = dict(pairs)
@@ -92,13 +102,22 @@ def from_json(source: Source) -> Document:
             repeats[id(result)] = result, [key for key in result if counts[key] > 1]
         return result
 
+    def number(text: str) -> float:
+        # Python refuses to convert thousands of digits, and twenty are already past 2^53.
+        value = int(text[:20]) if text.lstrip("-").isdigit() else float(text)
+        numbers.append(value)
+        return value
+
+    decoder = json.JSONDecoder(object_pairs_hook=members, parse_int=number, parse_float=number, parse_constant=number)
     try:
-        data, offset = extract_json(source, json.JSONDecoder(object_pairs_hook=members, parse_int=_integer))
+        data, offset = extract_json(source, decoder)
     except RecursionError:
         raise _too_deep(source) from None
     positions = cache(lambda: json_positions(source.text, offset))
-    plain = _plain(Document(data, "json", source, positions))
-    return Document(plain, "json", source, positions, tuple(_repeated_keys(data, repeats)) if repeats else ())
+    # Walking every value is slow, and parsed JSON can be at fault in only these three ways.
+    if _has_surrogates(source.text) or _is_too_deep(data) or not all(abs(n) <= LARGEST_EXACT_INTEGER for n in numbers):
+        _plain(Document(data, "json", source, positions))
+    return Document(data, "json", source, positions, tuple(_repeated_keys(data, repeats)) if repeats else ())
 
 
 def from_toml(source: Source) -> Document:
@@ -118,9 +137,17 @@ def from_toml(source: Source) -> Document:
     return Document(_plain(Document(data, "toml", source, positions)), "toml", source, positions)
 
 
-def _integer(digits: str) -> int:
-    # Python refuses to convert thousands of digits, and twenty are already past 2^53.
-    return int(digits[:20])
+def _has_surrogates(text: str) -> bool:
+    return "\\ud" in text or "\\uD" in text or not (text.isascii() or _SURROGATE.search(text) is None)
+
+
+def _is_too_deep(data: Json) -> bool:
+    level: list[Json] = [[data]]
+    for _ in range(MAX_DEPTH + 1):
+        values = (holder.values() if type(holder) is dict else holder for holder in level)
+        if not (level := [item for items in values for item in items if type(item) is dict or type(item) is list]):
+            return False
+    return True
 
 
 def _plain(document: Document) -> Json:

@@ -22,7 +22,7 @@ class Agenda:
         if name in self._waiting:
             return
         self._waiting.add(name)
-        component = self._flow.component(name) * self._direction
+        component = self._flow.component[name] * self._direction
         position = self._flow.position[name] * self._direction
         current = self._current
         sweep = current[1] + (position <= current[2]) if current and current[0] == component else 0

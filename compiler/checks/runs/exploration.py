@@ -41,7 +41,7 @@ class Exploration:
         for name in agenda:
             if (found := self._escaping_from(name, escaping)) != escaping[name]:
                 escaping[name] = found
-                for source in flow.graph.pred[name]:
+                for source in flow.sources[name]:
                     if source in escaping and escaping[source] != self.entering[source]:
                         agenda.add(source)
         trapped = {name: diagrams.without(self.entering[name], states) for name, states in escaping.items()}

@@ -47,9 +47,13 @@ class Layout:
         tests = [test for found in flow.tests.values() for test in found]
         if gate:
             tests += (gate_test(gate, stage.produces) for stage in flow.plan.stages if stage.kind == gate.kind)
-        self._watched = {slot for slots in needs.values() for slot in slots}
-        self._watched.update(test.artifact for test in tests if isinstance(test, Validated))
         self.encodings = self._encode(tests, registry, budget)
+        watched = [slot for slots in needs.values() for slot in slots]
+        watched += (test.artifact for test in tests if isinstance(test, Validated))
+        #: What is kept of each slot. Most slots have no entry.
+        self.cells: dict[str, list[Cell]] = {slot: [(FILLED, slot)] for slot in watched}
+        for slot, encoding in self.encodings.items():
+            self.cells.setdefault(slot, []).extend((FIELD, slot, field) for field in encoding.classes)
         self._next: dict[Cell, Cell | None] = {_HEAD: None}
         self._last = _HEAD
         self._arrange()
@@ -64,12 +68,6 @@ class Layout:
     def mask(self, cell: Cell) -> int:
         variables = self.variables.get(cell)
         return ((1 << len(variables)) - 1) << variables.start if variables else 0
-
-    def cells_of(self, slot: str) -> list[Cell]:
-        cells: list[Cell] = [(FILLED, slot)] if slot in self._watched else []
-        if slot in self.encodings:
-            cells += ((FIELD, slot, field) for field in self.encodings[slot].classes)
-        return cells
 
     def _encode(self, tests: list[Test], registry: Registry, budget: Budget) -> dict[str, Encoding]:
         by_slot: dict[str, list[FieldTest]] = {}
@@ -97,13 +95,14 @@ class Layout:
     def _arrange(self) -> None:
         flow, gate = self._flow, self._gate
         deciders: dict[str, Cell] = {}
+        sources = flow.sources
         for name in flow.order:
             stage, decider = flow.stages[name], deciders.get(name)
-            cells = self.cells_of(stage.produces)
-            is_small = sum(cell[0] == FIELD for cell in cells) <= _MOST_FIELDS_KEPT_TOGETHER if cells else True
-            for cell in cells:
-                if cell[0] == FILLED or (decider and is_small):
-                    self._place(cell, decider)
+            if cells := self.cells.get(stage.produces):
+                is_small = sum(cell[0] == FIELD for cell in cells) <= _MOST_FIELDS_KEPT_TOGETHER
+                for cell in cells:
+                    if cell[0] == FILLED or (decider and is_small):
+                        self._place(cell, decider)
             if name in flow.limits and flow.edges(name, "exhausted"):
                 self._place((HAS_RUN, name), decider)
             if gate and stage.kind == gate.kind:
@@ -114,12 +113,11 @@ class Layout:
                     tested = self._place(cell_of(test), tested)
                 # A last, unconditional edge is decided by the tests before it.
                 decider = tested or decider
-                if decider and edge.target in flow.stages and (tested or len(flow.graph.pred[edge.target]) == 1):
+                if decider and edge.target in flow.stages and (tested or len(sources[edge.target]) == 1):
                     deciders.setdefault(edge.target, decider)
-        for slot in flow.slot_kinds:
-            if slot in self._watched or slot in self.encodings:
-                for cell in self.cells_of(slot):
-                    self._place(cell)
+        for cells in self.cells.values():
+            for cell in cells:
+                self._place(cell)
         if gate:
             self._place(BINDS)
             self._place(UNCHECKED)

@@ -5,7 +5,7 @@ their states never multiply.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from plan_compiler.checks.runs.agenda import Agenda
 from plan_compiler.checks.runs.budget import Budget
@@ -24,7 +24,10 @@ from plan_compiler.checks.runs.slots import Slots
 from plan_compiler.flow import Flow
 from plan_compiler.limits import BUDGET_PER_PART
 from plan_compiler.registry import Gate, Registry
-from plan_compiler.types import DONE, Edge, Outcome, Stage
+from plan_compiler.types import ALWAYS, DONE, Edge, Outcome, Stage
+
+# An outcome, the edges that are tried after it, and the variables that it replaces.
+_Outcome: TypeAlias = tuple[Outcome, list[Edge], int]
 
 
 class Route(NamedTuple):
@@ -55,9 +58,9 @@ class Machine:
         self.slots = Slots(layout, self.diagrams)
         self._doubts = layout.mask(UNCHECKED) | sum(layout.mask(c) for c in layout.variables if c[0] == OBJECTS)
         self._gate_mask = self._doubts | layout.mask(BINDS)
-        edges = {name: self._edges_by_outcome(name) for name in flow.order}
-        live = self._live_variables(edges, needs) if layout.variables else {}
-        self.moves = {name: self._moves(flow.stages[name], edges[name], live) for name in flow.order}
+        outcomes = {name: self._outcomes(flow.stages[name]) for name in flow.order}
+        live = self._live_variables(outcomes, needs) if layout.variables else {}
+        self.moves = {name: self._moves(flow.stages[name], outcomes[name], live) for name in flow.order}
         #: For each input, every way to fill it, and which of its variables nothing reads.
         self.inputs = {
             entry.name: (
@@ -100,15 +103,16 @@ class Machine:
         # Forgetting leaves a state as it is only if none of those variables was true in it.
         return self.diagrams.without(bound, self.diagrams.forget(bound, self.diagrams.group(self._doubts)))
 
-    def _edges_by_outcome(self, name: str) -> dict[Outcome, list[Edge]]:
-        """The edges that can be tried. A failure or an exhaustion with none ends the run, and needs no move."""
+    def _outcomes(self, stage: Stage) -> list[_Outcome]:
+        """A failure or an exhaustion with no edge ends the run, and needs no move."""
         edges: dict[Outcome, list[Edge]] = {"succeeded": []}
-        for edge in self.flow.outgoing[name]:
+        for edge in self.flow.outgoing[stage.id]:
             if (outcome := edge.outcome) == "succeeded":
                 edges[outcome].append(edge)
-            elif outcome == "failed" or name in self.flow.limits:
+            elif outcome == "failed" or stage.id in self.flow.limits:
                 edges.setdefault(outcome, [edge])
-        return edges
+        writes = self._gate or len(edges) > 1 or stage.produces in self.layout.cells
+        return [(outcome, tried, self._replaced(stage, outcome) if writes else 0) for outcome, tried in edges.items()]
 
     def _replaced(self, stage: Stage, outcome: Outcome) -> int:
         if outcome == "exhausted":
@@ -134,48 +138,43 @@ class Machine:
             states = diagrams.union(passing, objecting)
         return diagrams.join(states, slots.flag((HAS_RUN, stage.id)))
 
-    def _moves(self, stage: Stage, edges: dict[Outcome, list[Edge]], live: dict[str, int]) -> list[Move]:
-        group, moves = self.diagrams.group, []
-        for outcome, tried in edges.items():
-            replaced = self._replaced(stage, outcome)
-            known = live.get(stage.id, 0) | replaced
-            routes = [
-                Route(
-                    edge,
-                    self.slots.predicate(edge.condition) if edge.index in self.flow.tests else TRUE,
-                    group(known & ~live[edge.target]) if known and edge.target in live else NO_VARIABLES,
-                )
-                for edge in tried
-            ]
+    def _moves(self, stage: Stage, outcomes: list[_Outcome], live: dict[str, int]) -> list[Move]:
+        group, tests, moves = self.diagrams.group, self.flow.tests, []
+        for outcome, tried, replaced in outcomes:
+            known, routes = live.get(stage.id, 0) | replaced, []
+            for edge in tried:
+                condition = self.slots.predicate(edge.condition) if edge.index in tests else TRUE
+                forgotten = group(known & ~live[edge.target]) if known and edge.target in live else NO_VARIABLES
+                routes.append(Route(edge, condition, forgotten))
             possible = self.slots.is_set((HAS_RUN, stage.id)) if outcome == "exhausted" else TRUE
-            written = self._written(stage, outcome) if replaced else BLANK_STATE
-            moves.append(Move(outcome, possible, group(replaced), written, routes))
+            effect = (group(replaced), self._written(stage, outcome)) if replaced else (NO_VARIABLES, BLANK_STATE)
+            moves.append(Move(outcome, possible, *effect, routes))
         return moves
 
     def _live_variables(
-        self, edges: dict[str, dict[Outcome, list[Edge]]], needs: Mapping[str, Sequence[str]]
+        self, outcomes: dict[str, list[_Outcome]], needs: Mapping[str, Sequence[str]]
     ) -> dict[str, int]:
         """For each stage, the variables that may be read from its start on, before they are replaced."""
         flow, mask, gate = self.flow, self.layout.mask, self._gate
         at_done = self._gate_mask if gate and gate.before is None else 0
         live = dict.fromkeys(flow.order, 0)
-        agenda = Agenda(flow, self.diagrams.budget, flow.order, backward=True)
+        # With no gate, only a stage with a doubtful need or a condition reads anything of its own.
+        readers = flow.order if gate else {*needs, *(e.source for e in flow.plan.edges if e.condition is not ALWAYS)}
+        agenda = Agenda(flow, self.diagrams.budget, filter(live.__contains__, readers), backward=True)
         for name in agenda:
-            stage = flow.stages[name]
-            reads = mask((HAS_RUN, name)) | (self._gate_mask if gate and stage.kind == gate.before else 0)
+            reads = mask((HAS_RUN, name)) | (self._gate_mask if gate and flow.stages[name].kind == gate.before else 0)
             for slot in needs.get(name, ()):
                 reads |= mask((FILLED, slot))
-            for outcome, tried in edges[name].items():
+            for _, tried, replaced in outcomes[name]:
                 later = 0
                 for edge in tried:
                     later |= at_done if edge.target == DONE else live.get(edge.target, 0)
                     for test in flow.tests.get(edge.index, ()):
                         later |= mask(cell_of(test))
-                if later:
-                    reads |= later & ~self._replaced(stage, outcome)
+                reads |= later & ~replaced
             if reads != live[name]:
                 live[name] = reads
-                for source in flow.graph.pred[name]:
+                for source in flow.sources[name]:
                     if source in live:
                         agenda.add(source)
         return live

@@ -14,11 +14,13 @@ class Slots:
         self._layout, self._diagrams = layout, diagrams
 
     def mask(self, slot: str) -> int:
-        return sum(map(self._layout.mask, self._layout.cells_of(slot)))
+        cells = self._layout.cells.get(slot)
+        return sum(map(self._layout.mask, cells)) if cells else 0
 
     def flag(self, cell: Cell) -> States:
         """The state in which only this cell is true; the blank one if the cell is not kept."""
-        return self._diagrams.state(self._layout.variables.get(cell, ()))
+        variables = self._layout.variables.get(cell)
+        return self._diagrams.state(variables) if variables else BLANK_STATE
 
     def is_set(self, cell: Cell, wanted: bool = True) -> Predicate:
         return self._diagrams.between(self._layout.variables[cell], 1, 1, wanted)

@@ -15,7 +15,7 @@ def stages_that_no_run_takes(runs: Runs) -> Iterator[Fault]:
             yield Fault(
                 Code.UNREACHABLE_STAGE,
                 ("stages", flow.index[name], "id"),
-                f"stage {quote(name)} never runs: no run takes an edge to it from {names(flow.graph.pred[name])}",
+                f"stage {quote(name)} never runs: no run takes an edge to it from {names(flow.sources[name])}",
                 "mend the dead edge on the way to it, or remove the stage",
                 name,
                 "never runs",

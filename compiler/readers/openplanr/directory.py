@@ -43,7 +43,7 @@ def read_directory(path: Path, root: Path) -> Directory:
     for role in _PATTERNS:
         found = directory.files[role] = []
         for file in _files(directory, role):
-            size += file.stat().st_size
+            size += file.stat().st_size if file.is_file() else 0
             if size > MAX_BYTES or len(found) >= MAX_STAGES:
                 message = f"the spec is over 16 MiB or {MAX_STAGES:,} tasks, so it was not checked"
                 raise Refusal(whole_file(path).fault(Code.LIMIT_EXCEEDED, message, "split it into several specs"))

@@ -1,6 +1,6 @@
 """The keys that each file should have. Real files stray from them, so straying is a warning."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from functools import cache
 from typing import Final
 
@@ -27,8 +27,13 @@ _WORK_STATUSES: Final = ("pending", "in-progress", "implementing", "blocked", "d
 
 
 def schema_drift(front: Document, role: str, version: str) -> Iterator[Fault]:
+    """One warning for what is wrong alike in several entries of a list."""
+    alike: dict[Hashable, list[Fault]] = {}
     for fault in _checker(role, version).faults(front.data):
-        yield evolve(fault, code=Code.SCHEMA_DRIFT, span=front.span_of(fault), is_warning=True)
+        alike.setdefault((fault.subject, *(key for key in fault.place if isinstance(key, str))), []).append(fault)
+    for fault, *others in alike.values():
+        message = fault.message + (f" (and {len(others):,} more like it)" if others else "")
+        yield evolve(fault, code=Code.SCHEMA_DRIFT, message=message, span=front.span_of(fault), is_warning=True)
 
 
 def _text(description: str, pattern: str = "") -> Json:

@@ -1,6 +1,8 @@
 """A stretch of YAML 1.2 as JSON data, with the place of each part. No tag is ever acted on."""
 
+import re
 import warnings
+from itertools import accumulate
 from typing import Final
 
 from ruamel.yaml import YAML
@@ -56,8 +58,10 @@ def read_yaml(source: Source, start: int, end: int) -> Document:
         return members, position
 
     too_large = f"the YAML is over 128 KiB, over {MAX_DEPTH} deep, or has aliases that multiply it, so it was not read"
-    if end - start > _LONGEST:
-        raise refusal(Code.LIMIT_EXCEEDED, 0, too_large, "move long text into the body")
+    # The YAML scanner takes seconds over a thousand open brackets.
+    depths = accumulate(1 if bracket in "[{" else -1 for bracket in re.findall(r"[][{}]", source.text[start:end]))
+    if end - start > _LONGEST or max(depths, default=0) > 2 * MAX_DEPTH:
+        raise refusal(Code.LIMIT_EXCEEDED, 0, too_large, "keep it flat, and move long text into the body")
     yaml = YAML(typ="safe", pure=True)
     try:
         with warnings.catch_warnings(action="ignore"):

@@ -1,0 +1,107 @@
+"""Time the compiler beside LangGraph, Burr and the floor, and print the tables of docs/performance.md.
+
+pip install ".[bench]" && python benchmarks/run.py
+"""
+
+import gc
+import json
+import math
+import subprocess
+import sys
+import sysconfig
+import time
+import tracemalloc
+from functools import partial
+from pathlib import Path
+
+import rivals
+import workloads
+
+from plan_compiler import ExecutionPlanRejected, compile
+
+LEAST_ROUNDS = 5
+SECONDS_PER_ROW = 4
+
+
+def best_times(*jobs):
+    """The fastest call of each, in milliseconds. They take turns, so that noise falls on all alike."""
+    best, rounds, started = [math.inf] * len(jobs), 0, time.perf_counter()
+    while rounds < LEAST_ROUNDS or time.perf_counter() - started < SECONDS_PER_ROW:
+        for place, job in enumerate(jobs):
+            gc.collect()
+            before = time.perf_counter()
+            job()
+            best[place] = min(best[place], (time.perf_counter() - before) * 1000)
+        rounds += 1
+    return best
+
+
+def peak_memory(job):
+    tracemalloc.start()
+    job()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak
+
+
+def judged(text, registry, is_sound):
+    try:
+        compile(text, registry=registry)
+    except ExecutionPlanRejected:
+        assert not is_sound
+    else:
+        assert is_sound
+
+
+def table(header, rows):
+    print(f"\n| {' | '.join(header)} |\n|{'---|' * len(header)}")
+    for row in rows:
+        print(f"| {' | '.join(row)} |", flush=True)
+
+
+def beside_the_rivals():
+    for size in (10, 100, 1000, 10_000):
+        text = json.dumps(workloads.review_chain(size))
+        times = best_times(*(partial(build, text) for build in (compile, rivals.langgraph, rivals.burr, rivals.floor)))
+        ratios = f"{times[1] / times[0]:.1f}x", f"{times[0] / times[3]:.1f}x"
+        yield f"{size:,}", *(f"{ms:,.2f}" for ms in times), *ratios
+
+
+def growth():
+    for title, make, is_gated, is_sound in (
+        ("Accepted", workloads.review_chain, False, True),
+        ("Accepted, with a gate", workloads.review_chain, True, True),
+        ("One fault", workloads.with_one_fault, False, False),
+        ("A wrong name in each stage", workloads.with_a_wrong_name_in_each_stage, False, False),
+        ("A missing input in each stage", workloads.with_a_missing_input_in_each_stage, False, False),
+        ("The same, with a gate", workloads.with_a_missing_input_in_each_stage, True, False),
+    ):
+        texts, registry = [json.dumps(make(size)) for size in (1000, 10_000)], workloads.registry(is_gated)
+        jobs = [partial(judged, text, registry, is_sound) for text in texts]
+        small, large, floor_small, floor_large = best_times(*jobs, *(partial(rivals.floor, text) for text in texts))
+        memory = peak_memory(jobs[1]) / peak_memory(jobs[0])
+        yield title, f"{large:,.0f}", *(f"{x:.1f}x" for x in (large / small, floor_large / floor_small, memory))
+
+
+def hard_plans():
+    registry = workloads.registry()
+    for title, make in workloads.HARD_PLANS.items():
+        yield title, f"{best_times(partial(judged, json.dumps(make()), registry, True))[0]:,.1f}"
+
+
+def start_up():
+    script = Path(sysconfig.get_path("scripts"), "plan-compile")
+    plan = Path(__file__).parent.parent / "prompts" / "sample_plan.json"
+    commands = [script, plan], [sys.executable, "-c", "import networkx"]
+    ours, theirs = best_times(*(partial(subprocess.run, words, check=True, capture_output=True) for words in commands))
+    yield f"{ours:.0f}", f"{theirs:.0f}", f"{ours / theirs:.2f}x"
+
+
+if __name__ == "__main__":
+    # The rivals' many modules would otherwise lengthen every full collection, for all contestants.
+    gc.freeze()
+    header = ["Stages", "`compile`, ms", "LangGraph, ms", "Burr, ms", "Floor, ms", "LangGraph / ours", "Ours / floor"]
+    table(header, beside_the_rivals())
+    table(["Plan", "10,000 stages, ms", "Time growth", "Floor's growth", "Memory growth"], growth())
+    table(["Plan", "`compile`, ms"], hard_plans())
+    table(["`plan-compile`, ms", "`import networkx`, ms", "Ratio"], start_up())

@@ -1,0 +1,155 @@
+import json
+import tomllib
+
+import pytest
+from plans import (
+    BUNDLED,
+    FAILS,
+    ROOT,
+    chain,
+    codes,
+    diagnostics,
+    equals,
+    filled,
+    negation,
+    patched,
+    plan,
+    record,
+    review_loop,
+    stage,
+)
+
+from plan_compiler import Gate, Registry
+
+PASS, FAIL = equals("verdict", "pass"), equals("verdict", "fail")
+REVIEW = stage("r", "review_report")
+GATED = Registry(BUNDLED.kinds, gates=[Gate(kind="review_report", field="verdict", value="pass", after="code_change")])
+
+
+def misspelt(right, wrong):
+    return json.loads(json.dumps(review_loop()).replace(right, wrong, 1))
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong"),
+    [
+        ('"max_visits"', '"maxVisits"'),
+        ('"goal"', '"gaol"'),
+        ('"artifact_field_equals"', '"artifact_field_equal"'),
+        ('"code_change"', '"code-change"'),
+        ('"to": "review"', '"to": "reveiw"'),
+        ('["write"]', '["writ"]'),
+        ('"verdict"', '"verdcit"'),
+        ('"pass"', '"PASS"'),
+        ('"review_report"', '"analysis"'),
+        ('"optional_needs"', '"needs"'),
+    ],
+)
+def test_a_slip_is_undone(right, wrong):
+    data = misspelt(right, wrong)
+    (found,) = diagnostics(data)
+    fixed = patched(data, found)
+    assert {key: value for key, value in fixed["stages"][0].items() if value} == review_loop()["stages"][0]
+    assert fixed | {"stages": fixed["stages"][1:]} == review_loop() | {"stages": review_loop()["stages"][1:]}
+
+
+REPAIRS = {
+    "a stage named for its slot": (
+        chain(stage("a", produces="x"), stage("b", needs=["a"])),
+        chain(stage("a", produces="x"), stage("b", needs=["x"])),
+    ),
+    "an unread duplicate slot": (
+        chain({"id": "a", "produces": "analysis"}, {"id": "b", "produces": "analysis"}),
+        chain({"id": "a", "produces": "analysis"}, stage("b")),
+    ),
+    "a misspelt fallback kind": (chain({"id": "a", "produces": "analysys"}), chain(stage("a", produces="analysys"))),
+    "no last edge": (plan([stage("a"), stage("b")], ("a", "b")), chain(stage("a"), stage("b"))),
+    "no fallback": (plan([REVIEW], ("r", "done", PASS)), plan([REVIEW], ("r", "done", PASS), ("r", "failed"))),
+    "a shadowed edge": (
+        plan([REVIEW], ("r", "failed"), ("r", "done", PASS)),
+        plan([REVIEW], ("r", "done", PASS), ("r", "failed")),
+    ),
+    "a handler after artifact_validated": (
+        plan([stage("a"), stage("b")], ("a", "done", filled("a")), ("a", "b"), ("b", "failed")),
+        plan([stage("a"), stage("b")], ("a", "done", filled("a")), ("a", "b", FAILS), ("b", "failed")),
+    ),
+    "a handler on an empty own slot": (
+        plan([stage("a"), stage("b")], ("a", "b", negation(filled("a"))), ("a", "done"), ("b", "failed")),
+        plan([stage("a"), stage("b")], ("a", "b", FAILS), ("a", "done"), ("b", "failed")),
+    ),
+    "an unbounded loop": (review_loop(max_visits=None), review_loop(max_visits=10)),
+    "two reviews of the wrong kind": (
+        plan([stage("a"), stage("b")], ("a", "b", PASS), ("a", "failed"), ("b", "done", PASS), ("b", "failed")),
+        plan(
+            [stage("a", "review_report"), stage("b", "review_report")],
+            ("a", "b", PASS),
+            ("a", "failed"),
+            ("b", "done", PASS),
+            ("b", "failed"),
+        ),
+    ),
+}
+
+
+@pytest.mark.parametrize(("wrong", "right"), REPAIRS.values(), ids=REPAIRS)
+def test_repair(command, project, wrong, right):
+    (project / "p.json").write_text(json.dumps(wrong))
+    status, output, _ = command("--fix", "p.json")
+    assert (status, json.loads(output)) == (0, right)
+
+
+UNFIXABLE = {
+    "two names equally near": (chain(stage("notes_a"), stage("notes_b"), stage("c", needs=["notes_c"])), BUNDLED),
+    "two kinds with the field": (
+        plan([stage("a")], ("a", "done", PASS), ("a", "failed")),
+        Registry(dict(BUNDLED.kinds) | {"audit": record(verdict={"enum": ["pass", "fail"]})}),
+    ),
+    "an untested slot with the field": (
+        plan([REVIEW, stage("a")], ("r", "a"), ("a", "done", PASS), ("a", "failed")),
+        BUNDLED,
+    ),
+    "a kind that a gate names": (plan([stage("a", "code_change")], ("a", "done", PASS), ("a", "failed")), GATED),
+    "a slot that is read": (chain(stage("a"), stage("b", produces="a"), stage("c", needs=["a"])), BUNDLED),
+    "a way to done after a condition": (plan([REVIEW], ("r", "failed", FAIL), ("r", "donee")), BUNDLED),
+    "a handler with no last edge": (plan([stage("a"), stage("b")], ("a", "done"), ("a", "b", FAILS)), BUNDLED),
+    "a stranded rollback": (plan([stage("a"), stage("undo")], ("a", "done"), ("undo", "failed")), BUNDLED),
+    "a need that a branch skips": (json.loads((ROOT / "examples/skipped-review/plan.json").read_text()), BUNDLED),
+}
+
+
+@pytest.mark.parametrize(("data", "registry"), UNFIXABLE.values(), ids=UNFIXABLE)
+def test_help_and_no_fix(data, registry):
+    assert [found.fix for found in diagnostics(data, registry)] == [None]
+
+
+def test_toml_is_repaired_in_place_with_its_comments(command, project):
+    clean = (ROOT / "examples/review-loop.toml").read_text()
+    wrong = clean.replace("review_report", "analysis").replace("optional_needs", "needs")
+    (project / "p.toml").write_text(wrong.rpartition("[[edges]]")[0] + '[[edges]]\nfrom = "verify"\nto = "implment"\n')
+    assert command("--fix", "p.toml", "-o", "p.toml")[0] == 0
+    assert codes(project / "p.toml") == []
+    assert "# over the whole run" in (project / "p.toml").read_text()
+
+
+@pytest.mark.parametrize(("wrong", "right"), REPAIRS.values(), ids=REPAIRS)
+@pytest.mark.parametrize("is_inline", [False, True])
+def test_every_repair_works_on_toml(command, project, wrong, right, is_inline):
+    def value(item):
+        if isinstance(item, dict):
+            return "{" + ", ".join(members(item)) + "}"
+        return "[" + ", ".join(map(value, item)) + "]" if isinstance(item, list) else json.dumps(item)
+
+    def members(table):
+        return [f"{key} = {value(item)}" for key, item in table.items() if item is not None]
+
+    tables = [line for key in ("stages", "edges") for item in wrong[key] for line in [f"[[{key}]]", *members(item)]]
+    (project / "p.toml").write_text("\n".join(members(wrong) if is_inline else ['goal = "g"', *tables]))
+    status, output, _ = command("--fix", "p.toml")
+    assert (status, tomllib.loads(output)) == (0, right)
+
+
+@pytest.mark.parametrize("text", ['{"goal": "g", "goal": "h", "stages": [], "edges": []}', '{"goal": "g", "sta'])
+def test_a_plan_that_was_not_read_whole_is_not_rewritten(command, project, text):
+    (project / "p.json").write_text(text)
+    assert command("--fix", "p.json", "-o", "p.json")[0] == 1
+    assert (project / "p.json").read_text() == text
