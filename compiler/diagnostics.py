@@ -72,11 +72,16 @@ class Diagnostic:
         """The trace in words, a numbered sentence for each step."""
         if self.trace is None:
             return ()
-        told = [
-            f"{number}. {text}" for number, text in enumerate([*map(step_in_words, self.trace), self._fault.ending], 1)
-        ]
+        steps = [step_in_words(step) for step in self.trace] or [f"the run starts at {quote(self.stage or '')}"]
+        told = [f"{number}. {text}" for number, text in enumerate([*steps, self.ending], 1)]
         half = _MOST_STEPS_TOLD // 2
         return tuple(told if len(told) <= _MOST_STEPS_TOLD else [*told[:half], "...", *told[-half:]])
+
+    @cached_property
+    def ending(self) -> str:
+        """How the traced run goes wrong."""
+        ending = self._fault.ending
+        return ending if isinstance(ending, str) else ending(self._trace) if self._trace else ""
 
     @cached_property
     def fix(self) -> Fix | None:
@@ -92,13 +97,13 @@ class Diagnostic:
 
     def brief(self) -> "Diagnostic":
         """The same without trace, fix or nearest names."""
-        return _restore({**vars(self), "help": self._plain_help, "trace": None, "run": (), "fix": None})
+        return _restore({**vars(self), "help": self._plain_help, "trace": None, "run": (), "ending": "", "fix": None})
 
     def __repr__(self) -> str:
         return f"<{self.severity}[{self.code}] {self.message}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        state = vars(self) | {key: getattr(self, key) for key in ("help", "location", "trace", "run", "fix")}
+        state = vars(self) | {key: getattr(self, key) for key in ("help", "location", "trace", "run", "ending", "fix")}
         return _restore, (state | dict.fromkeys(("_fault", "_document", "_find_fix")),)
 
     @cached_property
@@ -113,7 +118,7 @@ def for_output(diagnostics: Iterable[Diagnostic]) -> Iterator[Diagnostic]:
 
 def step_in_words(step: TraceInput | TraceStep) -> str:
     values = [f"{clipped(field)} = {literal(value)}" for field, value in step.fields.items()]
-    values += (f"no {clipped(field)}" for field in step.absent)
+    values += (f"{clipped(field)} absent" for field in step.absent)
     if len(values) > MOST_LISTED:
         values[MOST_LISTED:] = [f"{len(values) - MOST_LISTED} more fields"]
     if isinstance(step, TraceInput):

@@ -108,7 +108,7 @@ class Fault:
     misspelling: Misspelling | None = None
     trace: Callable[[], Trace | None] | None = None
     # How the traced run goes wrong.
-    ending: str = ""
+    ending: str | Callable[[Trace], str] = ""
     is_warning: bool = False
 
     @property

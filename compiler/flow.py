@@ -52,6 +52,11 @@ class Flow:
         return [edge for edge in self.outgoing[name] if edge.outcome == outcome]
 
     @cached_property
+    def first_edge(self) -> dict[tuple[str, Outcome], Edge]:
+        """By stage and outcome."""
+        return {(edge.source, edge.outcome): edge for edge in reversed(self.plan.edges)}
+
+    @cached_property
     def index(self) -> dict[str, int]:
         """Each stage's place under `stages`."""
         return {stage.id: index for index, stage in enumerate(self.plan.stages)}

@@ -1,5 +1,6 @@
 """The three phases, in order: data in, faults out."""
 
+import json
 from collections.abc import Callable, Iterable, Mapping
 from enum import IntEnum
 from functools import cached_property, partial
@@ -9,6 +10,7 @@ from attrs import evolve, frozen
 
 from plan_compiler.checks import fields, slots, stages
 from plan_compiler.checks.runs import gates, unused, warnings, wiring
+from plan_compiler.checks.runs.budget import Budget
 from plan_compiler.checks.runs.runs import Runs
 from plan_compiler.checks.scope import Scope
 from plan_compiler.faults import Code, Fault, Refusal
@@ -41,6 +43,9 @@ RUNS_CHECKS: Final[tuple[Callable[[Runs], Iterable[Fault]], ...]] = (
     warnings.ignored_verdicts,
     warnings.fragile_limits,
 )
+
+_LEAST_COST: Final = 400
+_CHARACTERS_PER_STEP: Final = 5
 
 
 class Phase(IntEnum):
@@ -78,6 +83,12 @@ class Verdict:
     # None until the read phase has passed, and until the runs have been explored.
     scope: Scope | None = None
     runs: Runs | None = None
+    analysis_steps: int = 0
+
+    @cached_property
+    def cost(self) -> int:
+        """Roughly what it takes to patch this plan and judge it again, in steps of the analysis."""
+        return self.analysis_steps + _LEAST_COST + len(json.dumps(self.document.data)) // _CHARACTERS_PER_STEP
 
     @cached_property
     def faults(self) -> list[tuple[Phase, Fault]]:
@@ -106,9 +117,10 @@ def judge(document: Document, terms: Terms, last: Phase = Phase.RUNS) -> Verdict
     if last is Phase.NAMES or any(fault.code != Code.UNREACHABLE_STAGE for fault in names):
         return Verdict(document, terms, (read, names), scope)
 
+    budget = Budget()
     try:
-        runs = Runs(scope.flow, registry)
+        runs = Runs(scope.flow, registry, budget)
         found = terms.graded(fault for check in RUNS_CHECKS for fault in check(runs))
     except Refusal as refusal:
-        return Verdict(document, terms, (read, names, (refusal.fault,)), scope)
-    return Verdict(document, terms, (read, names, found), scope, runs)
+        return Verdict(document, terms, (read, names, (refusal.fault,)), scope, None, budget.spent)
+    return Verdict(document, terms, (read, names, found), scope, runs, budget.spent)

@@ -10,5 +10,8 @@ ANALYSIS_BUDGET: Final = 1_500_000
 # Added for each stage and edge in each pass, so that size alone never exhausts the budget.
 BUDGET_PER_PART: Final = 25
 
+# For trying the fixes of one plan, in the same steps. Past it, a fault has help and no fix.
+FIX_BUDGET: Final = 1_500_000
+
 # Traces, fixes and nearest names each cost a pass over the plan, so only this many are printed.
 MOST_DETAILED: Final = 20

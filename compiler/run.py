@@ -124,7 +124,7 @@ class Run:
         self._visits[stage.id] += 1
         if stage.failure_empties_slot:
             self._slots.pop(stage.produces, None)
-        edge = next(iter(self._flow.edges(stage.id, "failed")), None)
+        edge = self._flow.first_edge.get((stage.id, "failed"))
         if edge and edge.target not in ENDS:
             self._enter(edge.target)
         else:
@@ -150,7 +150,7 @@ class Run:
 
     def _enter(self, name: str) -> None:
         while self._visits[name] == (limit := self._flow.stages[name].max_visits):
-            edge = None if name in self._exhausted else next(iter(self._flow.edges(name, "exhausted")), None)
+            edge = None if name in self._exhausted else self._flow.first_edge.get((name, "exhausted"))
             self._exhausted.add(name)
             if edge is None or edge.target in ENDS:
                 return self._end(edge, f"stage {quote(name)} has used up its {counted(limit or 0, 'visit')}")
@@ -201,12 +201,18 @@ class Run:
 
     def _admit(self, slot: str, kind: str, artifact: object) -> Json:
         try:
-            value, problems = self._program.kinds[kind].schema.admit(plain_copy(artifact))
+            value, problems = self._program.kinds[kind].schema.admit(plain_copy(as_data(artifact)))
         except NotJson as error:
             raise InvalidArtifact(slot, kind, [error.located()]) from None
         if problems:
             raise InvalidArtifact(slot, kind, (f"{pointer(keys)}: {text}" if keys else text for keys, text in problems))
         return value
+
+
+def as_data(artifact: object) -> object:
+    """A pydantic object becomes the JSON that its schema describes."""
+    dump = None if isinstance(artifact, type) else getattr(artifact, "model_dump", None)
+    return dump(mode="json", by_alias=True) if dump else artifact
 
 
 def resume(program: Program, saved: Mapping[str, Any]) -> Run:

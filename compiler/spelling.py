@@ -11,7 +11,21 @@ from plan_compiler.registry.json_values import Json
 
 _MOST_SUGGESTED: Final = 3
 _LONGEST_COMPARED: Final = 200
+_MOST_SLIPS: Final = 2
 _NEGATIONS: Final = ("un", "in", "im", "non", "not", "no", "dis")
+_NEGATING_WORDS: Final = ("no", "non", "not", "never")
+_ANTONYMS: Final = {"min": "max", "minimum": "maximum", "increase": "decrease", "include": "exclude", "inner": "outer"}
+# What models write for a key or an operator of the format.
+_SYNONYMS: Final = {
+    "source": "from",
+    "target": "to",
+    "gte": "ge",
+    "lte": "le",
+    ">=": "ge",
+    "<=": "le",
+    ">": "gt",
+    "<": "lt",
+}
 
 
 @frozen
@@ -31,19 +45,22 @@ class Misspelling:
         matches = process.extract(
             self.written, choices, scorer=fuzz.WRatio, processor=_folded, limit=_MOST_SUGGESTED, score_cutoff=75
         )
-        return self.slips() or [choices[index] for _, _, index in matches]
+        return self.slips() or [choices[n] for _, _, n in matches if not _are_opposites(self.written, choices[n])]
 
     def slips(self) -> list[Json]:
         """The choices that are fewest slips of the pen away, if any is close enough to be one."""
         from rapidfuzz.distance import OSA
 
         written = _folded(self.written)
-        most = len(written) // 3
+        if written in _SYNONYMS and _SYNONYMS[written] in self.choices:
+            return [_SYNONYMS[written]]
+        most = min(len(written) // 3, _MOST_SLIPS)
         by_distance: dict[int, list[Json]] = {}
         for choice in self.choices:
             folded = _folded(choice)
             distance = OSA.distance(written, folded, score_cutoff=most)
-            if distance <= most and not _differ_in_meaning(written, folded):
+            # `review3` is more likely a stage that is missing than a slip for `review2`.
+            if distance <= most and _numbers(written) == _numbers(folded) and not _are_opposites(self.written, choice):
                 by_distance.setdefault(distance, []).append(choice)
         return by_distance[min(by_distance)][:_MOST_SUGGESTED] if by_distance else []
 
@@ -53,9 +70,22 @@ def _folded(value: Json) -> str:
     return re.sub(r"[\s_]|-(?!\d)", "", text.casefold())
 
 
-def _differ_in_meaning(one: str, other: str) -> bool:
-    """`unsafe` is no slip for `safe`, nor `step3` for `step2`."""
-    shorter, longer = sorted((one, other), key=len)
-    negated = any(longer == prefix + shorter for prefix in _NEGATIONS)
-    numbers = [re.findall(r"\d+", text) for text in (one, other)]
-    return negated or (all(numbers) and numbers[0] != numbers[1])
+def _numbers(value: Json) -> list[str]:
+    return re.findall(r"\d+", _folded(value))
+
+
+def _are_opposites(one: Json, other: Json) -> bool:
+    """`is_unsafe` is no slip for `is_safe`, nor `min_visits` for `max_visits`."""
+    return _negates(one, other) or _negates(other, one)
+
+
+def _negates(value: Json, other: Json) -> bool:
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+", str(value)[:_LONGEST_COMPARED])
+    text = _folded(other)
+    for word in (word.casefold() for word in words if word.casefold() not in text):
+        stems = (word.removeprefix(prefix) for prefix in _NEGATIONS if word.startswith(prefix))
+        if word in _NEGATING_WORDS or any(len(stem) > 1 and stem in text for stem in stems):
+            return True
+        if word in _ANTONYMS and _ANTONYMS[word] in text:
+            return True
+    return False

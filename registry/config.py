@@ -12,7 +12,7 @@ from plan_compiler.registry.errors import RegistryError, concerning
 from plan_compiler.registry.json_values import Json, NotJson, plain_copy
 from plan_compiler.registry.kinds import Gate, Kind
 from plan_compiler.registry.schema import Schema
-from plan_compiler.registry.text import MAX_BYTES, NotText, decode, read_capped, unique_keys
+from plan_compiler.registry.text import MAX_BYTES, NotText, decode, odd_character, read_capped, unique_keys
 from plan_compiler.schemas import published
 
 CONFIG_NAME: Final = "artifacts.config.toml"
@@ -75,7 +75,7 @@ def _parse(path: Path, loads: Callable[[str], Json], read: Callable[[Path], byte
     except NotJson as error:
         raise RegistryError(error.located()) from None
     except ValueError as error:
-        raise RegistryError(f"does not parse: {error}") from None
+        raise RegistryError(f"does not parse: {error}{odd_character(error)}") from None
     except RecursionError:
         raise RegistryError("is nested too deeply") from None
 

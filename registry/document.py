@@ -38,7 +38,7 @@ _INNER_VALUE: Final = frozenset(
 class Document:
     def __init__(self, root: dict[str, Json]) -> None:
         stated = str(root.get("$schema", _LATEST))
-        draft = next((name for name in _DRAFTS if name in stated), None)
+        draft = self._draft = next((name for name in _DRAFTS if name in stated), None)
         if draft is None:
             raise RegistryError(f"`$schema` is {stated!r}; use JSON Schema {', '.join(_DRAFTS)}")
         self.root = root | {"$schema": _DRAFTS[draft]}
@@ -95,6 +95,9 @@ class Document:
                 factors: list[list[Parts]] = [[()] if node else []]
             elif "$ref" in node and self._ref_hides_siblings:
                 factors = [self._expand(self._target(place))]
+            elif node.get("not") in ({}, True):
+                # How zod writes a value that cannot occur.
+                factors = [[]]
             else:
                 factors = [[(place,)], *map(self._expand, self._conjuncts(place))]
                 for union in ("anyOf", "oneOf"):
@@ -132,9 +135,14 @@ class Document:
                 return
             if "$dynamicRef" in node or "$recursiveRef" in node:
                 raise RegistryError(f"{pointer(place) or 'the root'} has a dynamic reference; use `$ref`")
+            if str(self._draft) not in str(node.get("$schema", self._draft)):
+                raise RegistryError(f"`$schema` at {pointer(place)} names another draft than the root's; drop it")
             if "$ref" in node:
                 self._refuse_inner_base(place)
-                visit(self._target(place), (*above, place))
+                if (target := self._target(place)) not in self.places and isinstance(self.node(target), dict):
+                    # It may stand under a key that the check of the whole schema passed over.
+                    jsonschema_rs.meta.validate(self.node(target) | {"$schema": self.root["$schema"]})
+                visit(target, (*above, place))
             for keys in _subschemas(node):
                 if keys[0] in _SAME_VALUE:
                     visit(place + keys, (*above, place))

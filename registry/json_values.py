@@ -102,6 +102,10 @@ def plain_copy(value: object, *, exact_integers: bool = False, max_depth: int = 
             if is_object and not (type(key) is str and key.isascii()):
                 if not isinstance(key, str):
                     raise NotJson(f"a key of type {type(key).__name__} is not a string")
+                if type(key) is not str:
+                    return copy(
+                        {_plain_scalar(k, False) if isinstance(k, str) else k: v for k, v in value.items()}, depth
+                    )
                 _plain_scalar(key, exact_integers)
             if type(item) is not str or not item.isascii():
                 try:

@@ -1,6 +1,3 @@
-import json
-from collections.abc import Iterable
-
 import attrs
 from attrs import frozen
 
@@ -63,26 +60,3 @@ class Gate:
     value: Scalar = attrs.field(eq=identity)
     after: str | None = None
     before: str | None = None
-
-
-_BOUND_WORDS = {"minimum": ">=", "exclusiveMinimum": ">", "maximum": "<=", "exclusiveMaximum": "<"}
-_TYPE_WORDS = {"string": "a string", "boolean": "true or false", "object": "an object", "array": "a list"}
-
-
-def allowed_values(branches: Iterable[Branch], most: int | None = None) -> str:
-    """In words, such as `"app", "infra" or null`."""
-    choices: list[str] = []
-    for branch in branches:
-        if branch.values is not None:
-            choices += (json.dumps(value, ensure_ascii=False) for value in branch.values[: most and most + 1])
-            continue
-        bounds = " and ".join(f"{_BOUND_WORDS[keyword]} {limit}" for keyword, limit in branch.bounds)
-        for name in branch.types:
-            if name == "integer":
-                choices.append(f"{'a number' if 'number' in branch.types else 'an integer'} {bounds}".strip())
-            elif name != "number":
-                choices.append(_TYPE_WORDS.get(name, name))
-    choices = list(dict.fromkeys(choices)) or ["nothing"]
-    if most and len(choices) > most:
-        choices[most:] = ["another listed value"]
-    return " or ".join(filter(None, [", ".join(choices[:-1]), choices[-1]]))

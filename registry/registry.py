@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from types import MappingProxyType
@@ -8,9 +9,10 @@ from typing import Any, Final
 
 from plan_compiler.registry.config import BUNDLED_CONFIG, find_config, read_config, read_file
 from plan_compiler.registry.errors import RegistryError, concerning
-from plan_compiler.registry.json_values import ABSENT
-from plan_compiler.registry.kinds import Gate, Kind, allowed_values
+from plan_compiler.registry.json_values import ABSENT, is_number
+from plan_compiler.registry.kinds import Gate, Kind
 from plan_compiler.registry.schema import Schema, SchemaLike
+from plan_compiler.registry.shapes import allowed_values
 from plan_compiler.registry.text import read_capped
 from plan_compiler.schemas import published
 
@@ -20,6 +22,11 @@ WARNINGS: Final = (
     "done-after-failure",
     "ignored-verdict",
     "fragile-limit",
+    "unordered-writes",
+    "schema-drift",
+    "incomplete-spec",
+    "already-run",
+    "not-verifiable",
 )
 _MOST_REMEMBERED: Final = 32
 
@@ -99,6 +106,10 @@ class Registry:
             kind = self.kinds[gate.kind]
             with concerning("field"):
                 kind.require_field(gate.field)
+            if not isinstance(gate.value, str | int | None) and not (
+                is_number(gate.value) and math.isfinite(gate.value)
+            ):
+                raise RegistryError("value: it must be a string, a finite number, true, false or null")
             if not kind.allows(gate.field, gate.value):
                 allowed = allowed_values(kind.branches(gate.field))
                 raise RegistryError(f"value: `{gate.field}` is {allowed}, never {json.dumps(gate.value)}")

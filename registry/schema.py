@@ -1,14 +1,16 @@
 import json
 from collections.abc import Mapping
+from itertools import islice
 from typing import Any, Final, Protocol, TypeAlias
 
 from plan_compiler.registry.conform import conform
 from plan_compiler.registry.document import Document
 from plan_compiler.registry.errors import RegistryError
 from plan_compiler.registry.json_values import ABSENT, Json, Keys, NotJson, plain_copy
+from plan_compiler.registry.problems import problems
 from plan_compiler.registry.shapes import Shape
 
-_LONGEST_PROBLEM: Final = 300
+_MOST_PROBLEMS: Final = 100
 
 
 class Model(Protocol):
@@ -44,9 +46,15 @@ class Schema:
 
     def admit(self, value: Json) -> tuple[Json, list[tuple[Keys, str]]]:
         """A copy of the value with its defaults filled in, and what is wrong with it."""
-        value = conform(self.shape, value)
-        errors = self.shape.validator.iter_errors(value)
-        return value, [(tuple(error.instance_path), _shortened(error.message)) for error in errors]
+        value, has_a_branch = conform(self.shape, value)
+        try:
+            value = plain_copy(value)
+        except NotJson as error:
+            return value, [((), f"with its defaults filled in, {error}")]
+        found = list(islice(problems(self.shape, value), _MOST_PROBLEMS))
+        return value, found or (
+            [] if has_a_branch else [((), "no branch of a union fits once its defaults are filled in")]
+        )
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Schema) and self._text == other._text
@@ -69,9 +77,3 @@ def _written(source: SchemaLike) -> dict[str, Json]:
     except NotJson as error:
         raise RegistryError(error.located()) from None
     return written
-
-
-def _shortened(message: str) -> str:
-    """The validator quotes the whole value first and gives the reason last."""
-    half = _LONGEST_PROBLEM // 2
-    return message if len(message) <= _LONGEST_PROBLEM else f"{message[:half]} ... {message[-half:]}"

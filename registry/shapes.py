@@ -7,9 +7,10 @@ are followed exactly. Every other keyword is taken to allow any value, and `oneO
 from __future__ import annotations
 
 import itertools
+import json
 import math
 import operator
-from collections.abc import Callable, Collection, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from functools import cached_property
 from typing import Final
 
@@ -33,6 +34,16 @@ _BOUNDS: Final[dict[str, Callable[[float, float], bool]]] = {
     "exclusiveMinimum": operator.gt,
     "maximum": operator.le,
     "exclusiveMaximum": operator.lt,
+}
+_BOUND_WORDS: Final = {"minimum": ">=", "exclusiveMinimum": ">", "maximum": "<=", "exclusiveMaximum": "<"}
+TYPE_WORDS: Final = {
+    "string": "a string",
+    "integer": "a whole number",
+    "number": "a number",
+    "boolean": "true or false",
+    "object": "an object",
+    "array": "a list",
+    "null": "null",
 }
 _LONGEST_SAMPLE: Final = 200
 
@@ -78,6 +89,24 @@ class Shape:
             samples = (sample for branch in self.branches for sample in branch.samples(depth=depth))
             self._examples[depth] = _first(samples)
         return self._examples[depth]
+
+    def branches_for(self, value: Json) -> list[Branch]:
+        """Those that could hold the value, judged by its top level. One whose tag and keys fit comes first."""
+        if not isinstance(value, dict | list):
+            return [branch for branch in self.branches if branch.allows(value)]
+        found = [branch for branch in self.branches if type_name(value) in branch.types]
+        return sorted(found, key=lambda branch: branch.misfits(value)) if len(found) > 1 else found
+
+    @cached_property
+    def is_recursive(self) -> bool:
+        reached = [self]
+        for shape in reached:
+            for branch in shape.branches:
+                inner = [*map(branch.child, branch.declared), branch.item(0)]
+                if self in inner:
+                    return True
+                reached += (found for found in dict.fromkeys(inner) if found not in reached)
+        return False
 
     def declaring(self, field: str) -> list[Shape]:
         """The shapes that a dotted path has in the branches that declare it."""
@@ -130,6 +159,13 @@ class Branch:
 
     def allows(self, value: Scalar) -> bool:
         return self._fits(value) if self.values is None else identity(value) in self._identities
+
+    def misfits(self, value: Json) -> tuple[int, int]:
+        """How many of an object's fields have a value that is not allowed, and how many are missing."""
+        fields = value if isinstance(value, dict) else {}
+        scalars = {name: item for name, item in fields.items() if isinstance(item, str | int | float)}
+        wrong = sum(not self.child(name).branches_for(item) for name, item in scalars.items())
+        return wrong, sum(name not in fields for name in self.required)
 
     @cached_property
     def _identities(self) -> set[Hashable]:
@@ -200,6 +236,25 @@ class Branch:
         if type_name(value) not in self.types:
             return False
         return not is_number(value) or all(_BOUNDS[keyword](value, limit) for keyword, limit in self.bounds)
+
+
+def allowed_values(branches: Iterable[Branch], most: int | None = None) -> str:
+    """In words, such as `"app", "infra" or null`."""
+    choices: list[str] = []
+    for branch in branches:
+        if branch.values is not None:
+            choices += (json.dumps(value, ensure_ascii=False) for value in branch.values[: most and most + 1])
+            continue
+        bounds = " and ".join(f"{_BOUND_WORDS[keyword]} {limit}" for keyword, limit in branch.bounds)
+        for name in branch.types:
+            if name == "integer":
+                choices.append(f"{TYPE_WORDS['number' if 'number' in branch.types else name]} {bounds}".strip())
+            elif name != "number":
+                choices.append(TYPE_WORDS[name])
+    choices = list(dict.fromkeys(choices)) or ["nothing"]
+    if most and len(choices) > most:
+        choices[most:] = ["another listed value"]
+    return " or ".join(filter(None, [", ".join(choices[:-1]), choices[-1]]))
 
 
 def _covers(stated: str | list[str], name: str) -> bool:

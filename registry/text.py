@@ -2,6 +2,7 @@
 
 import io
 import json
+import unicodedata
 from pathlib import Path
 from typing import Any, Final
 
@@ -27,6 +28,12 @@ def read_capped(path: Path, limit: int = MAX_BYTES) -> bytes:
     """At most one byte past the limit: enough to refuse a huge file without reading it."""
     with path.open("rb") as file:
         return file.read(limit + 1)
+
+
+def odd_character(error: Exception) -> str:
+    """For a parser's error at a character that an editor does not show as odd, a clause that names it."""
+    char = getattr(error, "doc", "")[getattr(error, "pos", 0) :][:1]
+    return "" if char.isascii() else f"; the character there is a {unicodedata.name(char, 'control character').lower()}"
 
 
 def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -20,6 +20,9 @@ REGISTRIES = {
     "sample": SAMPLE,
     "pydantic": Registry(MODELS),
     "gated from the start": Registry(MODELS, gates=[Gate(kind="triage", field="route", value="docs", before="tree")]),
+    "a required key that may be null": Registry(
+        BUNDLED.kinds, stage_fields={"model": {"type": ["string", "null"]}}, required_stage_fields=["model"]
+    ),
     "many extra keys": Registry(
         BUNDLED.kinds, stage_fields={f"key{n}": TEXT for n in range(8)} | {"free": {"type": "object"}}
     ),
@@ -32,6 +35,7 @@ KINDS = Registry(
             [], **{f"field{n}": {"type": "array", "items": TEXT} if n % 2 else TEXT for n in range(30)}
         ),
         "mixed": record(["a"], a={"enum": ["x", 1, None]}, b={"type": ["integer", "boolean"]}, c={"const": "only"}),
+        "outline": record(parts={"type": "array", "items": {"$ref": "#"}}),
         "merged": {"allOf": [record(a=TEXT), record([], b={"oneOf": [record(x=TEXT), {"type": "integer"}]})]},
     }
 )

@@ -52,6 +52,14 @@ def test_one_passing_review_does_not_outvote_another():
         {"stage": "one", "outcome": "succeeded", "fields": {"verdict": "fail"}},
         {"stage": "two", "outcome": "succeeded", "fields": {"verdict": "pass"}},
     ]
+    assert found.run[-1] == "3. so the run reports success, though `one` did not pass"
+
+
+def test_a_change_after_the_review_is_named():
+    gate = Gate(kind="review_report", field="verdict", value="pass", after="code_change")
+    data = chain(stage("review", "review_report"), stage("docs", "code_change"))
+    (found,) = errors(data, Registry(BUNDLED.kinds, gates=[gate]))
+    assert found.run[-1].endswith("no `review_report` stage has run since `docs`")
 
 
 def test_a_run_that_rests_on_a_visit_count_says_so():

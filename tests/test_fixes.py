@@ -20,6 +20,9 @@ from plans import (
 )
 
 from plan_compiler import Gate, Registry
+from plan_compiler.fixes.verify import Fixer
+from plan_compiler.judge import Terms, judge
+from plan_compiler.readers.document import Document
 
 PASS, FAIL = equals("verdict", "pass"), equals("verdict", "fail")
 REVIEW = stage("r", "review_report")
@@ -35,6 +38,7 @@ def misspelt(right, wrong):
     [
         ('"max_visits"', '"maxVisits"'),
         ('"goal"', '"gaol"'),
+        ('"from"', '"source"'),
         ('"artifact_field_equals"', '"artifact_field_equal"'),
         ('"code_change"', '"code-change"'),
         ('"to": "review"', '"to": "reveiw"'),
@@ -112,6 +116,23 @@ UNFIXABLE = {
     "a slot that is read": (chain(stage("a"), stage("b", produces="a"), stage("c", needs=["a"])), BUNDLED),
     "a way to done after a condition": (plan([REVIEW], ("r", "failed", FAIL), ("r", "donee")), BUNDLED),
     "a handler with no last edge": (plan([stage("a"), stage("b")], ("a", "done"), ("a", "b", FAILS)), BUNDLED),
+    "a way to done from a misspelt stage": (
+        plan([stage("rev", "review_report")], ("rev", "done", PASS), ("erv", "done")),
+        BUNDLED,
+    ),
+    "a negated type": (misspelt("artifact_field_equals", "artifact_field_not_equals"), BUNDLED),
+    "an opposite key": (misspelt("max_visits", "min_visits"), BUNDLED),
+    "a negated field": (
+        plan([stage("a", "k")], ("a", "done", equals("is_unsafe", True)), ("a", "failed")),
+        Registry({"k": record(is_safe={"type": "boolean"})}),
+    ),
+    "a numbered sibling": (plan([stage("review")], ("review", "review3")), BUNDLED),
+    "a stranded stage after a branch": (
+        plan([REVIEW, stage("escalate")], ("r", "done", PASS), ("r", "failed"), ("escalate", "done")),
+        BUNDLED,
+    ),
+    "a first stage that is listed last": (plan([stage("b"), stage("a")], ("a", "b"), ("b", "done")), BUNDLED),
+    "a review that is listed first": (review_loop() | {"stages": review_loop()["stages"][::-1]}, BUNDLED),
     "a stranded rollback": (plan([stage("a"), stage("undo")], ("a", "done"), ("undo", "failed")), BUNDLED),
     "a need that a branch skips": (json.loads((ROOT / "examples/skipped-review/plan.json").read_text()), BUNDLED),
 }
@@ -153,3 +174,25 @@ def test_a_plan_that_was_not_read_whole_is_not_rewritten(command, project, text)
     (project / "p.json").write_text(text)
     assert command("--fix", "p.json", "-o", "p.json")[0] == 1
     assert (project / "p.json").read_text() == text
+
+
+def test_an_opposite_is_not_even_suggested():
+    (found,) = diagnostics(misspelt('"pass"', '"not_pass"'))
+    assert "did you mean" not in found.help
+
+
+def test_a_missing_way_to_done_is_not_filled_with_failed():
+    found = diagnostics(plan([stage("w", max_visits=2), REVIEW], ("w", "r"), ("r", "w", FAIL)))
+    assert [(entry.code, entry.fix) for entry in found] == [("never-done", None), ("implicit-failure", None)]
+
+
+def test_prose_around_a_plan_is_not_overwritten(command, project):
+    text = f"My notes\n{json.dumps(misspelt('goal', 'gaol'))}"
+    (project / "p.txt").write_text(text)
+    assert (command("--fix", "p.txt", "-o", "p.txt")[0], (project / "p.txt").read_text()) == (2, text)
+
+
+def test_the_fixes_of_one_plan_share_a_budget():
+    verdict = judge(Document(chain(*(stage(f"s{n}", "analysys") for n in range(5)))), Terms(BUNDLED))
+    fixer = Fixer(verdict, budget=2 * verdict.cost)
+    assert [bool(fixer.fix_for(*entry)) for entry in verdict.faults] == [True, True, False, False, False]

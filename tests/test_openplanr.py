@@ -48,6 +48,9 @@ def test_a_resaved_directory_is_the_same_plan(tmp_path, save):
         ("## Files", "FILES\n-----"),
         ("### Create", "### create (new files) ###"),
         ("### Modify\n", "### Modify\n\n```md\n### Preserve\n- `src/bucket.py`\n```\n\n- _none_\n"),
+        ("### Preserve (do not touch)", "**Preserve:**"),
+        ("### Preserve", "#### Preserve"),
+        ("### Modify\n", "### Modify\n\n#### Back end\n"),
         ("gains the rate", "see `b.py:14`"),
         ("title: Token bucket", "title: no"),
     ],
@@ -98,6 +101,12 @@ def test_an_error_is_reported_once_in_its_own_file(tmp_path, name, old, new, cod
         ([(FIRST, "- `migrations/`", "- The `src/bucket.py` API")], {}, ["incomplete-spec"]),
         ([(FIRST, "## Objective", "```\n## Objective\n```")], {}, ["incomplete-spec"]),
         ([], {"tasks/T-001-error-report.md": "---\nid: T-001\n---\n"}, ["already-run"]),
+        *[
+            ([(FIRST, "### Preserve (do not touch)", title)], {}, ["incomplete-spec"])
+            for title in ("## Preserve", "### Keep", "#### Do not touch")
+        ],
+        ([(FIRST, "`src/bucket.py`", "`src/bucket.py`, `src/pail.py`")], {}, ["incomplete-spec"]),
+        ([], {"tasks/US-001/T-003.md": ""}, ["schema-drift"]),
         ([], {".pipeline-shipped": b"\xff"}, ["already-run"]),
         ([], {"tasks/t-003.md": "", "tasks/._T-001.md": b"\xff", "qa-report.md": ""}, ["schema-drift"]),
     ],

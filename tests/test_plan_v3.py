@@ -65,6 +65,7 @@ def test_ids_that_a_native_plan_forbids_still_work(names):
         ({"chunks__0__deps": None}, "invalid-shape"),
         ({"chunks__0__checks__0__expect_exit": 256}, "invalid-shape"),
         ({"chunks__0__checks__0__cwd": "."}, "unsafe-path"),
+        ({"chunks__0__checks__0__cwd": "a/" * 64 + "a"}, "limit-exceeded"),
         ({"chunks__2__id": "bucket"}, "duplicate-stage"),
         ({"chunks__2__deps__0": "bucket"}, "duplicate-dependency"),
         ({"chunks__2__deps__0": ""}, "unknown-dependency"),

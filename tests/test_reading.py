@@ -58,6 +58,7 @@ def test_no_cut_off_reply_compiles():
         ("{plan: " + TEXT + "}", "invalid-syntax", "not valid JSON"),
         ("plan.json", "invalid-syntax", "no JSON object"),
         ('{"goal": "g",}', "invalid-syntax", "comma"),
+        ('{"goal":\u00a0"g"}', "invalid-syntax", "no-break space"),
         ('{"goal": NaN}', "invalid-syntax", "NaN"),
         ('{"goal": 1e999}', "invalid-syntax", "infinite"),
         ('{"goal": 9007199254740993}', "invalid-syntax", "2^53"),

@@ -88,12 +88,15 @@ def test_pydantic_is_not_imported():
     [
         ("", "kinds"),
         ("[kinds", "does not parse"),
+        ("kinds =\u00a0{}", "no-break space"),
         (KIND + "decide = 'ok'", "kinds.review.decide: unknown key"),
         (KIND + "decides = 'verdict'", "kinds.review: decides: the kind does not declare `verdict`"),
         ('[kinds.a]\nschema = "gone.json"', "gone.json: cannot be read"),
         ('[kinds.a]\nschema = { type = "objet" }', "kinds.a: schema: not a valid JSON Schema at /type"),
         ('[kinds.a]\nschema = { "$ref" = "other.json" }', "must point into the same schema"),
         ('[kinds.a]\nschema = { "$ref" = "#" }', "defined as itself"),
+        ('[kinds.a.schema.properties.x]\n"$schema" = "http://json-schema.org/draft-07/schema#"', "another draft"),
+        ('[kinds.a.schema]\n"$ref" = "#/parts/x"\nparts.x.examples = 5', "not a valid JSON Schema"),
         (GATE.replace("true", "1"), "gates[0]: value"),
         (GATE.replace('"ok"', '"fine"'), "gates[0]: field"),
         (GATE + 'after = "review"', "gates[0]: after"),
@@ -150,3 +153,15 @@ def test_one_compiler_serves_many_threads():
     plans = [review_loop(max_visits=count) for count in range(1, 60)]
     with ThreadPoolExecutor(8) as pool:
         assert list(pool.map(compiler.compile, plans)) == [compile(data) for data in plans]
+
+
+def test_not_anything_is_no_value():
+    level = {"anyOf": [{"anyOf": [{"not": {}}, {"enum": ["low"]}]}, {"type": "null"}]}
+    data = plan([stage("a", "k")], ("a", "done", equals("level", "low")), ("a", "failed", equals("level", None)))
+    assert codes(data, Registry({"k": record(level=level)})) == []
+
+
+@pytest.mark.parametrize("value", [float("nan"), [1]])
+def test_a_gates_value_is_a_json_scalar(value):
+    with pytest.raises(RegistryError, match="value: it must be"):
+        Registry({"k": record(x={})}, gates=[Gate(kind="k", field="x", value=value)])

@@ -13,7 +13,7 @@ from plan_compiler.registry.registry import WARNINGS
 
 def test_each_code_has_one_rule():
     assert sorted(rule.code for rule in rules()) == sorted(Code)
-    assert [rule.code for rule in rules() if rule.group == "Warnings"] == list(WARNINGS)
+    assert [rule.code for rule in rules() if rule.is_warning] == list(WARNINGS)
 
 
 def test_the_page_is_current(command):

@@ -1,10 +1,11 @@
 """The stepper."""
 
 import json
+from enum import StrEnum
 
 import pytest
 from models import MODELS
-from plans import EXHAUSTED, FAILS, NOTE, PATCH, chain, edge, equals, plan, review_loop, stage, verdict
+from plans import EXHAUSTED, FAILS, NOTE, PATCH, chain, edge, equals, plan, record, review_loop, stage, verdict
 
 from plan_compiler import InvalidArtifact, Registry, RunError, compile
 
@@ -127,3 +128,48 @@ def test_a_saved_run_resumes_where_it_was():
 def test_a_saved_run_that_does_not_fit_is_refused(change, phrase):
     with pytest.raises(RunError, match=phrase):
         LOOP.resume(LOOP.start().to_dict() | change)
+
+
+def problems_of(schema, artifact):
+    with pytest.raises(InvalidArtifact) as caught:
+        play(compile(chain(stage("a", "k")), registry=Registry({"k": schema})), artifact)
+    return caught.value.problems
+
+
+@pytest.mark.parametrize(
+    ("kind", "artifact", "problem"),
+    [
+        ("triage", {"route": "bug", "risk": {"level": 1, "note": 3}}, "/risk/note: 3 is not a string or null"),
+        ("triage", {"route": "bug", "risk": {"level": 11}}, "/risk/level: 11 is not a whole number >= 0 and <= 10"),
+        ("decision", {"result": {"status": "refused"}}, '/result: the field "reasons" is missing'),
+    ],
+)
+def test_a_problem_inside_a_union_is_named(kind, artifact, problem):
+    assert problems_of(MODELS[kind], artifact) == (problem,)
+
+
+def test_a_bad_leaf_under_a_recursive_union_is_one_problem():
+    branches = [record(args={"type": "array", "items": {"$ref": "#"}}, op={"const": op}) for op in ("and", "or", "xor")]
+    artifact = {"op": "value", "value": "bad"}
+    for _ in range(25):
+        artifact = {"args": [artifact], "op": "xor"}
+    schema = {"oneOf": [*branches, record(op={"const": "value"}, value={"type": "boolean"})]}
+    assert problems_of(schema, artifact) == ("/args/0" * 25 + '/value: "bad" is not true or false',)
+
+
+def test_an_artifact_is_never_admitted_without_its_defaults():
+    level = {"enum": ["low", "high"]}
+    assert problems_of({"oneOf": [record([], level=level | {"default": "low"}), record(level=level)]}, {})
+
+
+def test_a_default_may_not_make_an_artifact_too_deep_to_resume():
+    artifact = {}
+    for _ in range(63):
+        artifact = {"inner": artifact}
+    assert "64 deep" in problems_of(record([], inner={"$ref": "#"}, tags={"default": []}), artifact)[0]
+
+
+def test_pydantic_objects_and_enum_keys_are_artifacts():
+    compiled = compile(chain(stage("a", "triage")), registry=Registry(MODELS))
+    by_enum = {StrEnum("Key", "route").route: "bug"}
+    assert play(compiled, MODELS["triage"](route="bug")).artifacts == play(compiled, by_enum).artifacts

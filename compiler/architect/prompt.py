@@ -10,8 +10,7 @@ from plan_compiler.checks.runs.gates import demand
 from plan_compiler.prompts import bundled_text
 from plan_compiler.registry import Kind, Registry
 from plan_compiler.registry.json_values import ABSENT, Json
-from plan_compiler.registry.kinds import allowed_values
-from plan_compiler.registry.shapes import Shape
+from plan_compiler.registry.shapes import Shape, allowed_values
 
 
 def architect_prompt(registry: Registry, goal: str, inputs: Mapping[str, str]) -> str:

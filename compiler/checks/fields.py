@@ -8,8 +8,7 @@ from plan_compiler.checks.slots import describe
 from plan_compiler.faults import Code, Fault
 from plan_compiler.registry import Registry
 from plan_compiler.registry.json_values import MAX_DEPTH, Keys, at, is_number
-from plan_compiler.registry.kinds import allowed_values
-from plan_compiler.registry.shapes import Branch
+from plan_compiler.registry.shapes import Branch, allowed_values
 from plan_compiler.spelling import Misspelling
 from plan_compiler.types import COMPARISONS, Edge, FieldEquals, FieldTest, Input, Stage, Validated, tests_in
 from plan_compiler.words import MOST_LISTED, clipped, in_words, names, one_of, quote

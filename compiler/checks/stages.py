@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+import networkx as nx
+
 from plan_compiler.checks.scope import Scope
 from plan_compiler.faults import Code, Fault
 from plan_compiler.registry.json_values import Keys
@@ -73,6 +75,7 @@ def stages_without_a_path(scope: Scope) -> Iterator[Fault]:
         return
     finishers = [name for name in flow.order if any(edge.target == DONE for edge in flow.outgoing[name])]
     effect = f"a run would report success after {one_of(finishers)} without it" if finishers else "it never runs"
+    before_the_start = nx.ancestors(flow.graph, scope.plan.start)
     for index, stage in enumerate(scope.plan.stages):
         if stage.id in flow.position:
             continue
@@ -80,6 +83,12 @@ def stages_without_a_path(scope: Scope) -> Iterator[Fault]:
         if sources:
             cause = f"stage {quote(stage.id)} follows only {names(sources)}, which no run reaches"
             advice = f"lead an edge from a stage that runs to {one_of(sources)}, or to this stage"
+        elif stage.id in before_the_start:
+            cause = f"no edge leads to stage {quote(stage.id)}"
+            advice = (
+                f"the run starts at {quote(scope.plan.start)}, which this stage leads to: "
+                f'to start here instead, set "start": "{stage.id}"; otherwise lead an edge to it'
+            )
         else:
             before = scope.plan.stages[index - 1].id if index else scope.plan.start
             cause = f"no edge leads to stage {quote(stage.id)}"

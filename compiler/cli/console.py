@@ -27,8 +27,7 @@ def wants_colour(stream: TextIO) -> bool:
 
 
 def complain(error: Exception) -> None:
-    is_about_a_file = isinstance(error, OSError) and error.filename
-    text = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and is_about_a_file else str(error)
+    text = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else str(error)
     print(f"plan-compile: {printable(text)}", file=sys.stderr)
 
 

@@ -63,7 +63,7 @@ def _check_plans(options: Namespace) -> int:
             reporter.unreadable += 1
             continue
         progress.clear()
-        reporter.add(fix(report, options) if options.fix else report)
+        reporter.add(fix(report, path, options) if options.fix else report)
         if options.emit:
             emit(report, path, options)
     reporter.finish()

@@ -38,7 +38,7 @@ def emit(report: Report, path: Path | None, options: Namespace) -> None:
             deliver(lock.to_json(), None)
 
 
-def fix(report: Report, options: Namespace) -> Report:
+def fix(report: Report, path: Path | None, options: Namespace) -> Report:
     """The report on what was written. Nothing is written for a plan that could not be read whole."""
     if report.format != "native":
         raise UsageError("--fix repairs native plans only")
@@ -51,6 +51,9 @@ def fix(report: Report, options: Namespace) -> Report:
         text = document.source.text
     else:
         text = _toml_text(document, repaired) if as_toml else plan_text(repaired.verdict.document.data)
+    is_in_place = options.output and options.output.exists() and path and options.output.samefile(path)
+    if is_in_place and repaired.fixes and document.is_wrapped:
+        raise UsageError(f"{path} has text around the plan, which would be lost; give -o another file")
     deliver(text, options.output)
     lines = [f"fixed: {applied.description}" for applied in repaired.fixes] or ["no fix applies"]
     lines += [] if repaired.is_complete else ["stopped at the limit on work; run --fix on the result to go on"]

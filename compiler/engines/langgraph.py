@@ -2,6 +2,7 @@
 
 from typing import Any, Final
 
+from langchain_core.runnables import RunnableLambda
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.errors import GraphBubbleUp
 from langgraph.graph import END, START, StateGraph
@@ -9,7 +10,7 @@ from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Command
 
 from plan_compiler.compiled import CompiledPlan
-from plan_compiler.engines.outcomes import Handler, Outcome, Progress, attempting, is_async, progress, record
+from plan_compiler.engines.outcomes import Handler, Outcome, Progress, attempting, call, is_async, progress, record
 from plan_compiler.errors import RunError
 from plan_compiler.run import Run
 from plan_compiler.types import ENDS
@@ -49,15 +50,16 @@ def build_graph(
     async def work_async(state: State) -> Command[str]:
         run = current(state)
         with attempting(step := run.ready[0], GraphBubbleUp) as outcome:
-            outcome["artifact"] = await handler(step)
+            outcome["artifact"] = await call(handler, step)
         return conclude(run, outcome)
 
     targets: dict[str, dict[str, None]] = {stage.id: {} for stage in plan.stages}
     for edge in plan.edges:
         targets[edge.source][_node(edge.target)] = None
+    node = RunnableLambda(work_async) if is_async(handler) else RunnableLambda(work, work_async)
     builder = StateGraph(State)
     for name, reached in targets.items():
-        builder.add_node(_node(name), work_async if is_async(handler) else work, destinations=tuple(reached))
+        builder.add_node(_node(name), node, destinations=tuple(reached))
     builder.add_conditional_edges(START, enter, [_node(name) for name in targets])
     durability = _WRITE_BEFORE_GOING_ON if checkpointer else {}
     # One more for the step that takes the input, and one for seeing that the run has ended.

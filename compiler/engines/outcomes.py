@@ -1,9 +1,10 @@
 """What every engine does alike: call a handler, and tell the stepper what came of it."""
 
+import asyncio
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from inspect import iscoroutinefunction
+from inspect import isawaitable, iscoroutinefunction
 from typing import Any, TypeAlias, TypedDict
 
 from plan_compiler.errors import InvalidArtifact
@@ -31,6 +32,12 @@ class Progress(TypedDict, total=False):
 
 def is_async(handler: Handler) -> bool:
     return iscoroutinefunction(handler) or iscoroutinefunction(type(handler).__call__)
+
+
+async def call(handler: Handler, step: Step) -> object:
+    """A plain handler runs in a thread, so that it does not hold up the event loop."""
+    result = handler(step) if is_async(handler) else await asyncio.to_thread(handler, step)
+    return await result if isawaitable(result) else result
 
 
 @contextmanager

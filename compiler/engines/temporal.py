@@ -13,11 +13,11 @@ from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError, CancelledError
 
 from plan_compiler.compiled import Lock
-from plan_compiler.engines.outcomes import Handler, Outcome, attempting, is_async, progress, record
+from plan_compiler.engines.outcomes import Handler, Outcome, attempting, call, progress, record
 from plan_compiler.errors import InvalidArtifact, LockError, RunError
 from plan_compiler.registry import Kind
 from plan_compiler.registry.json_values import plain_copy
-from plan_compiler.run import Run, Step
+from plan_compiler.run import Run, Step, as_data
 from plan_compiler.types import Stage
 
 _ACTIVITY: Final = "plan_compiler.step"
@@ -67,8 +67,7 @@ def step_activity(handler: Handler) -> Callable[[str], Awaitable[str]]:
         beating = asyncio.create_task(_beat())
         try:
             with attempting(step) as outcome:
-                work = handler(step) if is_async(handler) else asyncio.to_thread(handler, step)
-                outcome["artifact"] = plain_copy(await work)
+                outcome["artifact"] = plain_copy(as_data(await call(handler, step)))
         finally:
             beating.cancel()
         return json.dumps(outcome)

@@ -22,13 +22,18 @@ def respell(fault: Fault) -> Iterator[Fix]:
 
 
 def respell_stage(fault: Fault, scope: Scope) -> Iterator[Fix]:
-    earlier = [
-        edge for edge in scope.flow.outgoing.get(fault.stage or "", ()) if ("edges", edge.index) < fault.place[:2]
-    ]
-    follows_a_condition = any(edge.condition is not ALWAYS for edge in earlier)
     fixes = list(respell(fault))
-    if not (follows_a_condition and any(fix.patch[0]["value"] == DONE for fix in fixes)):
+    if fault.place[0] != "edges" or not any(_finishes_after_a_condition(fix, fault, scope) for fix in fixes):
         yield from fixes
+
+
+def _finishes_after_a_condition(fix: Fix, fault: Fault, scope: Scope) -> bool:
+    _, index, end = fault.place
+    edge = scope.data["edges"][index] | {end: fix.patch[0]["value"]}
+    earlier = (other for other in scope.flow.outgoing.get(edge["from"], ()) if other.index < int(index))
+    return edge["to"] == DONE and any(
+        other.outcome == "succeeded" and other.condition is not ALWAYS for other in earlier
+    )
 
 
 def respell_kind(fault: Fault, scope: Scope) -> Iterator[Fix]:

@@ -1,6 +1,7 @@
 """Apply verified fixes, one at a time, until none is left."""
 
 import json
+from collections.abc import Iterator
 from typing import Final
 
 from attrs import frozen
@@ -8,38 +9,36 @@ from attrs import frozen
 from plan_compiler.fixes.fix import Fix
 from plan_compiler.fixes.verify import Fixer
 from plan_compiler.judge import Verdict, judge
+from plan_compiler.limits import FIX_BUDGET
 from plan_compiler.readers.document import Document
+from plan_compiler.registry.json_values import Json
 
-# Each fault looked at costs a few passes over the plan, so the work is counted in characters of plan.
-_WORK: Final = 30_000_000
-_LEAST_COST: Final = 15_000
+# Someone who asks for a repair will wait longer than a server that asks for feedback.
+_BUDGET: Final = 5 * FIX_BUDGET
 
 
 @frozen
 class Repair:
     fixes: tuple[Fix, ...]
     verdict: Verdict
-    # False if the work ran out while faults were still to be looked at.
+    # False if the budget ran out while faults were still to be looked at.
     is_complete: bool
 
 
 def repair(verdict: Verdict) -> Repair:
     fixes: list[Fix] = []
-    looks_left = max(_WORK // max(len(json.dumps(verdict.document.data)), _LEAST_COST), 1)
-    seen = {json.dumps(verdict.document.data)}
-    while True:
-        fixer = Fixer(verdict)
-        # Errors first: mending one often takes warnings with it.
-        for phase, fault in sorted(verdict.faults, key=lambda entry: entry[1].is_warning):
-            if not looks_left:
-                return Repair(tuple(fixes), verdict, False)
-            looks_left -= 1
-            if fix := fixer.fix_for(phase, fault):
-                data = fix.applied_to(verdict.document.data)
-                if (text := json.dumps(data)) not in seen:
-                    break
-        else:
-            return Repair(tuple(fixes), verdict, True)
-        seen.add(text)
+    fixer, seen = Fixer(verdict, _BUDGET), {json.dumps(verdict.document.data)}
+    while found := next(((fix, data) for fix, data in _fixes(fixer, verdict) if json.dumps(data) not in seen), None):
+        fix, data = found
+        seen.add(json.dumps(data))
         fixes.append(fix)
         verdict = judge(Document(data), verdict.terms)
+        fixer = Fixer(verdict, fixer.budget - verdict.cost)
+    return Repair(tuple(fixes), verdict, is_complete=fixer.budget > 0 or not verdict.faults)
+
+
+def _fixes(fixer: Fixer, verdict: Verdict) -> Iterator[tuple[Fix, Json]]:
+    # Errors first: mending one often takes warnings with it.
+    for phase, fault in sorted(verdict.faults, key=lambda entry: entry[1].is_warning):
+        if fix := fixer.fix_for(phase, fault):
+            yield fix, fix.applied_to(verdict.document.data)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from itertools import islice
+from itertools import islice, takewhile
 from typing import Final
 
 from plan_compiler.checks.scope import Scope
@@ -10,6 +10,7 @@ from plan_compiler.faults import Code, Fault
 from plan_compiler.fixes import names, wiring
 from plan_compiler.fixes.fix import Fix
 from plan_compiler.judge import Phase, Verdict, judge
+from plan_compiler.limits import FIX_BUDGET
 from plan_compiler.readers.document import Document
 
 # Each try judges the whole plan.
@@ -32,19 +33,24 @@ _RIVALS: Final[Mapping[Code, Callable[[Fault, Scope], Iterable[Fix]]]] = {
 
 
 class Fixer:
-    def __init__(self, verdict: Verdict) -> None:
+    def __init__(self, verdict: Verdict, budget: int = FIX_BUDGET) -> None:
         self._verdict = verdict
+        #: The steps that are left, for all the faults of the plan together.
+        self.budget = budget
         # Several faults often share one patch.
         self._outcomes: dict[tuple[Phase, str], Counter[Hashable] | None] = {}
 
     def fix_for(self, phase: Phase, fault: Fault) -> Fix | None:
         scope = self._verdict.scope
         # With a key repeated, the data has lost a value that the text has.
-        if self._verdict.document.repeated_keys or fault.keys is None:
+        if self._verdict.document.repeated_keys or fault.keys is None or self.budget <= 0:
             return None
+        # Even a look that proposes nothing may take a pass over the plan.
+        self.budget -= (self._verdict.cost - self._verdict.analysis_steps) // 10
         if scope and fault.code == Code.DEAD_EDGE:
             ranked = list(wiring.catch_failure(fault, scope)) or wiring.move_shadowed_edge(fault, scope)
-            return next(self._working(phase, fault, islice(ranked, _MOST_TRIES)), None)
+            affordable = takewhile(lambda _: self.budget > 0, islice(ranked, _MOST_TRIES))
+            return next(self._working(phase, fault, affordable), None)
         if scope is None:
             rivals = list(names.respell(fault))
         else:
@@ -66,6 +72,7 @@ class Fixer:
         """None if the patch does harm."""
         verdict = self._verdict
         patched = judge(Document(fix.applied_to(verdict.document.data)), verdict.terms, phase)
+        self.budget -= patched.cost
         if _census(patched, phase, errors_only=True) - _census(verdict, phase) or len(patched.phases) <= phase:
             return None
         if verdict.scope and patched.scope:

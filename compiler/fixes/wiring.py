@@ -10,34 +10,38 @@ from plan_compiler.faults import Fault
 from plan_compiler.fixes.fix import Fix, add, move, remove, replace
 from plan_compiler.flow import Flow
 from plan_compiler.registry.json_values import Json
-from plan_compiler.types import ALWAYS, DONE, FAILED, Edge, Not, StageFailed, Validated
+from plan_compiler.types import ALWAYS, DONE, FAILED, Edge, Not, StageFailed, Validated, field_tests_in
 from plan_compiler.words import names, quote
 
 
 def chain_stages(fault: Fault, scope: Scope) -> Iterator[Fix]:
     """One patch links every stranded stage to the one listed before it."""
     flow, stages = scope.flow, scope.plan.stages
+    finishing = _stranded_with_an_end(flow)
     patch, linked = [], []
     for before, stage in pairwise(stages):
-        if stage.id in flow.position or flow.sources[stage.id] or not _may_finish(flow, stage.id):
+        if stage.id in flow.position or flow.sources[stage.id] or stage.id not in finishing:
             continue
         onward = [edge for edge in flow.edges(before.id) if edge.target != FAILED]
-        finishing = [edge for edge in onward if edge.target == DONE]
-        if len(finishing) == 1:
-            patch.append(replace(("edges", finishing[0].index, "to"), stage.id))
+        # After a branch, the stranded stage may as well belong to the other outcome.
+        if len(onward) == 1 and onward[0].target == DONE and not field_tests_in(onward[0].condition):
+            patch.append(replace(("edges", onward[0].index, "to"), stage.id))
         elif not flow.edges(before.id):
             patch.append(_new_edge(before.id, stage.id))
         else:
             continue
         linked.append(stage.id)
     if patch:
-        yield Fix(f"chain the stages in listed order: lead to {names(linked)} from the stage listed before", patch)
+        yield Fix(f"chain the stages in listed order: go on to {names(linked)} instead of stopping", patch)
 
 
 def add_missing_edge(fault: Fault, scope: Scope) -> Iterator[Fix]:
     flow, name = scope.flow, fault.stage or ""
     following = scope.plan.stages[flow.index[name] + 1 :][:1]
     if flow.edges(name):
+        # With no way to `done` yet, the edge that is missing may be that one.
+        if all(edge.target != DONE for edge in flow.plan.edges):
+            return
         target = FAILED
     elif following and following[0].id not in flow.position:
         target = following[0].id
@@ -74,6 +78,9 @@ def make_need_optional(fault: Fault, scope: Scope) -> Iterator[Fix]:
     flow, name, slot = scope.flow, fault.stage or "", str(fault.subject)
     writers = flow.writers[slot]
     if any(entry.name == slot for entry in scope.plan.inputs) or not any(flow.in_same_loop(name, w) for w in writers):
+        return
+    # A first stage that can finish the run at once is as likely to be listed in the wrong place.
+    if name == scope.plan.start and writers != [name] and any(edge.target == DONE for edge in flow.edges(name)):
         return
     elsewhere = nx.restricted_view(flow.graph, [], [(name, target) for target in flow.graph[name]])
     before_first_visit = nx.descendants(elsewhere, scope.plan.start) | {scope.plan.start}
@@ -113,15 +120,20 @@ def _tried_before(flow: Flow, edge: Edge) -> list[Edge]:
     return [other for other in flow.edges(edge.source) if other.index < edge.index]
 
 
-def _may_finish(flow: Flow, name: str) -> bool:
-    """A stranded stage that only gives up, or leads back into the plan, is a handler and not a next step."""
-    targets = [edge.target for edge in flow.edges(name)]
-    return not targets or any(target != FAILED and target not in flow.position for target in targets)
+def _stranded_with_an_end(flow: Flow) -> set[str]:
+    """A stranded stage that only gives up, or only leads back into the plan, is no next step."""
+    stranded = flow.stages.keys() - flow.position.keys()
+    found = [name for name in stranded if not flow.edges(name) or any(e.target == DONE for e in flow.edges(name))]
+    stranded.difference_update(found)
+    for name in found:
+        found += (earlier := stranded & flow.sources[name].keys())
+        stranded -= earlier
+    return set(found)
 
 
 def _is_the_only_finish(flow: Flow, name: str) -> bool:
     """If every edge to the stage is a first choice after a success, it is no rollback or escalation."""
-    if any(edge.target == DONE for edge in flow.plan.edges):
+    if any(edge.target == DONE for edge in flow.plan.edges) or sum(not flow.edges(other) for other in flow.order) > 1:
         return False
     arriving = (edge for edge in flow.plan.edges if edge.target == name)
     return all(edge.outcome == "succeeded" and not _tried_before(flow, edge) for edge in arriving)

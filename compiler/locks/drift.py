@@ -1,7 +1,6 @@
 """How a plan and its registry differ from a lock."""
 
 from collections.abc import Hashable, Iterator, Mapping
-from difflib import SequenceMatcher
 from typing import TypeVar
 
 from plan_compiler.checks.runs.gates import demand
@@ -41,10 +40,8 @@ def _changes(locked: Program, live: Program) -> Iterator[tuple[Keys | None, str]
     yield from _edge_changes(locked, live)
     for name, before, after in _paired(locked.kinds, live.kinds):
         if before is not ABSENT and after is not ABSENT:
-            kinds = ({"llm_emitted": kind.llm_emitted} | kind.schema.to_dict() for kind in (before, after))
-            yield from (
-                (None, f"in kind {quote(name)}, {change}") for _, change in _differences(next(kinds), next(kinds))
-            )
+            was, now = ({"llm_emitted": kind.llm_emitted} | kind.schema.to_dict() for kind in (before, after))
+            yield from ((None, f"in kind {quote(name)}, {change}") for _, change in _differences(was, now))
     fields = [{name: schema.to_dict() for name, schema in side.stage_fields.items()} for side in (locked, live)]
     yield from ((None, f"in the config's stage keys, {change}") for _, change in _differences(fields[0], fields[1]))
     for gate, before, after in _paired(dict.fromkeys(locked.gates), dict.fromkeys(live.gates)):
@@ -60,15 +57,11 @@ def _edge_changes(locked: Program, live: Program) -> Iterator[tuple[Keys, str]]:
 
     for name, new in live.flow.outgoing.items():
         old = locked.flow.outgoing.get(name, [])
-        if old == new:
-            continue
-        for event, old_start, old_end, start, end in SequenceMatcher(None, old, new).get_opcodes():
-            if event != "equal":
-                yield from (
-                    (("edges",), f"{told(edge)} was removed") for edge in old[old_start:old_end] if edge not in new
-                )
-                for edge in new[start:end]:
-                    yield ("edges", edge.index), f"{told(edge)} was {'moved' if edge in old else 'added'}"
+        before, after = set(old), set(new)
+        yield from ((("edges",), f"{told(edge)} was removed") for edge in old if edge not in after)
+        yield from ((("edges", edge.index), f"{told(edge)} was added") for edge in new if edge not in before)
+        if [edge for edge in old if edge in after] != [edge for edge in new if edge in before]:
+            yield ("edges", new[0].index), f"the edges from {quote(name)} are tried in another order"
 
 
 def _paired(old: Mapping[_Key, Json], new: Mapping[_Key, Json]) -> Iterator[tuple[_Key, Json, Json]]:

@@ -19,7 +19,7 @@ from plan_compiler.output.picture import Picture, arrow_id, when
 from plan_compiler.output.svg import MOST_DRAWN, draw
 from plan_compiler.output.text import notes, tally
 from plan_compiler.registry import Registry
-from plan_compiler.registry.kinds import allowed_values
+from plan_compiler.registry.shapes import allowed_values
 from plan_compiler.report import Report
 from plan_compiler.types import Stage
 from plan_compiler.words import MOST_LISTED, clipped, counted, printable
@@ -79,7 +79,7 @@ def _steps(found: Diagnostic, picture: Picture, flow: Flow) -> Iterator[tuple[st
             last = step.edge.target if step.edge else step.stage
         else:
             yield step_in_words(step), [picture.boxes[None].id]
-    yield found.run[-1].partition(" ")[2], [picture.boxes[last].id]
+    yield found.ending, [picture.boxes[last].id]
 
 
 def _stage(stage: Stage, picture: Picture, flow: Flow, registry: Registry) -> str:

@@ -85,7 +85,7 @@ def arrow_id(edge: Edge) -> str:
 def when(edge: Edge, flow: Flow) -> str:
     """When the edge is taken, in words. Nothing for a stage's plain next step."""
     stage = flow.stages.get(edge.source)
-    follows_another = stage and next(e for e in flow.outgoing[edge.source] if e.outcome == edge.outcome) is not edge
+    follows_another = flow.first_edge[edge.source, edge.outcome] is not edge
     if edge.condition is ALWAYS:
         return "otherwise" if follows_another else ""
     clause = clipped(in_words(edge.condition, stage.produces if stage else None), 200)

@@ -22,7 +22,7 @@ from plan_compiler.registry.json_values import (
     TooLarge,
     plain_copy,
 )
-from plan_compiler.registry.text import MAX_BYTES, NotText, decode
+from plan_compiler.registry.text import MAX_BYTES, NotText, decode, odd_character
 from plan_compiler.source import Source, Span
 from plan_compiler.words import clipped, quote
 
@@ -47,6 +47,12 @@ class Document:
         except RecursionError:
             # Text refused for its depth may be too deep to scan.
             return Span(self.source, 0, 0)
+
+    @property
+    def is_wrapped(self) -> bool:
+        """Whether prose or a code fence stands around the JSON."""
+        span = self.span(()) if self.syntax == "json" else None
+        return span is not None and span.source.text[span.start : span.end] != span.source.text.strip()
 
     def span_of(self, fault: Fault) -> Span | None:
         return fault.span or (None if fault.keys is None else self.span(fault.keys, fault.at_key))
@@ -131,7 +137,7 @@ def from_toml(source: Source) -> Document:
         if _TOML_REPEATS.match(cause):
             message = f"a key is set twice ({clipped(cause)}), so one of its values would be lost"
             raise Refusal(Fault(Code.DUPLICATE_KEY, None, message, "keep one of them", span=span)) from None
-        message = f"the plan is not valid TOML: {clipped(cause)}"
+        message = f"the plan is not valid TOML: {clipped(cause)}{odd_character(error)}"
         raise Refusal(Fault(Code.INVALID_SYNTAX, None, message, "correct it here", span=span)) from None
     positions = cache(lambda: toml_positions(source.text))
     return Document(_plain(Document(data, "toml", source, positions)), "toml", source, positions)

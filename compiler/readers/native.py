@@ -13,7 +13,7 @@ from plan_compiler.limits import MAX_EDGES, MAX_STAGES
 from plan_compiler.readers.shape import ShapeChecker
 from plan_compiler.registry import Registry
 from plan_compiler.registry.json_values import ABSENT, Json, Keys, is_number
-from plan_compiler.registry.kinds import allowed_values
+from plan_compiler.registry.shapes import allowed_values
 from plan_compiler.schemas import published
 from plan_compiler.spelling import Misspelling
 from plan_compiler.types import START
@@ -22,7 +22,8 @@ from plan_compiler.words import MOST_LISTED, literal, printable, quote
 SCHEMA_VERSION: Final = 1
 _ORDER_BY_EDGES: Final = "stages are ordered by `edges`; `needs` lists the slots that a stage reads"
 _MISPLACED: Final = {
-    ("plan", "lock_version"): "this file is a lock, not a plan: give the plan, and the lock with `--locked`",
+    ("plan", "plan"): "do not wrap the plan: `goal`, `stages` and `edges` belong at the top",
+    ("stage", "max_retries"): "use `max_visits`, which counts the first try too, and an edge that leads back",
     ("stage", "condition"): "a condition belongs on the edge that leads to this stage",
     ("stage", "inputs"): "list the slots that a stage reads under `needs`",
     ("stage", "depends_on"): _ORDER_BY_EDGES,
@@ -33,6 +34,12 @@ _MISPLACED: Final = {
 
 def shape_faults(data: Json, registry: Registry) -> Iterator[Fault]:
     if isinstance(data, dict):
+        if "lock_version" in data:
+            message, advice = (
+                "this is a lock, not a plan",
+                "give the plan, and check it against the lock with `--locked`",
+            )
+            raise Refusal(Fault(Code.INVALID_SHAPE, ("lock_version",), message, advice, at_key=True))
         _refuse_other_versions(data.get("schema_version"))
         refuse_too_many(data, {"stages": MAX_STAGES, "inputs": MAX_STAGES, "edges": MAX_EDGES})
     for fault in _checker(tuple(registry.stage_fields)).faults(data):
@@ -62,7 +69,7 @@ def extra_keys(stage: Json, registry: Registry) -> str:
     """A checked stage's declared keys, with their defaults, as JSON text."""
     values = {}
     for name, schema in registry.stage_fields.items():
-        value = schema.shape.default if stage.get(name) is None else stage[name]
+        value = stage[name] if _is_given(stage, name, registry) else schema.shape.default
         if value is not ABSENT:
             values[name] = schema.admit(value)[0]
     return json.dumps(values)
@@ -142,7 +149,7 @@ def _extra_key_faults(data: dict[str, Json], registry: Registry) -> Iterator[Fau
         choices = [value for branch in branches for value in branch.values or ()]
         for index, stage in _objects(data, "stages"):
             keys = ("stages", index, name)
-            if stage.get(name) is not None:
+            if _is_given(stage, name, registry):
                 for inner, problem in schema.admit(stage[name])[1][:1]:
                     message = f"{quote(name)} does not fit its schema in the config: {printable(problem)}"
                     spelling = None if inner else Misspelling(stage[name], choices, is_value=True)
@@ -150,6 +157,11 @@ def _extra_key_faults(data: dict[str, Json], registry: Registry) -> Iterator[Fau
             elif name in registry.required_stage_fields and not _misspelt_in(stage, name, registry):
                 message = f"this stage is missing {quote(name)}, which the config requires of every stage"
                 yield _invalid(data, keys[:2], message, advice)
+
+
+def _is_given(stage: dict[str, Json], name: str, registry: Registry) -> bool:
+    """Null stands for an optional key that is left out. For a required key it is a value."""
+    return name in stage and (stage[name] is not None or name in registry.required_stage_fields)
 
 
 def _misspelt_in(stage: dict[str, Json], name: str, registry: Registry) -> bool:

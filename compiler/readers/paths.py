@@ -5,8 +5,10 @@ from collections.abc import Iterator
 from typing import Final
 
 from plan_compiler.faults import Code, Fault, Name
+from plan_compiler.registry.json_values import MAX_DEPTH
 from plan_compiler.words import quote
 
+_LONGEST: Final = 4096
 _UNSAFE: Final = (
     (re.compile(r"\A\Z"), "is empty"),
     (re.compile(r"\A[/~]"), "does not start inside the repository"),
@@ -18,7 +20,10 @@ _UNSAFE: Final = (
 
 
 def unsafe_path(path: Name, stage: str | None) -> Iterator[Fault]:
-    if cause := next((cause for pattern, cause in _UNSAFE if pattern.search(path.text)), None):
+    if len(path.text) > _LONGEST or path.text.count("/") >= MAX_DEPTH:
+        message = f"a path is over {_LONGEST:,} characters or {MAX_DEPTH} parts long, so it was not checked"
+        yield path.fault(Code.LIMIT_EXCEEDED, message, "name a directory above it", stage=stage)
+    elif cause := next((cause for pattern, cause in _UNSAFE if pattern.search(path.text)), None):
         message = f"the path {quote(path.text)} {cause}, so it may not name one place inside the repository"
         advice = "write it from the repository's root with `/` between its parts, as in `src/api/limits.py`"
         yield path.fault(Code.UNSAFE_PATH, message, advice, stage=stage)

@@ -6,6 +6,7 @@ from typing import Final
 
 from plan_compiler.faults import Code, Fault, Refusal
 from plan_compiler.registry.json_values import Json
+from plan_compiler.registry.text import odd_character
 from plan_compiler.source import Source, Span
 
 _KEY: Final = r'"(?:[^"\\]++|\\.)*+"\s*+:'
@@ -57,7 +58,10 @@ def _syntax_error(source: Source, start: int, error: json.JSONDecodeError) -> Re
     if not text:
         return _refusal(source, 0, "the plan is empty", _RESEND)
     if error.pos == start:
-        return _refusal(source, start, "there is no JSON object here, so there is no plan to check", _RESEND)
+        advice = f"{_RESEND}; TOML is read only from a path that ends in `.toml`"
+        if re.fullmatch(r"[^\n]{1,300}\.(json|toml|md)", text):
+            advice = "a string is the text of a plan, never its path: pass a `pathlib.Path`"
+        return _refusal(source, start, "there is no JSON object here, so there is no plan to check", advice)
     rest = text[error.pos :].rstrip("`\n")
     if error.msg.startswith("Unterminated") or not re.search(r'[]}",]', rest):
         message = "the plan is cut off before its closing brace, so stages or edges may be missing"
@@ -68,7 +72,8 @@ def _syntax_error(source: Source, start: int, error: json.JSONDecodeError) -> Re
         return _refusal(source, offset, "the plan is not valid JSON: a comma has nothing after it", "remove it")
     cause = error.msg.removesuffix(" at")
     advice = "write strict JSON: double quotes, commas between items, no comments, \\n for a line break in a string"
-    return _refusal(source, error.pos, f"the plan is not valid JSON: {cause[0].lower()}{cause[1:]}", advice)
+    message = f"the plan is not valid JSON: {cause[0].lower()}{cause[1:]}{odd_character(error)}"
+    return _refusal(source, error.pos, message, advice)
 
 
 def _refusal(source: Source, offset: int, message: str, advice: str, label: str = "") -> Refusal:

@@ -1,24 +1,14 @@
 """A published schema's verdict on some data, as faults. The schema's titles and descriptions supply the words."""
 
 from collections.abc import Iterator, Mapping
-from typing import Final
 
 import jsonschema_rs
 
 from plan_compiler.faults import Code, Fault
 from plan_compiler.registry.json_values import Json, Keys, at, type_name
+from plan_compiler.registry.shapes import TYPE_WORDS
 from plan_compiler.spelling import Misspelling
 from plan_compiler.words import listing, literal, one_of, quote
-
-TYPE_WORDS: Final = {
-    "string": "a string",
-    "integer": "a whole number",
-    "number": "a number",
-    "boolean": "true or false",
-    "object": "an object",
-    "array": "a list",
-    "null": "null",
-}
 
 
 class ShapeChecker:

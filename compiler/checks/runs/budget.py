@@ -6,7 +6,15 @@ class Budget:
     """Counts steps rather than seconds, so that a plan gets the same verdict on every machine."""
 
     def __init__(self) -> None:
-        self.left = ANALYSIS_BUDGET
+        self.left = self._granted = ANALYSIS_BUDGET
+
+    @property
+    def spent(self) -> int:
+        return self._granted - self.left
+
+    def grant(self, steps: int) -> None:
+        self.left += steps
+        self._granted += steps
 
     def spend(self, steps: int) -> None:
         self.left -= steps

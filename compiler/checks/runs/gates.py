@@ -1,10 +1,13 @@
 """The rule on gates."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from plan_compiler.checks.runs.runs import Runs
-from plan_compiler.faults import Code, Fault
+from plan_compiler.faults import Code, Fault, Trace, TraceStep
+from plan_compiler.flow import Flow
 from plan_compiler.registry import Gate
+from plan_compiler.registry.json_values import ABSENT, identity
 from plan_compiler.types import DONE
 from plan_compiler.words import clipped, literal, quote
 
@@ -43,7 +46,7 @@ def _bypasses(runs: Runs, gate: Gate) -> Iterator[Fault]:
                 "guarded by a gate",
                 subject=gate,
                 trace=explored.tracer.to_stage({name: barred}),
-                ending=f"so {quote(name)} starts with the gate on {quote(gate.kind)} not met",
+                ending=partial(_ending, f"{quote(name)} starts", gate, flow),
             )
         for move in machine.moves[name] if gate.before is None else ():
             for edge, _, _ in move.routes:
@@ -58,5 +61,21 @@ def _bypasses(runs: Runs, gate: Gate) -> Iterator[Fault]:
                         "guarded by a gate",
                         subject=(gate, edge),
                         trace=explored.tracer.through(name, move, entering, barred, edge),
-                        ending=f"so the run reports success with the gate on {quote(gate.kind)} not met",
+                        ending=partial(_ending, "the run reports success", gate, flow),
                     )
+
+
+def _ending(event: str, gate: Gate, flow: Flow, trace: Trace) -> str:
+    checks: dict[str, TraceStep] = {}
+    since = ""
+    for step in trace.steps:
+        if isinstance(step, TraceStep) and step.outcome != "exhausted":
+            stage = flow.stages[step.stage]
+            if stage.kind == gate.after:
+                checks, since = {}, f" since {quote(stage.id)}"
+            elif stage.kind == gate.kind:
+                checks[stage.produces] = step
+    for step in checks.values():
+        if identity(step.fields.get(gate.field, ABSENT)) != identity(gate.value):
+            return f"so {event}, though {quote(step.stage)} did not pass"
+    return f"so {event}, though no {quote(gate.kind)} stage has run{since}"

@@ -51,7 +51,7 @@ class Machine:
     def __init__(
         self, flow: Flow, registry: Registry, budget: Budget, needs: Mapping[str, Sequence[str]], gate: Gate | None
     ) -> None:
-        budget.left += BUDGET_PER_PART * (len(flow.plan.stages) + len(flow.plan.edges))
+        budget.grant(BUDGET_PER_PART * (len(flow.plan.stages) + len(flow.plan.edges)))
         self.flow, self.registry, self._gate = flow, registry, gate
         self.diagrams = Diagrams(budget)
         self.layout = layout = Layout(flow, registry, needs, gate, budget)

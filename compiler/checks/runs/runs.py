@@ -9,9 +9,9 @@ from plan_compiler.registry import Gate, Registry
 class Runs:
     """All the runs of a plan whose names are sound: what the rules of this phase are given."""
 
-    def __init__(self, flow: Flow, registry: Registry) -> None:
+    def __init__(self, flow: Flow, registry: Registry, budget: Budget) -> None:
         self.flow, self.registry = flow, registry
-        self._budget = Budget()
+        self._budget = budget
         self.doubtful_needs = doubtful_needs(flow, self._budget)
         self.explored = Exploration(Machine(flow, registry, self._budget, self.doubtful_needs, None))
         traps = (self.explored.trapped(loop) for loop in flow.loops)

@@ -47,8 +47,7 @@ def _why_dead(runs: Runs, edge: Edge, taken: list[Edge]) -> tuple[str, str]:
     name, machine = edge.source, runs.explored.machine
     slot = runs.flow.stages[name].produces
     if edge.outcome != "succeeded":
-        first = next(other for other in runs.flow.outgoing[name] if other.outcome == edge.outcome)
-        if first is not edge:
+        if runs.flow.first_edge[name, edge.outcome] is not edge:
             return f"only a stage's first `{edge.condition.type}` edge is used", "keep one of them"
         if name not in runs.flow.loop_of:
             return f"no edge leads back to {quote(name)}, so its visits are never used up", "remove the edge"

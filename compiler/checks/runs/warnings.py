@@ -63,7 +63,11 @@ def ignored_verdicts(runs: Runs) -> Iterator[Fault]:
 
 def fragile_limits(runs: Runs) -> Iterator[Fault]:
     flow = runs.flow
-    escapes = {edge.source: edge for edge in reversed(flow.plan.edges) if edge.outcome == "exhausted"}
+    escapes = (
+        {name: edge for (name, outcome), edge in flow.first_edge.items() if outcome == "exhausted"}
+        if flow.loops
+        else {}
+    )
     distances = cache(lambda: nx.single_source_shortest_path_length(flow.graph, flow.plan.start))
 
     def runs_out(name: str) -> tuple[int, int]:

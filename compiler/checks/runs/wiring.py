@@ -22,16 +22,15 @@ def missing_inputs(runs: Runs) -> Iterator[Fault]:
                 continue
             if lacking := machine.diagrams.select(explored.entering[name], machine.slots.is_set((FILLED, slot), False)):
                 writers = flow.writers[slot]
-                detour = (
-                    ""
-                    if writers == [name]
-                    else f"let every run reach it only after {one_of(writers)} has succeeded or, "
-                )
+                detour = f"let every run reach it only after {one_of(writers)} has succeeded or, "
+                if name == flow.plan.start:
+                    detour = "the run starts here: list another stage first or, "
                 yield Fault(
                     Code.MISSING_INPUT,
                     ("stages", flow.index[name], "needs", places[slot]),
                     f"stage {quote(name)} needs {quote(slot)}, but a run can reach it with that slot empty",
-                    f"{detour}if {quote(name)} can work without it, move {quote(slot)} to `optional_needs`",
+                    ("" if writers == [name] else detour)
+                    + f"if {quote(name)} can work without it, move {quote(slot)} to `optional_needs`",
                     name,
                     f"filled by {names(writers)}",
                     subject=slot,

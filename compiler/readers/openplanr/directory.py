@@ -74,8 +74,8 @@ def _files(directory: Directory, role: str) -> Iterator[Path]:
         elif fnmatchcase(file.name, pattern):
             _refuse_escape(file, directory.path)
             yield file
-        elif name and file.suffix.lower() == ".md" and file.stem.lower() != "readme":
-            message = f"{quote(file.name)} is not named like a {role}, so it is not part of the plan"
+        elif name and (file.suffix.lower() == ".md" or file.is_dir()) and file.stem.lower() != "readme":
+            message = f"{quote(file.name)} is not named like a {role}'s file, so it is not part of the plan"
             advice = f"if it is a {role}, name it {quote(pattern.replace('*', 'NNN-slug'))}"
             directory.faults.append(whole_file(file).fault(Code.SCHEMA_DRIFT, message, advice, warning=True))
 

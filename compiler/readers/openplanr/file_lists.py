@@ -8,7 +8,7 @@ from attrs import evolve
 
 from plan_compiler.faults import Code, Fault, Name
 from plan_compiler.readers.dependencies import Work
-from plan_compiler.readers.openplanr.page import LISTS, Bullet, Page
+from plan_compiler.readers.openplanr.page import LISTS, UNLISTED, Bullet, Page
 from plan_compiler.readers.paths import unsafe_path, with_parents
 from plan_compiler.words import quote
 
@@ -25,13 +25,26 @@ def read_file_lists(task: Page) -> tuple[FileLists, list[Fault]]:
     def warn(place: Name, code: Code, message: str, advice: str) -> None:
         faults.append(place.fault(code, message, advice, stage=name, warning=True))
 
+    for stray in (bullet.name for bullet in task.lists[UNLISTED] if bullet.is_path):
+        message = f"{quote(stray.text)} is in no file list, so no tool will check it"
+        warn(
+            stray,
+            Code.INCOMPLETE_SPEC,
+            message,
+            "put it under `## Files`, in `### Create`, `### Modify` or `### Preserve`",
+        )
     for key, bullet, is_here in _bullets(task):
         written = bullet.name
         path = written.text.removeprefix("./").removesuffix("/") or written.text
         if not bullet.is_path:
             if written.text.strip("_*. ").casefold() != "none":
-                message = f"this bullet under {key.title()} does not open with a path, so no tool will check it"
-                warn(written, Code.INCOMPLETE_SPEC, message, "open it with a path in backticks, or make it a paragraph")
+                message = f"under {key.title()}, this is not a path that opens a bullet, so no tool will check it"
+                warn(
+                    written,
+                    Code.INCOMPLETE_SPEC,
+                    message,
+                    "open a bullet with each path in backticks; make a note a paragraph",
+                )
         elif path in _PLACEHOLDERS:
             warn(written, Code.INCOMPLETE_SPEC, f"{quote(path)} is left over from the template", "name a real file")
         elif unsafe := list(unsafe_path(evolve(written, text=path), name)):

@@ -1,6 +1,7 @@
 """One Markdown file: its frontmatter, its sections and the bullets of its file lists."""
 
 import re
+from collections.abc import Iterator
 from typing import Final
 
 from attrs import frozen
@@ -14,6 +15,10 @@ from plan_compiler.registry.json_values import Json
 from plan_compiler.source import Source, Span
 
 LISTS: Final = ("create", "modify", "preserve")
+# For bullets that stand among the file lists but under none of them.
+UNLISTED: Final = "unlisted"
+# A subheading with these words does not go on with the Create or Modify list above it.
+_HANDS_OFF: Final = re.compile(r"preserv|touch|\bnot\b|n't")
 _OPENING: Final = re.compile(r"\s*+---[ \t]*\n")
 _CLOSING: Final = re.compile(r"^---[ \t]*$", re.MULTILINE)
 _BLOCKS: Final = MarkdownIt("commonmark").disable("inline")
@@ -71,27 +76,37 @@ def folded(heading: str) -> str:
 
 
 def _outline(source: Source, body: str, first_line: int) -> tuple[frozenset[str], dict[str, list[Bullet]]]:
-    headings = {"h2": "", "h3": ""}
-    sections, lists = set(), {name: list[Bullet]() for name in LISTS}
+    section, current = "", None
+    sections, lists = set(), {name: list[Bullet]() for name in (*LISTS, UNLISTED)}
     tokens = _BLOCKS.parse(body)
     for index, token in enumerate(tokens):
-        if token.type == "heading_open" and token.level == 0 and token.tag <= "h3":
+        if token.type in ("heading_open", "paragraph_open") and token.level == 0:
             title = folded(tokens[index + 1].content)
-            headings = {"h2": headings["h2"], "h3": title} if token.tag == "h3" else {"h2": title, "h3": ""}
-            sections.add(headings["h2"])
-        elif token.type == "list_item_open" and headings["h2"] == "files" and headings["h3"] in lists:
-            text = tokens[index + 2] if tokens[index + 1].type == "paragraph_open" else None
-            if text and text.map:
-                lists[headings["h3"]].append(_bullet(text, source, first_line + text.map[0]))
+            if token.tag in ("h1", "h2"):
+                sections.add(section := title)
+                current = UNLISTED if title in ("files", *LISTS) else None
+            elif section == "files" and title in LISTS:
+                current = title
+            elif section == "files" and (token.tag == "h3" or (token.tag != "p" and _HANDS_OFF.search(title))):
+                current = UNLISTED
+        elif token.type == "list_item_open" and current and tokens[index + 1].type == "paragraph_open":
+            lists[current] += _bullets(tokens[index + 2], source, first_line + (token.map or [0])[0])
     return frozenset(sections), lists
 
 
-def _bullet(token: Token, source: Source, line: int) -> Bullet:
-    first_line = token.content.partition("\n")[0]
-    parts = _INLINE.parseInline(re.sub(r"\A\[[ xX]\]\s+", "", token.content))[0].children or []
-    opening = next((part for part in parts if part.content), None)
-    is_path = opening is not None and opening.type == "code_inline"
-    text = opening.content if opening and is_path else first_line
-    start, end = source.line_starts[line : line + 2]
-    start = max(source.text.find(text, start, end), start)
-    return Bullet(Name(text, span=Span(source, start, start + len(text))), is_path)
+def _bullets(token: Token, source: Source, line: int) -> Iterator[Bullet]:
+    """A second path after a comma is given as a note, so that it is not lost without a word."""
+
+    def bullet(text: str, is_path: bool) -> Bullet:
+        start, end = source.line_starts[line : line + 2]
+        start = max(source.text.find(text, start, end), start)
+        return Bullet(Name(text, span=Span(source, start, start + len(text))), is_path)
+
+    inline = _INLINE.parseInline(re.sub(r"\A\[[ xX]\]\s+", "", token.content))[0]
+    parts = [part for part in inline.children or () if part.content]
+    if not parts or parts[0].type != "code_inline":
+        yield bullet(token.content.partition("\n")[0], False)
+        return
+    yield bullet(parts[0].content, True)
+    if len(parts) > 2 and parts[1].content.strip() == "," and parts[2].type == "code_inline":
+        yield bullet(parts[2].content, False)

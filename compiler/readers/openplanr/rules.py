@@ -53,6 +53,10 @@ class Spec:
 
 def missing_files(spec: Spec) -> Iterator[Fault]:
     files, place = spec.directory.files, whole_file(spec.directory.path)
+    if not any(files.values()):
+        message = "this directory holds no OpenPlanr spec, story or task"
+        yield place.fault(Code.INVALID_LAYOUT, message, "name a spec's directory, or a plan's file")
+        return
     if len(files["spec"]) != 1:
         message = f"the directory has {len(files['spec']) or 'no'} spec files, so it is not one spec"
         yield place.fault(Code.INVALID_LAYOUT, message, "keep exactly one `SPEC-NNN-slug.md` in it")
