@@ -55,7 +55,7 @@ def _find(plan: CompiledPlan, name: str) -> tuple[str, Json]:
     work = {stage.id: found for stage in plan.stages if (found := stage.extra.get("task") or stage.extra.get("chunk"))}
     if not work or not all(isinstance(found, dict) and "id" in found for found in work.values()):
         raise ValueError("only OpenPlanr tasks and plan.json v3 chunks have file lists")
-    matches = [stage for stage, found in work.items() if found["id"] == name] or [name] * (name in work)
+    matches = [stage for stage, found in work.items() if name in (stage, found["id"])]
     if len(matches) != 1:
         raise ValueError(f"{quote(name)} does not name one task or chunk; use {one_of(matches or work)}")
     return matches[0], work[matches[0]]

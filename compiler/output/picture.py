@@ -1,6 +1,6 @@
 """What a drawing of a plan shows, whichever language it is drawn in."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from attrs import frozen
@@ -11,8 +11,6 @@ from plan_compiler.flow import Flow
 from plan_compiler.limits import MOST_DETAILED
 from plan_compiler.types import ALWAYS, ENDS, Edge
 from plan_compiler.words import clipped, in_words
-
-START_BOX = "start"
 
 
 @frozen
@@ -53,29 +51,37 @@ class Picture:
         faulty = {found.stage for found in errors}
         dead = {found.pointer for found in errors if found.code == Code.DEAD_EDGE}
 
-        boxes: dict[str | None, Box] = {None: Box("n0", (START_BOX,), (START_BOX,))}
+        boxes: dict[str | None, Box] = {None: Box("n0", ("start",), ("start",))}
         mentioned = (name for edge in flow.plan.edges for name in (edge.source, edge.target))
         for name in dict.fromkeys([*flow.stages, flow.plan.start, *mentioned]):
-            if stage := flow.stages.get(name):
-                is_stranded = name in stranded or name not in flow.position
-                lines = [name, f"{stage.produces}: {stage.kind}", *["never runs"] * is_stranded]
-                lines += [f"visits: at most {flow.limits[name]}"] if name in flow.limits else []
-                marks = ["stage", *(["unreachable"] if is_stranded else ["faulty"] * (name in faulty))]
-            else:
-                lines, marks = ([name], [name]) if name in ENDS else ([name, "no such stage"], ["unknown"])
-            boxes[name] = Box(f"n{len(boxes)}", tuple(map(clipped, lines)), (*marks, *["run"] * (name in on_run)))
+            role = "stage" if name in flow.stages else name if name in ENDS else "unknown"
+            is_stranded = role == "stage" and (name in stranded or name not in flow.position)
+            marks = _marks(unreachable=is_stranded, faulty=name in faulty and not is_stranded, run=name in on_run)
+            boxes[name] = Box(f"n{len(boxes)}", tuple(map(clipped, _lines(name, flow, is_stranded))), (role, *marks))
 
-        arrows = [Arrow("opening", "n0", boxes[flow.plan.start].id, "", ("run",) * bool(on_run))]
+        arrows = [Arrow("opening", "n0", boxes[flow.plan.start].id, "", _marks(run=bool(on_run)))]
         for edge in flow.plan.edges:
-            flags = {
-                "recovery": edge.outcome != "succeeded",
-                "dead": f"/edges/{edge.index}" in dead,
-                "run": edge.index in taken,
-            }
-            notes = [when(edge, flow), "(never taken)" * flags["dead"]]
-            ends = boxes[edge.source].id, boxes[edge.target].id
-            arrows.append(Arrow(arrow_id(edge), *ends, " ".join(filter(None, notes)), tuple(filter(flags.get, flags))))
+            is_dead = f"/edges/{edge.index}" in dead
+            label = f"{when(edge, flow)} (never taken)".strip() if is_dead else when(edge, flow)
+            marks = _marks(recovery=edge.outcome != "succeeded", dead=is_dead, run=edge.index in taken)
+            arrows.append(Arrow(arrow_id(edge), boxes[edge.source].id, boxes[edge.target].id, label, marks))
         return cls(boxes, tuple(arrows))
+
+
+def _marks(**flags: bool) -> tuple[str, ...]:
+    return tuple(mark for mark, is_set in flags.items() if is_set)
+
+
+def _lines(name: str, flow: Flow, is_stranded: bool) -> Iterator[str]:
+    yield name
+    if stage := flow.stages.get(name):
+        yield f"{stage.produces}: {stage.kind}"
+        if is_stranded:
+            yield "never runs"
+        if name in flow.limits:
+            yield f"visits: at most {flow.limits[name]}"
+    elif name not in ENDS:
+        yield "no such stage"
 
 
 def arrow_id(edge: Edge) -> str:

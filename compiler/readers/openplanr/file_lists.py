@@ -108,5 +108,5 @@ def _bullets(task: Page) -> Iterator[tuple[str, Bullet, bool]]:
     for index, entry in enumerate(stated if isinstance(stated, list) else ()):
         fields = entry if isinstance(entry, dict) else {"path": entry}
         if isinstance(fields.get("path"), str):
-            path = task.name("preserve", index, *["path"] * (fields is entry), text=fields["path"])
+            path = task.name("preserve", index, "path", text=fields["path"])
             yield "preserve", Bullet(path, True), fields.get("repositoryKey", "project") == "project"

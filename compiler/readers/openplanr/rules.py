@@ -80,20 +80,22 @@ def other_versions(spec: Spec) -> Iterator[Fault]:
 
 def broken_references(spec: Spec) -> Iterator[Fault]:
     yield from repeated_ids([story.id for story in spec.stories], "stories")
-    specs = [spec.page.id.text] if spec.page else None
+    if spec.page:
+        yield from _unknown_owners(spec.stories + spec.tasks, "specId", [spec.page])
     # A story that could not be read may be the one that a task names.
-    stories = (
-        {s.id.text: None for s in spec.stories} if len(spec.stories) == len(spec.directory.files["story"]) > 0 else None
-    )
-    for pages, key, noun, known in (
-        (spec.stories + spec.tasks, "specId", "spec", specs),
-        (spec.tasks, "storyId", "story", stories),
-    ):
-        for page in pages if known else ():
-            if known and (value := page.get(key)) is not None and not (isinstance(value, str) and value in known):
-                message = f"{page.role} {quote(page.id.text)} belongs to {literal(value)}, which is no {noun} here"
-                fault = page.name(key).fault(Code.UNKNOWN_REFERENCE, message, f"set `{key}` to {one_of(known)}")
-                yield evolve(fault, misspelling=Misspelling(value, known))
+    if spec.stories and len(spec.stories) == len(spec.directory.files["story"]):
+        yield from _unknown_owners(spec.tasks, "storyId", spec.stories)
+
+
+def _unknown_owners(pages: list[Page], key: str, owners: list[Page]) -> Iterator[Fault]:
+    known = dict.fromkeys(owner.id.text for owner in owners)
+    for page in pages:
+        if (value := page.get(key)) is not None and not (isinstance(value, str) and value in known):
+            message = (
+                f"{page.role} {quote(page.id.text)} belongs to {literal(value)}, which is no {owners[0].role} here"
+            )
+            fault = page.name(key).fault(Code.UNKNOWN_REFERENCE, message, f"set `{key}` to {one_of(known)}")
+            yield evolve(fault, misspelling=Misspelling(value, known))
 
 
 def malformed_dependencies(spec: Spec) -> Iterator[Fault]:
@@ -110,7 +112,8 @@ def strays(spec: Spec) -> Iterator[Fault]:
         yield from schema_drift(page.front, page.role, spec.version_of(page))
         stem, slug = PurePath(page.source.file or "").stem, page.get("slug")
         expected = f"{page.id.text}-{slug if isinstance(slug, str) else ''}"
-        for noun, name in [("file", stem), *[("directory", spec.directory.name)] * (page is spec.page)]:
+        named = {"file": stem, "directory": spec.directory.name} if page is spec.page else {"file": stem}
+        for noun, name in named.items():
             if not (name == expected if isinstance(slug, str) else f"{name}-".startswith(expected)):
                 message = f"the {noun} is called {quote(name)}, which disagrees with its `id` and `slug`"
                 yield _warning(
