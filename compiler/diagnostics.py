@@ -81,7 +81,9 @@ class Diagnostic:
     def ending(self) -> str:
         """How the traced run goes wrong."""
         ending = self._fault.ending
-        return ending if isinstance(ending, str) else ending(self._trace) if self._trace else ""
+        if isinstance(ending, str):
+            return ending
+        return ending(self._trace) if self._trace else ""
 
     @cached_property
     def fix(self) -> Fix | None:

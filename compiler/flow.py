@@ -7,7 +7,7 @@ from typing import Final
 import networkx as nx
 
 from plan_compiler.registry.json_values import LARGEST_EXACT_INTEGER
-from plan_compiler.types import ALWAYS, Edge, Outcome, Plan, Test, tests_in
+from plan_compiler.types import ALWAYS, Edge, Outcome, Plan, Test, Validated, tests_in
 
 DEFAULT_MAX_VISITS: Final = 10
 
@@ -66,6 +66,12 @@ class Flow:
         """What each conditional edge tests, by the edge's index."""
         conditional = (edge for edge in self.plan.edges if edge.condition is not ALWAYS)
         return {edge.index: [test for _, test in tests_in(edge.condition)] for edge in conditional}
+
+    @cached_property
+    def tested_fields(self) -> set[tuple[str, str]]:
+        """Each slot and field that some edge tests."""
+        tests = (test for found in self.tests.values() for test in found)
+        return {(test.artifact, test.field) for test in tests if not isinstance(test, Validated)}
 
     @cached_property
     def slot_kinds(self) -> dict[str, str]:

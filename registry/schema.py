@@ -52,9 +52,9 @@ class Schema:
         except NotJson as error:
             return value, [((), f"with its defaults filled in, {error}")]
         found = list(islice(problems(self.shape, value), _MOST_PROBLEMS))
-        return value, found or (
-            [] if has_a_branch else [((), "no branch of a union fits once its defaults are filled in")]
-        )
+        if not found and not has_a_branch:
+            found.append(((), "no branch of a union fits once its defaults are filled in"))
+        return value, found
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Schema) and self._text == other._text

@@ -80,18 +80,17 @@ def stages_without_a_path(scope: Scope) -> Iterator[Fault]:
         if stage.id in flow.position:
             continue
         sources = [name for name in flow.sources[stage.id] if name != stage.id]
+        cause = f"no edge leads to stage {quote(stage.id)}"
         if sources:
             cause = f"stage {quote(stage.id)} follows only {names(sources)}, which no run reaches"
             advice = f"lead an edge from a stage that runs to {one_of(sources)}, or to this stage"
         elif stage.id in before_the_start:
-            cause = f"no edge leads to stage {quote(stage.id)}"
             advice = (
                 f"the run starts at {quote(scope.plan.start)}, which this stage leads to: "
                 f'to start here instead, set "start": "{stage.id}"; otherwise lead an edge to it'
             )
         else:
             before = scope.plan.stages[index - 1].id if index else scope.plan.start
-            cause = f"no edge leads to stage {quote(stage.id)}"
             advice = (
                 "stages run only where edges lead, not in listed order: chain them, as in "
                 f'{{"from": "{before}", "to": "{stage.id}"}}, and let only the last one lead to `done`'

@@ -7,7 +7,7 @@ from plan_compiler.checks.scope import Scope
 from plan_compiler.faults import Fault
 from plan_compiler.fixes.fix import Fix, add, move, replace
 from plan_compiler.registry.json_values import Json, at
-from plan_compiler.types import ALWAYS, DONE, Stage, field_tests_in, tests_in
+from plan_compiler.types import ALWAYS, DONE, Stage, tests_in
 from plan_compiler.words import literal, quote
 
 
@@ -63,11 +63,9 @@ def declare_field(fault: Fault, scope: Scope) -> Iterator[Fix]:
     assert isinstance(fault.subject, tuple)
     slot, field = fault.subject
     owner, kinds = scope.declarers[slot], kinds_declaring(scope.registry, field)
-    tested = {
-        test.artifact for edge in scope.plan.edges for test in field_tests_in(edge.condition) if test.field == field
-    }
+    tested = scope.flow.tested_fields
     # If another slot has the field and no edge tests it, this edge may just as well have meant that slot.
-    rivals = (other for other, kind in scope.flow.slot_kinds.items() if kind in kinds and other not in tested)
+    rivals = (other for other, kind in scope.flow.slot_kinds.items() if kind in kinds and (other, field) not in tested)
     if isinstance(owner, Stage) and not any(rivals):
         yield from (_set_kind(scope, scope.flow.index[owner.id], kind) for kind in kinds)
 

@@ -1,7 +1,6 @@
 """Apply verified fixes, one at a time, until none is left."""
 
 import json
-from collections.abc import Iterator
 from typing import Final
 
 from attrs import frozen
@@ -28,17 +27,21 @@ class Repair:
 def repair(verdict: Verdict) -> Repair:
     fixes: list[Fix] = []
     fixer, seen = Fixer(verdict, _BUDGET), {json.dumps(verdict.document.data)}
-    while found := next(((fix, data) for fix, data in _fixes(fixer, verdict) if json.dumps(data) not in seen), None):
+    while found := _next_fix(fixer, verdict, seen):
         fix, data = found
-        seen.add(json.dumps(data))
         fixes.append(fix)
         verdict = judge(Document(data), verdict.terms)
         fixer = Fixer(verdict, fixer.budget - verdict.cost)
     return Repair(tuple(fixes), verdict, is_complete=fixer.budget > 0 or not verdict.faults)
 
 
-def _fixes(fixer: Fixer, verdict: Verdict) -> Iterator[tuple[Fix, Json]]:
+def _next_fix(fixer: Fixer, verdict: Verdict, seen: set[str]) -> tuple[Fix, Json] | None:
+    """The first fix that gives a plan not yet in `seen`, and that plan, which is added to it."""
     # Errors first: mending one often takes warnings with it.
     for phase, fault in sorted(verdict.faults, key=lambda entry: entry[1].is_warning):
         if fix := fixer.fix_for(phase, fault):
-            yield fix, fix.applied_to(verdict.document.data)
+            data = fix.applied_to(verdict.document.data)
+            if (text := json.dumps(data)) not in seen:
+                seen.add(text)
+                return fix, data
+    return None

@@ -1,6 +1,6 @@
 """Proposals for wrong wiring: edges, needs and limits."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
 
 import networkx as nx
@@ -40,7 +40,7 @@ def add_missing_edge(fault: Fault, scope: Scope) -> Iterator[Fix]:
     following = scope.plan.stages[flow.index[name] + 1 :][:1]
     if flow.edges(name):
         # With no way to `done` yet, the edge that is missing may be that one.
-        if all(edge.target != DONE for edge in flow.plan.edges):
+        if not _leads_to_done(flow.plan.edges):
             return
         target = FAILED
     elif following and following[0].id not in flow.position:
@@ -80,7 +80,7 @@ def make_need_optional(fault: Fault, scope: Scope) -> Iterator[Fix]:
     if any(entry.name == slot for entry in scope.plan.inputs) or not any(flow.in_same_loop(name, w) for w in writers):
         return
     # A first stage that can finish the run at once is as likely to be listed in the wrong place.
-    if name == scope.plan.start and writers != [name] and any(edge.target == DONE for edge in flow.edges(name)):
+    if name == scope.plan.start and writers != [name] and _leads_to_done(flow.edges(name)):
         return
     elsewhere = nx.restricted_view(flow.graph, [], [(name, target) for target in flow.graph[name]])
     before_first_visit = nx.descendants(elsewhere, scope.plan.start) | {scope.plan.start}
@@ -120,20 +120,22 @@ def _tried_before(flow: Flow, edge: Edge) -> list[Edge]:
     return [other for other in flow.edges(edge.source) if other.index < edge.index]
 
 
+def _leads_to_done(edges: Iterable[Edge]) -> bool:
+    return any(edge.target == DONE for edge in edges)
+
+
 def _stranded_with_an_end(flow: Flow) -> set[str]:
     """A stranded stage that only gives up, or only leads back into the plan, is no next step."""
     stranded = flow.stages.keys() - flow.position.keys()
-    found = [name for name in stranded if not flow.edges(name) or any(e.target == DONE for e in flow.edges(name))]
-    stranded.difference_update(found)
-    for name in found:
-        found += (earlier := stranded & flow.sources[name].keys())
-        stranded -= earlier
-    return set(found)
+    last = [name for name in stranded if not flow.edges(name) or _leads_to_done(flow.edges(name))]
+    # Whatever leads to a stranded stage is stranded too.
+    backward = nx.from_dict_of_lists({name: flow.sources[name] for name in stranded}, nx.DiGraph)
+    return {name for layer in nx.bfs_layers(backward, last) for name in layer}
 
 
 def _is_the_only_finish(flow: Flow, name: str) -> bool:
     """If every edge to the stage is a first choice after a success, it is no rollback or escalation."""
-    if any(edge.target == DONE for edge in flow.plan.edges) or sum(not flow.edges(other) for other in flow.order) > 1:
+    if _leads_to_done(flow.plan.edges) or sum(not flow.edges(other) for other in flow.order) > 1:
         return False
     arriving = (edge for edge in flow.plan.edges if edge.target == name)
     return all(edge.outcome == "succeeded" and not _tried_before(flow, edge) for edge in arriving)

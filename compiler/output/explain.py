@@ -90,13 +90,9 @@ def _ends(flow: Flow, explored: Exploration | None) -> Iterator[str]:
         if name in explored.unhandled if explored else not is_covered:
             yield f"failed, if {quote(name)} succeeds and none of its edges is true"
     for name in reached:
-        escapes = flow.edges(name, "exhausted")[:1]
-        if (
-            name in flow.limits
-            and name in flow.loop_of
-            and all(flow.in_same_loop(name, edge.target) for edge in escapes)
-        ):
-            again, visits = " a second time" if escapes else "", counted(flow.limits[name], "visit")
+        escape = flow.first_edge.get((name, "exhausted"))
+        if name in flow.limits and name in flow.loop_of and (not escape or flow.in_same_loop(name, escape.target)):
+            again, visits = " a second time" if escape else "", counted(flow.limits[name], "visit")
             yield f"failed, if the run comes back to {quote(name)}{again} after its {visits}"
     if unguarded := [quote(name) for name in reached if not flow.edges(name, "failed")]:
         yield f"failed, if {listing(unguarded, 'or')} fails"

@@ -95,7 +95,6 @@ class Layout:
     def _arrange(self) -> None:
         flow, gate = self._flow, self._gate
         deciders: dict[str, Cell] = {}
-        sources = flow.sources
         for name in flow.order:
             stage, decider = flow.stages[name], deciders.get(name)
             if cells := self.cells.get(stage.produces):
@@ -113,7 +112,7 @@ class Layout:
                     tested = self._place(cell_of(test), tested)
                 # A last, unconditional edge is decided by the tests before it.
                 decider = tested or decider
-                if decider and edge.target in flow.stages and (tested or len(sources[edge.target]) == 1):
+                if decider and edge.target in flow.stages and (tested or len(flow.sources[edge.target]) == 1):
                     deciders.setdefault(edge.target, decider)
         for cells in self.cells.values():
             for cell in cells:

@@ -7,7 +7,7 @@ import networkx as nx
 
 from plan_compiler.checks.runs.runs import Runs
 from plan_compiler.faults import Code, Fault
-from plan_compiler.types import DONE, Validated
+from plan_compiler.types import DONE
 from plan_compiler.words import counted, names, quote
 
 
@@ -44,11 +44,9 @@ def done_after_failure(runs: Runs) -> Iterator[Fault]:
 def ignored_verdicts(runs: Runs) -> Iterator[Fault]:
     flow = runs.flow
     deciding = {name: kind.decides for name, kind in runs.registry.kinds.items() if kind.decides}
-    tests = (test for found in flow.tests.values() for test in found)
-    tested = {(test.artifact, test.field) for test in tests if not isinstance(test, Validated)}
     for index, stage in enumerate(flow.plan.stages):
         field = deciding.get(stage.kind)
-        if field and (stage.produces, field) not in tested and stage.id in runs.explored.entering:
+        if field and (stage.produces, field) not in flow.tested_fields and stage.id in runs.explored.entering:
             yield Fault(
                 Code.IGNORED_VERDICT,
                 ("stages", index, "id"),
@@ -63,11 +61,7 @@ def ignored_verdicts(runs: Runs) -> Iterator[Fault]:
 
 def fragile_limits(runs: Runs) -> Iterator[Fault]:
     flow = runs.flow
-    escapes = (
-        {name: edge for (name, outcome), edge in flow.first_edge.items() if outcome == "exhausted"}
-        if flow.loops
-        else {}
-    )
+    escapes = {name: edge for name in flow.loop_of if (edge := flow.first_edge.get((name, "exhausted")))}
     distances = cache(lambda: nx.single_source_shortest_path_length(flow.graph, flow.plan.start))
 
     def runs_out(name: str) -> tuple[int, int]:
