@@ -1,7 +1,8 @@
 """The kinds of artifact, the gates between them, and what a kind's schema says of a field."""
 
 from plan_compiler.registry.errors import RegistryError
-from plan_compiler.registry.kinds import Gate, Kind
+from plan_compiler.registry.gates import Gate
+from plan_compiler.registry.kinds import Kind
 from plan_compiler.registry.registry import Registry
 
 __all__ = ["Gate", "Kind", "Registry", "RegistryError"]

@@ -9,8 +9,9 @@ import jsonschema_rs
 import tomli
 
 from plan_compiler.registry.errors import RegistryError, concerning
+from plan_compiler.registry.gates import Gate
 from plan_compiler.registry.json_values import Json, NotJson, plain_copy
-from plan_compiler.registry.kinds import Gate, Kind
+from plan_compiler.registry.kinds import Kind
 from plan_compiler.registry.schema import Schema
 from plan_compiler.registry.text import MAX_BYTES, NotText, decode, odd_character, read_capped, unique_keys
 from plan_compiler.schemas import published

@@ -2,7 +2,7 @@ import attrs
 from attrs import frozen
 
 from plan_compiler.registry.errors import RegistryError, concerning
-from plan_compiler.registry.json_values import Json, Scalar, identity
+from plan_compiler.registry.json_values import Json, Scalar
 from plan_compiler.registry.schema import Schema, SchemaLike
 from plan_compiler.registry.shapes import Branch
 
@@ -46,17 +46,3 @@ class Kind:
 
     def allows(self, field: str, value: Scalar) -> bool:
         return any(branch.allows(value) for branch in self.branches(field))
-
-
-@frozen(kw_only=True)
-class Gate:
-    """Once a stage of kind `after` has run, `kind` must report `field == value` before `before`.
-
-    Without `after` the gate binds from the start. Without `before` it guards the end `done`.
-    """
-
-    kind: str
-    field: str
-    value: Scalar = attrs.field(eq=identity)
-    after: str | None = None
-    before: str | None = None

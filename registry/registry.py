@@ -1,7 +1,5 @@
 from __future__ import annotations
 
-import json
-import math
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from types import MappingProxyType
@@ -9,10 +7,10 @@ from typing import Any, Final
 
 from plan_compiler.registry.config import BUNDLED_CONFIG, find_config, read_config, read_file
 from plan_compiler.registry.errors import RegistryError, concerning
-from plan_compiler.registry.json_values import ABSENT, is_number
-from plan_compiler.registry.kinds import Gate, Kind
+from plan_compiler.registry.gates import Gate, checked_gate
+from plan_compiler.registry.json_values import ABSENT
+from plan_compiler.registry.kinds import Kind
 from plan_compiler.registry.schema import Schema, SchemaLike
-from plan_compiler.registry.shapes import allowed_values
 from plan_compiler.registry.text import read_capped
 from plan_compiler.schemas import published
 
@@ -51,7 +49,7 @@ class Registry:
             raise RegistryError("kinds: at least one kind must be registered")
         self.source: Final = source
         self.kinds: Final = MappingProxyType({name: _kind(name, kind) for name, kind in kinds.items()})
-        self.gates: Final = tuple(dict.fromkeys(self._gate(*numbered) for numbered in enumerate(gates)))
+        self.gates: Final = tuple(dict.fromkeys(checked_gate(*pair, self.kinds) for pair in enumerate(gates)))
         self.stage_fields: Final = MappingProxyType(
             {name: _stage_field(name, schema) for name, schema in stage_fields.items()}
         )
@@ -95,25 +93,6 @@ class Registry:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         Registry.__init__(self, **state)
-
-    def _gate(self, index: int, gate: Gate) -> Gate:
-        with concerning(f"gates[{index}]"):
-            for key, name in (("kind", gate.kind), ("after", gate.after), ("before", gate.before)):
-                if name is not None and name not in self.kinds:
-                    raise RegistryError(f"{key}: `{name}` is not a kind; use one of {', '.join(self.kinds)}")
-            if gate.after == gate.kind:
-                raise RegistryError("after: it equals `kind`, so each check would call for another")
-            kind = self.kinds[gate.kind]
-            with concerning("field"):
-                kind.require_field(gate.field)
-            if not isinstance(gate.value, str | int | None) and not (
-                is_number(gate.value) and math.isfinite(gate.value)
-            ):
-                raise RegistryError("value: it must be a string, a finite number, true, false or null")
-            if not kind.allows(gate.field, gate.value):
-                allowed = allowed_values(kind.branches(gate.field))
-                raise RegistryError(f"value: `{gate.field}` is {allowed}, never {json.dumps(gate.value)}")
-        return gate
 
 
 _remembered: dict[Path, tuple[Registry, dict[Path, bytes]]] = {}
