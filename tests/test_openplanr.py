@@ -1,5 +1,6 @@
 import json
 import os
+import warnings
 from contextlib import suppress
 
 import pytest
@@ -113,6 +114,15 @@ def test_an_error_is_reported_once_in_its_own_file(tmp_path, name, old, new, cod
 )
 def test_warnings(tmp_path, edits, files, expected):
     assert [found.code for found in compile(spec_in(tmp_path, *edits, **files)).warnings] == expected
+
+
+@pytest.mark.filterwarnings("error")
+def test_reading_yaml_neither_warns_nor_touches_the_warning_filters(tmp_path, monkeypatch):
+    folder = spec_in(tmp_path, (FIRST, "title: ", "title: &a "), (FIRST, "slug: ", "slug: &a "))
+    with monkeypatch.context() as patch:
+        patch.delattr(warnings, "catch_warnings")
+        plan = compile(folder)
+    assert plan == PLAN
 
 
 def test_a_place_is_a_line_and_column_of_the_users_file(tmp_path):

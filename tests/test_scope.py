@@ -68,7 +68,7 @@ def test_each_breach(project, spec, act, expected):
 @pytest.mark.parametrize(
     ("path", "act"),
     [
-        (".env", lambda top: None),
+        (".env", lambda top: write_files(top, {".env": "x"})),
         ("migrations", lambda top: write_files(top, {"migrations/x.log": "x"})),
         ("src/app.py", lambda top: git(top, "update-index", "--assume-unchanged", "src/app.py")),
     ],
@@ -77,7 +77,7 @@ def test_a_preserved_path_that_git_does_not_watch_is_not_verifiable(project, spe
     spec_in(spec.parent, (FIRST, "migrations/", path))
     act(write_files(project, WORK))
     (found,) = findings(spec)
-    assert found.startswith(f"not-verifiable: `{path}` is not verifiable")
+    assert found.startswith(f"{path} is not verifiable")
 
 
 def test_from_version_1_7_an_unlisted_change_is_a_warning(project, spec):

@@ -1,5 +1,6 @@
 """A task's Create, Modify and Preserve lists, and their conflicts within a task and between tasks."""
 
+import json
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Final, TypeAlias
@@ -26,7 +27,7 @@ def read_file_lists(task: Page) -> tuple[FileLists, list[Fault]]:
         faults.append(place.fault(code, message, advice, stage=name, warning=True))
 
     for stray in (bullet.name for bullet in task.lists[UNLISTED] if bullet.is_path):
-        message = f"{quote(stray.text)} is in no file list, so no tool will check it"
+        message = f"{quote(stray.text)} is in no file list, so tools may not check it"
         warn(
             stray,
             Code.INCOMPLETE_SPEC,
@@ -38,7 +39,8 @@ def read_file_lists(task: Page) -> tuple[FileLists, list[Fault]]:
         path = written.text.removeprefix("./").removesuffix("/") or written.text
         if not bullet.is_path:
             if written.text.strip("_*. ").casefold() != "none":
-                message = f"under {key.title()}, this is not a path that opens a bullet, so no tool will check it"
+                effect = "other tools may not protect it" if key == "preserve" else "no tool will check it"
+                message = f"under {key.title()}, this is not a path that opens a bullet, so {effect}"
                 warn(
                     written,
                     Code.INCOMPLETE_SPEC,
@@ -64,6 +66,22 @@ def read_file_lists(task: Page) -> tuple[FileLists, list[Fault]]:
         message = f"task {quote(name)} lists no file to create or modify, so its changes cannot be checked"
         warn(task.id, Code.INCOMPLETE_SPEC, message, "list them under `## Files`, in `### Create` or `### Modify`")
     return lists, faults
+
+
+def preserve_notes(task: Page) -> Iterator[str]:
+    """What the frontmatter asks to preserve in a shape that its list does not take. The scope check reads it."""
+    for key, stated in task.front.data.items():
+        if key.casefold() not in ("preserve", "preserves", "preserved"):
+            continue
+        is_list = key == "preserve" and isinstance(stated, list)
+        for entry in stated if isinstance(stated, list) else [stated]:
+            fields = entry if isinstance(entry, dict) else {"path": entry}
+            path, repository = fields.get("path"), fields.get("repositoryKey", "project")
+            if not isinstance(path, str):
+                if entry:
+                    yield " ".join(json.dumps(entry, ensure_ascii=False).replace('"', " ").split())
+            elif str(repository or "project").casefold() == "project" and not (is_list and repository == "project"):
+                yield path
 
 
 def conflicts_between(ordered: Sequence[Work], lists: Mapping[str, FileLists]) -> Iterator[Fault]:

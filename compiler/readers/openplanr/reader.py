@@ -8,7 +8,7 @@ from plan_compiler.readers.dependencies import Reading, Work, dependency_faults,
 from plan_compiler.readers.document import Document
 from plan_compiler.readers.load import spec_directories
 from plan_compiler.readers.openplanr.directory import Directory, read_directory
-from plan_compiler.readers.openplanr.file_lists import FileLists, conflicts_between, read_file_lists
+from plan_compiler.readers.openplanr.file_lists import FileLists, conflicts_between, preserve_notes, read_file_lists
 from plan_compiler.readers.openplanr.frontmatter import AGENTS
 from plan_compiler.readers.openplanr.page import Page, read_page
 from plan_compiler.readers.openplanr.rules import SPEC_CHECKS, Spec
@@ -71,6 +71,8 @@ def _work(spec: Spec, task: Page, lists: FileLists) -> Work:
         "agent": task.get("agent") or AGENTS.get(str(kind), AGENTS["Tech"])[0],
         **{key: list(paths) for key, paths in lists.items()},
     }
+    if notes := list(preserve_notes(task)):
+        details["preserve_notes"] = notes
     return Work(task.id, depends_on, task.body, {"task": details})
 
 

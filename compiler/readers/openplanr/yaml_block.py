@@ -1,7 +1,6 @@
 """A stretch of YAML 1.2 as JSON data, with the place of each part. No tag is ever acted on."""
 
 import re
-import warnings
 from itertools import accumulate
 from typing import Final
 
@@ -63,9 +62,10 @@ def read_yaml(source: Source, start: int, end: int) -> Document:
     if end - start > _LONGEST or max(depths, default=0) > 2 * MAX_DEPTH:
         raise refusal(Code.LIMIT_EXCEEDED, 0, too_large, "keep it flat, and move long text into the body")
     yaml = YAML(typ="safe", pure=True)
+    # YAML lets an anchor be defined again.
+    yaml.composer.warn_double_anchors = False
     try:
-        with warnings.catch_warnings(action="ignore"):
-            root = yaml.compose(source.text[start:end])
+        root = yaml.compose(source.text[start:end])
         data, positions = convert(root, 1) if root else (None, Position((start, start), (start, start)))
         return Document(plain_copy(data), "json", source, lambda: positions)
     except RecursionError:
