@@ -1,13 +1,31 @@
 """Checks every run of an agent's execution plan before anything is spent on it."""
 
-from plan_compiler.compiled import CompiledPlan, Lock
-from plan_compiler.compiler import Draft, ExecutionPlanCompiler, compile
-from plan_compiler.conformance import check_baseline, check_scope
-from plan_compiler.diagnostics import Diagnostic
-from plan_compiler.errors import ExecutionPlanRejected, InvalidArtifact, LockError, RunError
-from plan_compiler.registry import Gate, Kind, Registry, RegistryError
-from plan_compiler.run import Run, Step
 from plan_compiler.version import VERSION
+
+# Type checkers go by the name, and importing `typing` takes time.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from plan_compiler.compiled import CompiledPlan, Lock
+    from plan_compiler.compiler import Draft, ExecutionPlanCompiler, compile
+    from plan_compiler.conformance import check_baseline, check_scope
+    from plan_compiler.diagnostics import Diagnostic
+    from plan_compiler.errors import ExecutionPlanRejected, InvalidArtifact, LockError, RunError
+    from plan_compiler.registry import Gate, Kind, Registry, RegistryError
+    from plan_compiler.run import Run, Step
+else:
+
+    def __getattr__(name):
+        """The package loads on first use, so that the command can take charge of Ctrl-C before that."""
+        if name in __all__:
+            for home in ("compiled", "compiler", "conformance", "diagnostics", "errors", "registry", "run"):
+                module = __import__(f"{__name__}.{home}", fromlist=["__name__"])
+                globals().update({key: value for key, value in vars(module).items() if key in __all__})
+            return globals()[name]
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__():
+        return sorted({*globals(), *__all__})
+
 
 __version__ = VERSION
 __all__ = [

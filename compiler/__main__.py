@@ -1,5 +1,30 @@
+"""The command's entry point. It loads nothing slow until a signal can end the command quietly."""
+
+import os
+import signal
 import sys
+from collections.abc import Callable
 
-from plan_compiler.cli.main import main
 
-sys.exit(main())
+def main() -> int:
+    # Nothing needs undoing yet, and an exception raised inside an import can be swallowed or come out as another.
+    _when_stopped(os._exit)
+    from plan_compiler.cli.main import main as run
+
+    # Unwinding removes a file that is half written.
+    _when_stopped(sys.exit)
+    try:
+        return run()
+    finally:
+        _when_stopped(os._exit)
+
+
+def _when_stopped(leave: Callable[[int], object]) -> None:
+    """Leave with the status that a shell reports for the signal. One that is ignored, as under nohup, stays so."""
+    for stop in signal.Signals:
+        if stop.name in ("SIGINT", "SIGTERM", "SIGHUP") and signal.getsignal(stop) != signal.SIG_IGN:
+            signal.signal(stop, lambda number, _: leave(128 + number))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -5,6 +5,7 @@ import time
 
 import pytest
 from hypothesis import HealthCheck, settings
+from systems import posix_only
 from tools import program
 
 from plan_compiler.cli.main import main
@@ -64,6 +65,20 @@ def temporal():
             yield f"127.0.0.1:{port}"
         finally:
             server.terminate()
+
+
+# Tests that run bash, or make a named pipe or a symbolic link, which takes a privilege on Windows.
+NEED_POSIX = (
+    "test_docs.py::test_examples",
+    "test_openplanr.py::test_a_link_out_of_the_directory_is_refused",
+    "test_openplanr.py::test_a_pipe_or_a_broken_link_is_not_opened",
+)
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if f"{item.path.name}::{item.originalname}" in NEED_POSIX:
+            item.add_marker(posix_only)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -1,6 +1,5 @@
 import json
 import os
-import pty
 import re
 import subprocess
 import sys
@@ -9,6 +8,7 @@ import jsonschema
 import pytest
 import workloads
 from plans import EXHAUSTED, FAILS, ROOT, chain, edge, review_loop, stage, write_files
+from systems import posix_only
 from tools import npm_file
 
 from plan_compiler import __version__
@@ -144,6 +144,7 @@ def test_standard_input_and_a_terminal_that_cannot_show_it():
     assert (done.returncode, done.stderr, b"<stdin>:1:" in done.stdout) == (1, b"", True)
 
 
+@posix_only
 def test_a_closed_pipe_is_quiet():
     reading, writing = os.pipe()
     os.close(reading)
@@ -152,9 +153,10 @@ def test_a_closed_pipe_is_quiet():
     assert (done.returncode, done.stderr) == (141, b"")
 
 
+@posix_only
 @pytest.mark.parametrize("no_color", ["", "1"])
 def test_colour_follows_the_terminal(no_color):
-    ours, theirs = pty.openpty()
+    ours, theirs = os.openpty()
     subprocess.run(
         [*PROGRAM, "good.json"], stdout=theirs, env=os.environ | {"NO_COLOR": no_color, "TERM": "xterm"}, check=True
     )

@@ -12,6 +12,7 @@ import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command, interrupt
 from plans import EXHAUSTED, FAILS, NOTE, PATCH, ROOT, chain, edge, review_loop, stage, verdict
+from systems import posix_only
 from temporalio.client import Client, WorkflowFailureError
 from temporalio.worker import Worker
 
@@ -127,11 +128,13 @@ def crash_and_go_on(folder, *address):
     return (folder / "steps").read_text().split()
 
 
+@posix_only
 def test_langgraph_resumes_after_a_kill(tmp_path):
     compile(review_loop()).lock().write(tmp_path / "lock.json")
     assert crash_and_go_on(tmp_path) == STEPS_WITH_A_CRASH
 
 
+@posix_only
 def test_temporal_goes_on_with_a_new_worker(tmp_path, temporal):
     async def start():
         request = PlanRequest(compile(review_loop()).lock().to_json(), heartbeat_seconds=2)

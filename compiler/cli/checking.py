@@ -42,9 +42,16 @@ def registry_for(path: Path | None, options: Namespace) -> Registry:
     return Registry.load(options.config) if options.config else Registry.discover(path)
 
 
-def check(path: Path | None, options: Namespace) -> Report:
+def read_plan(path: Path | None) -> bytes | Path:
+    """A spec directory stays a path. Anything else may be a pipe, which can be read only once."""
+    if path is None:
+        return sys.stdin.buffer.read(MAX_BYTES + 1)
+    return path if spec_directory_of(path) else read_capped(path)
+
+
+def check(content: bytes | Path, path: Path | None, options: Namespace) -> Report:
     terms = Terms(registry_for(path, options), strict=options.strict)
-    report = examine(path or sys.stdin.buffer.read(MAX_BYTES + 1), terms, options.input_format, "<stdin>")
+    report = examine(content, terms, options.input_format, str(path or "<stdin>"))
     try:
         faults = list(_further_faults(report, path, options))
     except ValueError as error:

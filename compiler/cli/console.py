@@ -1,25 +1,58 @@
-"""Where the command's output goes."""
+"""The standard streams, which may be closed, full or a terminal."""
 
+import errno
 import io
 import os
-import re
 import sys
 import time
-from pathlib import Path
-from typing import Final, TextIO
+from contextlib import suppress
+from typing import Final, NoReturn, TextIO
 
-from plan_compiler.cli.options import UsageError
-from plan_compiler.files import write_atomically
-from plan_compiler.registry.text import read_capped
 from plan_compiler.words import printable
 
 _PATIENCE_SECONDS: Final = 1.0
 
 
+class _Closed(io.RawIOBase):
+    """Stands in for a stream that the command was started without, so that only using it is an error."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, _: object) -> NoReturn:
+        raise OSError(errno.EBADF, "is closed", self.name)
+
+    writable, write = readable, readinto
+
+
 def prepare_streams() -> None:
+    sys.stdin = sys.stdin or io.TextIOWrapper(io.BufferedReader(_Closed("standard input")), "utf-8")
+    sys.stdout = _dependable(sys.stdout or io.TextIOWrapper(_Closed("standard output"), "utf-8"))
+    sys.stderr = _dependable(sys.stderr or io.StringIO())
+
+
+def _dependable(stream: TextIO) -> TextIO:
+    if not isinstance(stream, io.TextIOWrapper):
+        return stream
+    stream.reconfigure(errors="backslashreplace")
+    if not isinstance(stream.buffer, io.RawIOBase):
+        return stream
+    # An unbuffered stream, as under PYTHONUNBUFFERED, drops the rest of a short write without a word.
+    encoding, errors = stream.encoding, stream.errors
+    return io.TextIOWrapper(io.BufferedWriter(stream.detach()), encoding, errors)
+
+
+def drop_unwritable_output() -> None:
+    """Python would try it once more as it exits, print the error and change the status."""
     for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
+        try:
+            stream.flush()
+        except OSError:
+            with suppress(OSError):
+                stream.close()
 
 
 def wants_colour(stream: TextIO) -> bool:
@@ -28,19 +61,8 @@ def wants_colour(stream: TextIO) -> bool:
 
 def complain(error: Exception) -> None:
     text = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else str(error)
-    print(f"plan-compile: {printable(text)}", file=sys.stderr)
-
-
-def deliver(text: str, path: Path | None) -> None:
-    """As UTF-8, whatever the terminal's encoding."""
-    content = text.encode(errors="backslashreplace")
-    if path is None:
-        sys.stdout.flush()
-        sys.stdout.buffer.write(content)
-    elif path.is_file() and re.search(rb'(?<!\\)"lock_version"\s*:', read_capped(path)):
-        raise UsageError(f"{path} is a lock, and a lock is never replaced")
-    else:
-        write_atomically(path, content, replace=True)
+    with suppress(OSError):
+        print(f"plan-compile: {printable(text)}", file=sys.stderr, flush=True)
 
 
 class Progress:

@@ -2,12 +2,14 @@
 
 import sys
 from argparse import Namespace
+from contextlib import suppress
 from pathlib import Path
 
 import tomli
 
 from plan_compiler.architect.prompt import plan_text
-from plan_compiler.cli.console import deliver
+from plan_compiler.cli.destination import deliver, is_stream, is_the_plan, refuse_to_replace
+from plan_compiler.cli.encoding import encoded_like, escaped, with_line_endings_of
 from plan_compiler.cli.options import UsageError
 from plan_compiler.compiled import Lock
 from plan_compiler.compiler import accepted
@@ -20,45 +22,61 @@ from plan_compiler.readers.document import Document
 from plan_compiler.readers.load import is_toml
 from plan_compiler.registry.json_values import Json
 from plan_compiler.report import Report
+from plan_compiler.words import printable
 
 
 def emit(report: Report, path: Path | None, options: Namespace) -> None:
     output: Path | None = options.output
-    if output and output.exists() and any(output.samefile(own) for own in (path, report.config) if own):
-        raise UsageError(f"{output} is the plan or its config, and --emit would replace it")
     if options.emit == "html":
-        deliver(page(report), output)
+        deliver(page(report), path, options)
     elif options.emit != "lock":
-        deliver((mermaid if options.emit == "mermaid" else dot)(Picture.of(report.flow, report.diagnostics)), output)
+        draw = mermaid if options.emit == "mermaid" else dot
+        deliver(draw(Picture.of(report.flow, report.diagnostics)), path, options)
     elif report.ok:
         lock = accepted(report, path).lock(Lock.read(options.parent) if options.parent else None)
-        if output:
-            lock.write(output)
+        if output is None or is_stream(output):
+            deliver(lock.to_json(), path, options)
         else:
-            deliver(lock.to_json(), None)
+            refuse_to_replace(output, path, options)
+            lock.write(output)
 
 
-def fix(report: Report, path: Path | None, options: Namespace) -> Report:
+def fix(report: Report, original: bytes | Path, path: Path | None, options: Namespace) -> Report:
     """The report on what was written. Nothing is written for a plan that could not be read whole."""
-    if report.format != "native":
+    if report.format != "native" or isinstance(original, Path):
         raise UsageError("--fix repairs native plans only")
     document = report.verdict.document
     if not isinstance(document.data, dict) or document.repeated_keys:
         return report
     repaired = repair(report.verdict)
     as_toml = is_toml(str(options.output)) if options.output else document.syntax == "toml"
-    if document.source and not repaired.fixes and as_toml == (document.syntax == "toml"):
+    keeps_syntax = as_toml == (document.syntax == "toml")
+    if document.source and not repaired.fixes and keeps_syntax:
         text = document.source.text
+    elif as_toml:
+        text = _toml_text(document, repaired)
     else:
-        text = _toml_text(document, repaired) if as_toml else plan_text(repaired.verdict.document.data)
-    is_in_place = options.output and options.output.exists() and path and options.output.samefile(path)
-    if is_in_place and repaired.fixes and document.is_wrapped:
-        raise UsageError(f"{path} has text around the plan, which would be lost; give -o another file")
-    deliver(text, options.output)
-    lines = [f"fixed: {applied.description}" for applied in repaired.fixes] or ["no fix applies"]
+        text = escaped(plan_text(repaired.verdict.document.data), as_toml=False)
+    if is_stream(options.output):
+        deliver(with_line_endings_of(original, _for_display(text, as_toml)), path, options)
+    elif repaired.fixes and document.is_wrapped and is_the_plan(options.output, path):
+        raise UsageError(f"{options.output} has text around the plan, which would be lost; give -o another file")
+    else:
+        ended = with_line_endings_of(original, text)
+        deliver(encoded_like(original, ended) if keeps_syntax else ended, path, options)
+    lines = [f"fixed: {printable(applied.description)}" for applied in repaired.fixes] or ["no fix applies"]
     lines += [] if repaired.is_complete else ["stopped at the limit on work; run --fix on the result to go on"]
     print(*lines, sep="\n", file=sys.stderr)
     return examine(text, report.verdict.terms, "native", str(options.output or f"<repaired>{'.toml' * as_toml}"))
+
+
+def _for_display(text: str, as_toml: bool) -> str:
+    shown = escaped(text, as_toml)
+    # TOML reads no escapes between single quotes.
+    with suppress(ValueError):
+        if not as_toml or tomli.loads(shown) == tomli.loads(text):
+            return shown
+    raise UsageError("a single-quoted string in the plan cannot be shown safely; give -o a file")
 
 
 def _toml_text(document: Document, repaired: Repair) -> str:
