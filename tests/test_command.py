@@ -73,6 +73,7 @@ def test_explain(command, project, name, snapshot):
     [["--explain"], ["--format", "github"], ["--format", "json"], ["--format", "sarif"], ["--fix", "-o", "out.json"]],
 )
 @pytest.mark.parametrize("data", [chain(stage("a", kind=HOSTILE, needs=[HOSTILE]), goal=HOSTILE), {HOSTILE: 1}])
+@posix_only
 def test_text_from_a_plan_is_never_a_command(command, project, flags, data):
     write_files(project, {"a,b: c\n.json": json.dumps(data, ensure_ascii=False)})
     _, output, problems = command(*flags, "a,b: c\n.json")

@@ -102,7 +102,7 @@ def _descriptor(path: Path) -> int | None:
         if not path.is_symlink():
             break
         path = path.parent / path.readlink()
-    return next((number for number in (1, 2) if _is_same(path, number)), None)
+    return next((number for number in (1, 2) if path.is_file() and _is_same(path, number)), None)
 
 
 def _is_same(path: Path, other: Path | int) -> bool:
