@@ -25,10 +25,15 @@ class Diagnostic:
         self.stage: Final = fault.stage
         self.label: Final = fault.label
         self._fault, self._document, self._find_fix = fault, document, find_fix
-        self._keys, self._plain_help = fault.keys, fault.help
+        self._root, self._keys, self._plain_help = document.root, fault.keys, fault.help
 
     @property
     def pointer(self) -> str | None:
+        """Into the JSON as written, so it starts with the key that the plan stands under, if any."""
+        return None if self._keys is None else pointer((*self._root, *self._keys))
+
+    @property
+    def pointer_in_plan(self) -> str | None:
         return None if self._keys is None else pointer(self._keys)
 
     @cached_property
@@ -88,7 +93,8 @@ class Diagnostic:
     @cached_property
     def fix(self) -> Fix | None:
         """A patch that has been shown to remove the fault."""
-        return self._find_fix() if self._find_fix else None
+        fix = self._find_fix() if self._find_fix else None
+        return fix and fix.under(self._root)
 
     def to_dict(self) -> dict[str, Json]:
         plain = ("code", "severity", "message", "help", "pointer", "stage", "file", "line", "column")

@@ -1,13 +1,29 @@
+from functools import cached_property
+
 from attrs import frozen
 
 from plan_compiler.registry.json_values import Json, Keys, plain_copy, pointer
 
 
-@frozen
+@frozen(slots=False)
 class Fix:
     description: str
     #: RFC 6902, against the plan as written.
     patch: list[dict[str, Json]]
+
+    @cached_property
+    def _patch_text(self) -> str:
+        return repr(self.patch)
+
+    def __hash__(self) -> int:
+        return hash(self._patch_text)
+
+    def under(self, root: Keys) -> "Fix":
+        """The same for a plan that stands under these keys."""
+        patch = [
+            step | {key: pointer(root) + step[key] for key in ("from", "path") if key in step} for step in self.patch
+        ]
+        return Fix(self.description, patch)
 
     def applied_to(self, data: Json) -> Json:
         """A patched copy."""

@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from functools import cache
 from typing import Final, Literal
 
@@ -28,6 +28,7 @@ from plan_compiler.words import clipped, quote
 
 _TOML_REPEATS: Final = re.compile("Cannot (overwrite|declare|redefine|mutate)|Duplicate inline")
 _SURROGATE: Final = re.compile("[\ud800-\udfff]")
+_PLAN_KEYS: Final = frozenset({"stages", "edges", "chunks"})
 _FLATTEN: Final = f"keep values at most {MAX_DEPTH} deep: one `all_of` or `any_of` takes any number of conditions"
 
 
@@ -38,19 +39,21 @@ class Document:
     source: Source | None = None
     positions: Callable[[], Position] | None = None
     repeated_keys: tuple[Fault, ...] = ()
+    #: The keys that `data` stands under, as in {"plan": {...}}.
+    root: Keys = ()
 
     def span(self, keys: Keys, at_key: bool = False) -> Span | None:
         if self.source is None or self.positions is None:
             return None
         try:
-            return Span(self.source, *self.positions().find(keys, at_key))
+            return Span(self.source, *self.positions().find((*self.root, *keys), at_key))
         except RecursionError:
             # Text refused for its depth may be too deep to scan.
             return Span(self.source, 0, 0)
 
     @property
     def is_wrapped(self) -> bool:
-        """Whether prose or a code fence stands around the JSON."""
+        """Whether prose, a code fence or an outer object stands around the JSON."""
         span = self.span(()) if self.syntax == "json" else None
         return span is not None and span.source.text[span.start : span.end] != span.source.text.strip()
 
@@ -93,7 +96,8 @@ def as_source(content: str | bytes, file: str | None = None) -> Source:
 
 
 def from_data(data: object) -> Document:
-    return Document(_plain(Document(data)))
+    plan, root = _unwrapped(_plain(Document(data)))
+    return Document(plan, root=root)
 
 
 def from_json(source: Source) -> Document:
@@ -123,7 +127,8 @@ def from_json(source: Source) -> Document:
     # Walking every value is slow, and parsed JSON can be at fault in only these three ways.
     if _has_surrogates(source.text) or _is_too_deep(data) or not all(abs(n) <= LARGEST_EXACT_INTEGER for n in numbers):
         _plain(Document(data, "json", source, positions))
-    return Document(data, "json", source, positions, tuple(_repeated_keys(data, repeats)) if repeats else ())
+    plan, root = _unwrapped(data, repeats)
+    return Document(plan, "json", source, positions, tuple(_repeated_keys(plan, repeats)) if repeats else (), root)
 
 
 def from_toml(source: Source) -> Document:
@@ -141,6 +146,15 @@ def from_toml(source: Source) -> Document:
         raise Refusal(Fault(Code.INVALID_SYNTAX, None, message, "correct it here", span=span)) from None
     positions = cache(lambda: toml_positions(source.text))
     return Document(_plain(Document(data, "toml", source, positions)), "toml", source, positions)
+
+
+def _unwrapped(data: Json, repeats: Container[int] = ()) -> tuple[Json, Keys]:
+    """The plan under a sole key, and the way to it. A key that is repeated is not sole."""
+    inner, root = data, []
+    while isinstance(inner, dict) and len(inner) == 1 and id(inner) not in repeats and _PLAN_KEYS.isdisjoint(inner):
+        ((key, inner),) = inner.items()
+        root.append(key)
+    return (inner, tuple(root)) if isinstance(inner, dict) and not _PLAN_KEYS.isdisjoint(inner) else (data, ())
 
 
 def _has_surrogates(text: str) -> bool:
