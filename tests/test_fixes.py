@@ -193,6 +193,24 @@ def test_prose_around_a_plan_is_not_overwritten(command, project):
 
 
 def test_the_fixes_of_one_plan_share_a_budget():
-    verdict = judge(Document(chain(*(stage(f"s{n}", "analysys") for n in range(5)))), Terms(BUNDLED))
-    fixer = Fixer(verdict, budget=2 * verdict.cost)
-    assert [bool(fixer.fix_for(*entry)) for entry in verdict.faults] == [True, True, False, False, False]
+    verdict = judge(Document(chain(*(stage(f"s{n}", "analysys") for n in range(50)))), Terms(BUNDLED))
+    fixer = Fixer(verdict, budget=verdict.cost + 100)
+    assert [bool(fixer.fix_for(*entry)) for entry in verdict.faults] == [True] * 40 + [False] * 10
+
+
+def test_a_rival_that_the_budget_left_untried_leaves_no_fix():
+    verdict = judge(Document(chain(stage("notes"), stage("noted"), stage("c", needs=["note"]))), Terms(BUNDLED))
+    assert Fixer(verdict, budget=1).fix_for(*verdict.faults[0]) is None
+
+
+def with_a_wrong_value(written, meant):
+    data = plan([stage("a", "k")], ("a", "done", equals("state", written)), ("a", "failed"))
+    (found,) = diagnostics(data, Registry({"k": record(state={"enum": [meant, "zzz"]})}))
+    return found
+
+
+@pytest.mark.parametrize(
+    "written", ["NeedsReview", "needs-review", "needs_reveiw", "needs_revew", "needs_revieww", "needs_reviee"]
+)
+def test_case_separators_and_one_slip_are_fixed(written):
+    assert with_a_wrong_value(written, "needs_review").fix.patch[0]["value"] == "needs_review"

@@ -6,6 +6,7 @@ from plan_compiler.checks.fields import kinds_declaring
 from plan_compiler.checks.scope import Scope
 from plan_compiler.faults import Fault
 from plan_compiler.fixes.fix import Fix, add, move, replace
+from plan_compiler.fixes.memo import once_per_plan
 from plan_compiler.registry.json_values import Json, at
 from plan_compiler.types import ALWAYS, DONE, Stage, tests_in
 from plan_compiler.words import literal, quote
@@ -48,7 +49,7 @@ def respell_kind(fault: Fault, scope: Scope) -> Iterator[Fix]:
 def respell_slot(fault: Fault, scope: Scope) -> Iterator[Fix]:
     written = at(scope.data, fault.place)
     if "produces" in fault.place or fault.place[0] == "inputs":
-        if not _is_read_by_name(scope, written):
+        if written not in _read_by_name(scope):
             yield from respell(fault)
     elif stage := scope.flow.stages.get(written):
         description = f"change {quote(written)} to {quote(stage.produces)}, the slot that this stage fills"
@@ -63,10 +64,8 @@ def declare_field(fault: Fault, scope: Scope) -> Iterator[Fix]:
     assert isinstance(fault.subject, tuple)
     slot, field = fault.subject
     owner, kinds = scope.declarers[slot], kinds_declaring(scope.registry, field)
-    tested = scope.flow.tested_fields
     # If another slot has the field and no edge tests it, this edge may just as well have meant that slot.
-    rivals = (other for other, kind in scope.flow.slot_kinds.items() if kind in kinds and (other, field) not in tested)
-    if isinstance(owner, Stage) and not any(rivals):
+    if isinstance(owner, Stage) and kinds and not _has_untested_slot(scope, field):
         yield from (_set_kind(scope, scope.flow.index[owner.id], kind) for kind in kinds)
 
 
@@ -75,7 +74,7 @@ def rename_unread_slot(fault: Fault, scope: Scope) -> Iterator[Fix]:
         return
     index = int(fault.place[1])
     stage = scope.plan.stages[index]
-    if stage.overwrites or _is_read_by_name(scope, stage.produces):
+    if stage.overwrites or stage.produces in _read_by_name(scope):
         return
     names = (stage.id, f"{stage.id}_{stage.produces}"[:64])
     if name := next((name for name in names if name not in scope.flow.slot_kinds), None):
@@ -94,11 +93,17 @@ def _set_kind(scope: Scope, index: int, kind: str) -> Fix:
     return Fix(f"set `kind` to {quote(kind)} on stage {quote(stage['id'])}", patch)
 
 
-def _is_read_by_name(scope: Scope, slot: str) -> bool:
+@once_per_plan
+def _has_untested_slot(scope: Scope, field: str) -> bool:
+    kinds, tested = kinds_declaring(scope.registry, field), scope.flow.tested_fields
+    return any(kind in kinds and (slot, field) not in tested for slot, kind in scope.flow.slot_kinds.items())
+
+
+@once_per_plan
+def _read_by_name(scope: Scope) -> set[str | None]:
     """A test with no `artifact` follows its stage's slot under any name."""
-    if any(slot in stage.needs or slot in stage.optional_needs for stage in scope.plan.stages):
-        return True
+    needed = (slot for stage in scope.plan.stages for slot in (*stage.needs, *stage.optional_needs))
     tests = (
         keys for edge in scope.plan.edges for keys, _ in tests_in(edge.condition, ("edges", edge.index, "condition"))
     )
-    return any(at(scope.data, keys).get("artifact") == slot for keys in tests)
+    return {*needed, *(at(scope.data, keys).get("artifact") for keys in tests)}

@@ -1,19 +1,18 @@
-"""Find the one fix that a fault has, by judging each patched plan."""
+"""Find the one fix that a fault has: what is proposed for it, and which of that holds up."""
 
-from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from itertools import islice, takewhile
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
+from itertools import islice
 from typing import Final
 
 from plan_compiler.checks.scope import Scope
 from plan_compiler.faults import Code, Fault
 from plan_compiler.fixes import names, wiring
 from plan_compiler.fixes.fix import Fix
-from plan_compiler.judge import Phase, Verdict, judge
-from plan_compiler.limits import FIX_BUDGET
-from plan_compiler.readers.document import Document
+from plan_compiler.fixes.trials import Trials
+from plan_compiler.judge import Phase, Verdict
+from plan_compiler.limits import FIX_BUDGET, MOST_DETAILED
 
-# Each try judges the whole plan.
 _MOST_TRIES: Final = 8
 
 # The proposals of one function are equally likely: if two of them work, neither is offered.
@@ -30,64 +29,69 @@ _RIVALS: Final[Mapping[Code, Callable[[Fault, Scope], Iterable[Fix]]]] = {
     Code.IMPLICIT_FAILURE: wiring.add_missing_edge,
     Code.UNBOUNDED_LOOP: wiring.state_limit,
 }
+# These come best first, and the first that works is offered.
+_RANKED: Final[Mapping[Code, Callable[[Fault, Scope], Iterable[Fix]]]] = {
+    Code.DEAD_EDGE: wiring.revive_edge,
+}
 
 
 class Fixer:
-    def __init__(self, verdict: Verdict, budget: int = FIX_BUDGET) -> None:
+    def __init__(self, verdict: Verdict, budget: int = FIX_BUDGET, *, stand_alone: bool = True) -> None:
+        """Without `stand_alone`, a fix may hold only beside others, and the caller has to judge what it applies."""
         self._verdict = verdict
-        #: The steps that are left, for all the faults of the plan together.
-        self.budget = budget
-        # Several faults often share one patch.
-        self._outcomes: dict[tuple[Phase, str], Counter[Hashable] | None] = {}
+        self.trials = Trials(verdict, budget, stand_alone)
+        self._found: dict[int, Fix | None] = {}
 
     def fix_for(self, phase: Phase, fault: Fault) -> Fix | None:
+        if id(fault) not in self._found:
+            group = self._groups[id(fault)]
+            self._found.update(zip(map(id, group), self.fixes_for(phase, group), strict=True))
+        return self._found[id(fault)]
+
+    def fixes_for(self, phase: Phase, faults: Sequence[Fault]) -> list[Fix | None]:
+        """The first proposals of all the faults are tried together, then the second ones, and so on."""
+        untried = [self._proposals(fault) for fault in faults]
+        working: list[list[Fix]] = [[] for _ in faults]
+        while turn := {place: proposals.pop(0) for place, proposals in enumerate(untried) if proposals}:
+            outcomes = self.trials.outcomes(phase, [(faults[place], fix) for place, fix in turn.items()])
+            for (place, fix), works in zip(turn.items(), outcomes, strict=True):
+                # A rival that the budget left untried might have worked too.
+                if works is None or (works and working[place]):
+                    untried[place], working[place] = [], []
+                elif works:
+                    working[place] = [fix]
+                    if faults[place].code in _RANKED:
+                        untried[place] = []
+        return [next(iter(fixes), None) for fixes in working]
+
+    @cached_property
+    def _groups(self) -> dict[int, list[Fault]]:
+        """For each fault, those that are settled with it. The first group of a code is all that gets printed."""
+        groups: dict[int, list[Fault]] = {}
+        for faults in by_code(self._verdict).values():
+            start, end = 0, MOST_DETAILED
+            while group := faults[start:end]:
+                groups |= dict.fromkeys(map(id, group), group)
+                start, end = end, 2 * end
+        return groups
+
+    def _proposals(self, fault: Fault) -> list[Fix]:
         scope = self._verdict.scope
         # With a key repeated, the data has lost a value that the text has.
-        if self._verdict.document.repeated_keys or fault.keys is None or self.budget <= 0:
-            return None
-        # Even a look that proposes nothing may take a pass over the plan.
-        self.budget -= (self._verdict.cost - self._verdict.analysis_steps) // 10
-        if scope and fault.code == Code.DEAD_EDGE:
-            ranked = list(wiring.catch_failure(fault, scope)) or wiring.move_shadowed_edge(fault, scope)
-            affordable = takewhile(lambda _: self.budget > 0, islice(ranked, _MOST_TRIES))
-            return next(self._working(phase, fault, affordable), None)
+        if self._verdict.document.repeated_keys or fault.keys is None or self.trials.budget <= 0:
+            return []
         if scope is None:
             rivals = list(names.respell(fault))
+        elif fault.code in _RANKED:
+            return list(islice(_RANKED[fault.code](fault, scope), _MOST_TRIES))
         else:
             rivals = list(_RIVALS[fault.code](fault, scope)) if fault.code in _RIVALS else []
-        working = list(islice(self._working(phase, fault, rivals), 2)) if len(rivals) <= _MOST_TRIES else []
-        return working[0] if len(working) == 1 else None
-
-    def _working(self, phase: Phase, fault: Fault, proposals: Iterable[Fix]) -> Iterator[Fix]:
-        before = None
-        for fix in proposals:
-            if (key := (phase, repr(fix.patch))) not in self._outcomes:
-                self._outcomes[key] = self._faults_after(fix, phase)
-            before = before or _census(self._verdict, phase)
-            after = self._outcomes[key]
-            if after is not None and after[_mark(fault)] < before[_mark(fault)]:
-                yield fix
-
-    def _faults_after(self, fix: Fix, phase: Phase) -> Counter[Hashable] | None:
-        """None if the patch does harm."""
-        verdict = self._verdict
-        patched = judge(Document(fix.applied_to(verdict.document.data)), verdict.terms, phase)
-        self.budget -= patched.cost
-        if _census(patched, phase, errors_only=True) - _census(verdict, phase) or len(patched.phases) <= phase:
-            return None
-        if verdict.scope and patched.scope:
-            gates = verdict.terms.registry.gates
-            gated = {kind for gate in gates for kind in (gate.kind, gate.after, gate.before)}
-            pairs = zip(verdict.scope.plan.stages, patched.scope.plan.stages, strict=True)
-            if any(old.kind in gated and old.kind != new.kind for old, new in pairs):
-                return None
-        return _census(patched, phase)
+        return rivals if len(rivals) <= _MOST_TRIES else []
 
 
-def _mark(fault: Fault) -> Hashable:
-    return fault.code, fault.stage, fault.subject
-
-
-def _census(verdict: Verdict, last: Phase, errors_only: bool = False) -> Counter[Hashable]:
-    faults = (fault for faults in verdict.phases[: last + 1] for fault in faults)
-    return Counter(_mark(fault) for fault in faults if not (errors_only and fault.is_warning))
+def by_code(verdict: Verdict) -> dict[tuple[Phase, Code], list[Fault]]:
+    """In source order."""
+    groups: dict[tuple[Phase, Code], list[Fault]] = {}
+    for phase, fault in verdict.faults:
+        groups.setdefault((phase, fault.code), []).append(fault)
+    return groups

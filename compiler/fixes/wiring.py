@@ -8,6 +8,7 @@ import networkx as nx
 from plan_compiler.checks.scope import Scope
 from plan_compiler.faults import Fault
 from plan_compiler.fixes.fix import Fix, add, move, remove, replace
+from plan_compiler.fixes.memo import once_per_plan
 from plan_compiler.flow import Flow
 from plan_compiler.registry.json_values import Json
 from plan_compiler.types import ALWAYS, DONE, FAILED, Edge, Not, StageFailed, Validated, field_tests_in
@@ -15,6 +16,12 @@ from plan_compiler.words import names, quote
 
 
 def chain_stages(fault: Fault, scope: Scope) -> Iterator[Fix]:
+    if fix := _chain(scope):
+        yield fix
+
+
+@once_per_plan
+def _chain(scope: Scope) -> Fix | None:
     """One patch links every stranded stage to the one listed before it."""
     flow, stages = scope.flow, scope.plan.stages
     finishing = _stranded_with_an_end(flow)
@@ -31,8 +38,8 @@ def chain_stages(fault: Fault, scope: Scope) -> Iterator[Fix]:
         else:
             continue
         linked.append(stage.id)
-    if patch:
-        yield Fix(f"chain the stages in listed order: go on to {names(linked)} instead of stopping", patch)
+    description = f"chain the stages in listed order: go on to {names(linked)} instead of stopping"
+    return Fix(description, patch) if patch else None
 
 
 def add_missing_edge(fault: Fault, scope: Scope) -> Iterator[Fix]:
@@ -40,7 +47,7 @@ def add_missing_edge(fault: Fault, scope: Scope) -> Iterator[Fix]:
     following = scope.plan.stages[flow.index[name] + 1 :][:1]
     if flow.edges(name):
         # With no way to `done` yet, the edge that is missing may be that one.
-        if not _leads_to_done(flow.plan.edges):
+        if not _can_finish(scope):
             return
         target = FAILED
     elif following and following[0].id not in flow.position:
@@ -52,7 +59,11 @@ def add_missing_edge(fault: Fault, scope: Scope) -> Iterator[Fix]:
     yield Fix(f"add a last edge from {quote(name)} to {quote(target)}", [_new_edge(name, target)])
 
 
-def catch_failure(fault: Fault, scope: Scope) -> Iterator[Fix]:
+def revive_edge(fault: Fault, scope: Scope) -> Iterable[Fix]:
+    return list(_catch_failure(fault, scope)) or _move_shadowed_edge(fault, scope)
+
+
+def _catch_failure(fault: Fault, scope: Scope) -> Iterator[Fix]:
     """`artifact_validated` is always true after a success, so the other branch was meant for a failure."""
     edge = _edge_of(fault)
     filled = Validated(scope.flow.stages[edge.source].produces)
@@ -62,7 +73,7 @@ def catch_failure(fault: Fault, scope: Scope) -> Iterator[Fix]:
         yield Fix(description, [add(("edges", edge.index, "condition"), {"type": StageFailed.type})])
 
 
-def move_shadowed_edge(fault: Fault, scope: Scope) -> Iterator[Fix]:
+def _move_shadowed_edge(fault: Fault, scope: Scope) -> Iterator[Fix]:
     """The shortest move first, so that the edge passes no more edges than it has to."""
     edge = _edge_of(fault)
     if edge.condition is ALWAYS or edge.outcome != "succeeded":
@@ -82,9 +93,8 @@ def make_need_optional(fault: Fault, scope: Scope) -> Iterator[Fix]:
     # A first stage that can finish the run at once is as likely to be listed in the wrong place.
     if name == scope.plan.start and writers != [name] and _leads_to_done(flow.edges(name)):
         return
-    elsewhere = nx.restricted_view(flow.graph, [], [(name, target) for target in flow.graph[name]])
-    before_first_visit = nx.descendants(elsewhere, scope.plan.start) | {scope.plan.start}
-    if any(writer in before_first_visit and writer != name for writer in writers):
+    behind = _dominated(scope)
+    if any(writer in behind and behind[writer].start not in behind[name] for writer in writers):
         return
     stage, keys = flow.stages[name], ("stages", flow.index[name])
     patch = [remove((*keys, "needs", place)) for place, need in enumerate(stage.needs) if need == slot][::-1]
@@ -96,15 +106,43 @@ def make_need_optional(fault: Fault, scope: Scope) -> Iterator[Fix]:
 def state_limit(fault: Fault, scope: Scope) -> Iterator[Fix]:
     """The default limit, written on each stage that an edge of the group leads back to."""
     flow = scope.flow
-    group = next(set(group) for group in flow.unbounded if group[0] == fault.stage)
+    group = _unbounded_groups(scope)[fault.stage or ""]
     returns = [
         b
-        for b in flow.order
-        if b in group and any(a in group and flow.position[a] >= flow.position[b] for a in flow.sources[b])
+        for b in sorted(group, key=flow.position.__getitem__)
+        if any(a in group and flow.position[a] >= flow.position[b] for a in flow.sources[b])
     ]
     limit = flow.limits[returns[0]]
     patch = [add(("stages", flow.index[name], "max_visits"), limit) for name in returns]
     yield Fix(f"set `max_visits` to {limit} on {names(returns)}", patch)
+
+
+@once_per_plan
+def _unbounded_groups(scope: Scope) -> dict[str, set[str]]:
+    return {group[0]: set(group) for group in scope.flow.unbounded}
+
+
+@once_per_plan
+def _can_finish(scope: Scope) -> bool:
+    return _leads_to_done(scope.plan.edges)
+
+
+@once_per_plan
+def _dominated(scope: Scope) -> dict[str, range]:
+    """A range for each reachable stage. It holds the ranges of the stages that no path reaches without it."""
+    start = scope.plan.start
+    parents = nx.immediate_dominators(scope.flow.graph, start)
+    # A stage comes after its dominators in this order.
+    others = [name for name in scope.flow.order if name != start]
+    sizes = dict.fromkeys(scope.flow.order, 1)
+    for name in reversed(others):
+        sizes[parents[name]] += sizes[name]
+    ranges, free = {start: range(sizes[start])}, {start: 1}
+    for name in others:
+        first = free[parents[name]]
+        ranges[name], free[name] = range(first, first + sizes[name]), first + 1
+        free[parents[name]] += sizes[name]
+    return ranges
 
 
 def _new_edge(source: str, target: str) -> dict[str, Json]:
