@@ -1,5 +1,7 @@
 """Checks every run of an agent's execution plan before anything is spent on it."""
 
+import sys
+
 from plan_compiler.version import VERSION
 
 # Type checkers go by the name, and importing `typing` takes time.
@@ -48,3 +50,7 @@ __all__ = [
     "check_scope",
     "compile",
 ]
+
+# Its first use could otherwise come inside a workflow's sandbox, where it cannot be loaded.
+if not TYPE_CHECKING and "temporalio" in sys.modules:
+    __getattr__("compile")
