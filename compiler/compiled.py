@@ -13,12 +13,13 @@ from attrs import frozen
 from plan_compiler.diagnostics import Diagnostic, for_output
 from plan_compiler.errors import LockError
 from plan_compiler.files import write_atomically
-from plan_compiler.locks.document import seal, unseal
+from plan_compiler.locks.document import seal, unseal, with_registry
 from plan_compiler.locks.provenance import provenance
 from plan_compiler.output.picture import Picture
 from plan_compiler.output.svg import draw
 from plan_compiler.program import Program
 from plan_compiler.readers.structure import unstructure
+from plan_compiler.registry import Registry
 from plan_compiler.registry.text import decode, unique_keys
 from plan_compiler.run import Run, resume
 from plan_compiler.types import Edge, Input, Stage
@@ -105,24 +106,27 @@ class Lock:
     _text: str = attrs.field(repr=False)
 
     @classmethod
-    def from_dict(cls, data: Mapping[str, Any]) -> Lock:
+    def from_dict(cls, data: Mapping[str, Any], *, registry: Registry | str | Path | None = None) -> Lock:
+        """A `registry` with the lock's schemas brings back its pydantic classes and `decides`."""
         document, program = unseal(data)
+        if registry is not None:
+            program = with_registry(program, registry if isinstance(registry, Registry) else Registry.load(registry))
         return cls(CompiledPlan(program), _text(document))
 
     @classmethod
-    def from_json(cls, text: str | bytes) -> Lock:
+    def from_json(cls, text: str | bytes, *, registry: Registry | str | Path | None = None) -> Lock:
         try:
             data = json.loads(text if isinstance(text, str) else decode(text), object_pairs_hook=unique_keys)
         except (ValueError, RecursionError) as error:
             raise LockError(f"this is not a lock: it does not parse as JSON: {error}") from None
-        return cls.from_dict(data)
+        return cls.from_dict(data, registry=registry)
 
     @classmethod
-    def read(cls, path: str | Path) -> Lock:
+    def read(cls, path: str | Path, *, registry: Registry | str | Path | None = None) -> Lock:
         try:
             if Path(path).stat().st_size > _LARGEST_LOCK:
                 raise LockError("this is not a lock: it is over 256 MiB")
-            return cls.from_json(Path(path).read_bytes())
+            return cls.from_json(Path(path).read_bytes(), registry=registry)
         except LockError as error:
             raise LockError(f"{path}: {error}") from None
 

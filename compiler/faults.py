@@ -41,6 +41,7 @@ class Code(StrEnum):
     DONE_AFTER_FAILURE = "done-after-failure"
     IGNORED_VERDICT = "ignored-verdict"
     FRAGILE_LIMIT = "fragile-limit"
+    NO_RESPONSE_FORMAT = "no-response-format"
 
     MISSING_PROVENANCE = "missing-provenance"
     BLANK_PROVENANCE = "blank-provenance"

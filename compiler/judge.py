@@ -8,7 +8,7 @@ from typing import Final
 
 from attrs import evolve, frozen
 
-from plan_compiler.checks import fields, slots, stages
+from plan_compiler.checks import fields, formats, slots, stages
 from plan_compiler.checks.runs import gates, unused, warnings, wiring
 from plan_compiler.checks.runs.budget import Budget
 from plan_compiler.checks.runs.runs import Runs
@@ -42,6 +42,7 @@ RUNS_CHECKS: Final[tuple[Callable[[Runs], Iterable[Fault]], ...]] = (
     warnings.done_after_failure,
     warnings.ignored_verdicts,
     warnings.fragile_limits,
+    lambda runs: formats.kinds_without_a_format(runs.flow.plan, runs.registry),
 )
 
 _LEAST_COST: Final = 400

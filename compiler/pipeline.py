@@ -8,7 +8,7 @@ from attrs import evolve
 from plan_compiler.checks.runs.gates import demand
 from plan_compiler.faults import Code, Fault, Refusal
 from plan_compiler.judge import Terms, Verdict, judge
-from plan_compiler.readers.dependencies import DETAIL_KEYS, WORK_KIND, Reading, lower
+from plan_compiler.readers.dependencies import DETAIL_KEYS, WORK_KIND, Reading, is_lowered, lower
 from plan_compiler.readers.document import Document
 from plan_compiler.readers.load import FORMAT_TITLES, Format, format_of, load_document, spec_directory_of
 from plan_compiler.registry import Registry
@@ -34,6 +34,8 @@ def examine(plan: object, terms: Terms, stated: Format | None = None, name: str 
             document = load_document(plan, name)
             found = stated or format_of(document.data)
         if found == "native":
+            if is_lowered(document.data):
+                terms = evolve(terms, registry=_with_detail_keys(terms.registry, is_stated_native=stated is not None))
             return Report(source, config, found, judge(document, terms))
         if terms.registry.gates and stated is None:
             raise Refusal(_ungated(found, terms.registry))
@@ -71,6 +73,23 @@ def _lowered(report: Report, reading: Reading) -> Report:
 def _registry_for_lowered_plans() -> Registry:
     details = dict.fromkeys(DETAIL_KEYS, {"type": "object"})  # noqa: RUF024 (only read)
     return Registry({WORK_KIND: published(f"kinds/{WORK_KIND}")}, stage_fields=details)
+
+
+def _with_detail_keys(registry: Registry, *, is_stated_native: bool) -> Registry:
+    """For a lowered plan that comes back as native data. Its stages have a kind now, so gates apply to it."""
+    lowered = _registry_for_lowered_plans()
+    if not registry.stage_fields.keys().isdisjoint(DETAIL_KEYS):
+        return registry
+    if not registry.gates and not is_stated_native:
+        return Registry(lowered.kinds, stage_fields=lowered.stage_fields, warnings=registry.warnings)
+    return Registry(
+        registry.kinds,
+        gates=registry.gates,
+        stage_fields={**registry.stage_fields, **lowered.stage_fields},
+        required_stage_fields=registry.required_stage_fields,
+        warnings=registry.warnings,
+        source=registry.source,
+    )
 
 
 def _ungated(found: Format, registry: Registry) -> Fault:

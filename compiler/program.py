@@ -9,9 +9,10 @@ from attrs import asdict, evolve, frozen
 from plan_compiler.flow import Flow
 from plan_compiler.readers.structure import unstructure
 from plan_compiler.registry import Gate, Kind, Registry
-from plan_compiler.registry.json_values import LARGEST_EXACT_INTEGER, Json
+from plan_compiler.registry.demands import Demands, deciding_fields
+from plan_compiler.registry.json_values import LARGEST_EXACT_INTEGER, Json, is_number
 from plan_compiler.registry.schema import Schema
-from plan_compiler.types import Plan
+from plan_compiler.types import FieldCompare, FieldTest, Plan, field_tests_in
 
 
 @frozen(slots=False, eq=False)
@@ -37,6 +38,19 @@ class Program:
         return Flow(self.plan)
 
     @cached_property
+    def demands(self) -> Mapping[str, Demands]:
+        """For each kind."""
+        tests: dict[str, list[FieldTest | Gate]] = {
+            name: [gate for gate in self.gates if gate.kind == name] for name in self.kinds
+        }
+        for edge in self.plan.edges:
+            for test in field_tests_in(edge.condition):
+                tests[self.flow.slot_kinds[test.artifact]].append(test)
+        return {
+            name: _demands(deciding_fields(name, kind, self.gates), tests[name]) for name, kind in self.kinds.items()
+        }
+
+    @cached_property
     def digest(self) -> str:
         return fingerprint(self.to_dict())
 
@@ -54,6 +68,13 @@ class Program:
 
     def __reduce__(self) -> tuple[type["Program"], tuple[object, ...]]:
         return Program, (self.plan, self.kinds, self.gates, self.stage_fields)
+
+
+def _demands(stated: tuple[str, ...], tests: list[FieldTest | Gate]) -> Demands:
+    textual = {test.field for test in tests if isinstance(test.value, str)}
+    numeric = {test.field for test in tests if is_number(test.value)} - textual
+    compared = {test.field for test in tests if isinstance(test, FieldCompare)}
+    return Demands(stated, tuple(sorted(numeric)), tuple(sorted(compared)))
 
 
 def fingerprint(data: Json) -> str:

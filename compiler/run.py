@@ -8,11 +8,14 @@ from typing import Any, Final, Literal, assert_never
 import attrs
 from attrs import frozen
 
-from plan_compiler.architect.kind_format import kind_format
+from plan_compiler.architect.kind_format import format_if_any
 from plan_compiler.errors import InvalidArtifact, RunError
 from plan_compiler.program import Program
 from plan_compiler.registry import Kind
-from plan_compiler.registry.json_values import ABSENT, Json, NotJson, identity, is_number, lookup, plain_copy, pointer
+from plan_compiler.registry.admission import admit_fresh, admit_stored
+from plan_compiler.registry.demands import Demands
+from plan_compiler.registry.json_values import ABSENT, Json, identity, is_number, lookup
+from plan_compiler.registry.problems import Refused
 from plan_compiler.types import (
     COMPARISONS,
     DONE,
@@ -45,20 +48,22 @@ class Step:
     stage: Stage
     #: The filled slots that the stage needs, as copies.
     inputs: dict[str, Json]
-    #: Why the latest stage to fail did, for a stage that handles it.
+    #: Why the latest stage to fail did, until it or another writer of its slot succeeds.
     last_failure: str | None
     kind: Kind = attrs.field(repr=False)
+    demands: Demands = attrs.field(default=Demands(), repr=False)
 
     @property
     def response_format(self) -> dict[str, Any] | None:
-        """A JSON Schema that providers accept for this stage's answer; None if a tool writes its kind."""
-        return kind_format(self.stage.kind, self.kind.schema) if self.kind.llm_emitted else None
+        """A JSON Schema that providers accept for this stage's answer; None if a tool writes it, or none fits."""
+        return format_if_any(self.kind.schema, self.demands.stated) if self.kind.llm_emitted else None
 
 
 class Run:
     """One run of a plan. Get one from `CompiledPlan.start` or `.resume`; use it from one thread at a time."""
 
-    def __init__(self, program: Program, inputs: Mapping[str, object]) -> None:
+    def __init__(self, program: Program, inputs: Mapping[str, object], *, is_replaying: bool = False) -> None:
+        self._is_replaying = is_replaying
         self._program, self._flow = program, program.flow
         self._inputs = self._admit_inputs(inputs)
         self._slots = dict(self._inputs)
@@ -67,7 +72,8 @@ class Run:
         self._exhausted: set[str] = set()
         self._at = program.plan.start
         self._reason: str | None = None
-        self._last_failure: str | None = None
+        # The reason of each failure that is not yet made good, by its stage's slot, oldest first.
+        self._failures: dict[str, str] = {}
 
     @property
     def status(self) -> Literal["running", "done", "failed"]:
@@ -80,8 +86,8 @@ class Run:
 
     @property
     def last_failure(self) -> str | None:
-        """What was given to the latest `fail`."""
-        return self._last_failure
+        """What was given to the latest `fail` whose slot no stage has filled since."""
+        return next(reversed(self._failures.values()), None)
 
     @property
     def artifacts(self) -> dict[str, Json]:
@@ -100,13 +106,15 @@ class Run:
             return ()
         stage = self._flow.stages[self._at]
         inputs = {slot: _copy(self._slots[slot]) for slot in stage.needs + stage.optional_needs if slot in self._slots}
-        return (Step(self._step_id(), stage, inputs, self._last_failure, self._program.kinds[stage.kind]),)
+        kind, demands = self._program.kinds[stage.kind], self._program.demands[stage.kind]
+        return (Step(self._step_id(), stage, inputs, self.last_failure, kind, demands),)
 
     def advance(self, step_id: str, artifact: object) -> None:
         """The step succeeded with this artifact."""
         stage = self._ready_stage(step_id)
         self._slots[stage.produces] = value = self._admit(stage.produces, stage.kind, artifact)
         self._log.append({"step": step_id, "artifact": value})
+        self._failures.pop(stage.produces, None)
         self._visits[stage.id] += 1
         edges = self._flow.edges(stage.id)
         edge = next((edge for edge in edges if self._holds(edge.condition)), None)
@@ -119,7 +127,8 @@ class Run:
     def fail(self, step_id: str, reason: str) -> None:
         """The step failed, for this reason."""
         stage = self._ready_stage(step_id)
-        self._last_failure = reason = str(reason).encode(errors="replace").decode()
+        self._failures.pop(stage.produces, None)
+        self._failures[stage.produces] = reason = str(reason).encode(errors="replace").decode()
         self._log.append({"step": step_id, "failure": reason})
         self._visits[stage.id] += 1
         if stage.failure_empties_slot:
@@ -200,19 +209,11 @@ class Run:
         return {name: self._admit(name, kind, inputs[name]) for name, kind in kinds.items()}
 
     def _admit(self, slot: str, kind: str, artifact: object) -> Json:
+        schema, demands = self._program.kinds[kind].schema, self._program.demands[kind]
         try:
-            value, problems = self._program.kinds[kind].schema.admit(plain_copy(as_data(artifact)))
-        except NotJson as error:
-            raise InvalidArtifact(slot, kind, [error.located()]) from None
-        if problems:
-            raise InvalidArtifact(slot, kind, (f"{pointer(keys)}: {text}" if keys else text for keys, text in problems))
-        return value
-
-
-def as_data(artifact: object) -> object:
-    """A pydantic object becomes the JSON that its schema describes."""
-    dump = None if isinstance(artifact, type) else getattr(artifact, "model_dump", None)
-    return dump(mode="json", by_alias=True) if dump else artifact
+            return admit_stored(schema, artifact) if self._is_replaying else admit_fresh(schema, artifact, demands)
+        except Refused as refused:
+            raise InvalidArtifact(slot, kind, refused.args) from refused.__cause__
 
 
 def resume(program: Program, saved: Mapping[str, Any]) -> Run:
@@ -224,11 +225,12 @@ def resume(program: Program, saved: Mapping[str, Any]) -> Run:
             raise RunError(f"the saved run belongs to plan {clipped(digest)}, not to {program.digest}")
         case {"run_version": _, "digest": str(), "inputs": inputs, "log": [*log]}:
             try:
-                run = Run(program, inputs)
+                run = Run(program, inputs, is_replaying=True)
                 for entry in log:
                     _replay(run, entry)
             except (InvalidArtifact, RunError) as error:
                 raise RunError(f"the saved run does not replay: {error}") from None
+            run._is_replaying = False
             return run
     raise RunError("a saved run is an object with `run_version`, `digest`, `inputs` and `log`")
 

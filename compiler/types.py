@@ -28,6 +28,10 @@ COMPARISONS: Final[Mapping[str, Callable[[float, float], bool]]] = MappingProxyT
 class Always:
     type: ClassVar = "always"
 
+    def __reduce__(self) -> str:
+        """There is only `ALWAYS`, in a copy or a pickle too, so it can be told by `is`."""
+        return "ALWAYS"
+
 
 @frozen
 class Validated:

@@ -29,10 +29,10 @@ def conform(shape: Shape, value: Json) -> Conformed:
             return Conformed(value)
         if isinstance(value, list):
             items = (
-                [] if _stands_for_empty(branch, value) else [by_shape(branch.item(n), v) for n, v in enumerate(value)]
+                [] if stands_for_empty(branch, value) else [by_shape(branch.item(n), v) for n, v in enumerate(value)]
             )
             return Conformed([item.value for item in items], all(item.has_a_branch for item in items))
-        fields = {name: item for name, item in value.items() if not _stands_for_absent(branch, name, item)}
+        fields = {name: item for name, item in value.items() if not stands_for_absent(branch, name, item)}
         for name in branch.declared:
             if name not in fields and (default := branch.child(name).default) is not ABSENT:
                 fields[name] = default
@@ -44,7 +44,7 @@ def conform(shape: Shape, value: Json) -> Conformed:
     return by_shape(shape, value)
 
 
-def _stands_for_absent(branch: Branch, name: str, value: Json) -> bool:
+def stands_for_absent(branch: Branch, name: str, value: Json) -> bool:
     """Strict response formats have no optional fields, so a model writes null for one."""
     if value is not None or name not in branch.declared:
         return False
@@ -52,7 +52,7 @@ def _stands_for_absent(branch: Branch, name: str, value: Json) -> bool:
     return (name not in branch.required or child.default is not ABSENT) and not child.validator.is_valid(None)
 
 
-def _stands_for_empty(branch: Branch, value: list[Json]) -> bool:
+def stands_for_empty(branch: Branch, value: list[Json]) -> bool:
     """Where a response format cuts a recursive list off, it can offer only nulls to put in it."""
     if not value or any(item is not None for item in value):
         return False

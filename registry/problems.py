@@ -5,17 +5,29 @@ exponential time. So unions are followed here, down the likeliest branch.
 """
 
 import json
-from collections.abc import Iterator
-from typing import Final
+from collections.abc import Iterable, Iterator
+from typing import Final, TypeAlias
 
-from plan_compiler.registry.json_values import Json, Keys
+from plan_compiler.registry.json_values import Json, Keys, pointer
+from plan_compiler.registry.patterns import as_written
 from plan_compiler.registry.shapes import Branch, Shape, allowed_values
 
+Problem: TypeAlias = tuple[Keys, str]
+
+MOST_PROBLEMS: Final = 100
+NO_BRANCH: Final = "no branch of a union fits once its defaults are filled in"
 _LONGEST_PROBLEM: Final = 300
 _MOST_VALUES: Final = 20
 
 
-def problems(shape: Shape, value: Json, keys: Keys = ()) -> Iterator[tuple[Keys, str]]:
+class Refused(Exception):
+    """An artifact is not admitted. Each of `args` is one problem, with its place."""
+
+    def __init__(self, found: Iterable[Problem]) -> None:
+        super().__init__(*(f"{pointer(keys)}: {text}" if keys else text for keys, text in found))
+
+
+def problems(shape: Shape, value: Json, keys: Keys = ()) -> Iterator[Problem]:
     if shape.validator.is_valid(value):
         return
     branches = shape.branches_for(value)
@@ -34,12 +46,16 @@ def problems(shape: Shape, value: Json, keys: Keys = ()) -> Iterator[tuple[Keys,
             context = getattr(error.kind, "context", None) or []
             causes = [cause for causes in context for cause in causes if cause.kind.name != "type"]
             cause = causes[0] if causes and all(context) else error
-            yield (*keys, *cause.instance_path), _shortened(cause.message)
+            yield (*keys, *cause.instance_path), _shortened(as_written(cause.message))
 
 
-def _beneath(branch: Branch, value: Json, keys: Keys) -> Iterator[tuple[Keys, str]]:
+def missing(field: str) -> str:
+    return f"the field {json.dumps(field)} is missing"
+
+
+def _beneath(branch: Branch, value: Json, keys: Keys) -> Iterator[Problem]:
     if isinstance(value, dict):
-        yield from ((keys, f"the field {json.dumps(name)} is missing") for name in branch.required if name not in value)
+        yield from ((keys, missing(name)) for name in branch.required if name not in value)
         for name, item in value.items():
             yield from problems(branch.child(name), item, (*keys, name))
     elif isinstance(value, list):

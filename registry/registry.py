@@ -20,6 +20,7 @@ WARNINGS: Final = (
     "done-after-failure",
     "ignored-verdict",
     "fragile-limit",
+    "no-response-format",
     "unordered-writes",
     "schema-drift",
     "incomplete-spec",

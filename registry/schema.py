@@ -1,16 +1,18 @@
 import json
+import pickle
 from collections.abc import Mapping
+from functools import cached_property
 from itertools import islice
-from typing import Any, Final, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 from plan_compiler.registry.conform import conform
 from plan_compiler.registry.document import Document
 from plan_compiler.registry.errors import RegistryError
-from plan_compiler.registry.json_values import ABSENT, Json, Keys, NotJson, plain_copy
-from plan_compiler.registry.problems import problems
+from plan_compiler.registry.json_values import ABSENT, Json, NotJson, plain_copy
+from plan_compiler.registry.patterns import with_unicode_patterns
+from plan_compiler.registry.problems import MOST_PROBLEMS, NO_BRANCH, Problem, problems
 from plan_compiler.registry.shapes import Shape
-
-_MOST_PROBLEMS: Final = 100
+from plan_compiler.schemas import published
 
 
 class Model(Protocol):
@@ -25,8 +27,10 @@ SchemaLike: TypeAlias = "Mapping[str, Any] | Model | Schema"
 class Schema:
     """A checked JSON Schema. Immutable, and safe across threads."""
 
-    def __init__(self, source: SchemaLike) -> None:
+    def __init__(self, source: SchemaLike, model: type | None = None) -> None:
         written = _written(source)
+        #: The pydantic class whose validators judge a fresh answer.
+        self.model: type | None = model or _model(source)
         self._text = json.dumps(written)
         try:
             document = Document(written)
@@ -44,17 +48,35 @@ class Schema:
         document: dict[str, Any] = json.loads(self._text)
         return document
 
-    def admit(self, value: Json) -> tuple[Json, list[tuple[Keys, str]]]:
-        """A copy of the value with its defaults filled in, and what is wrong with it."""
-        value, has_a_branch = conform(self.shape, value)
+    @cached_property
+    def unicode_shape(self) -> Shape:
+        """The shape with its patterns read as pydantic reads them."""
+        document = self.shape.document
+        widened = with_unicode_patterns(document.root, document.places)
         try:
-            value = plain_copy(value)
-        except NotJson as error:
-            return value, [((), f"with its defaults filled in, {error}")]
-        found = list(islice(problems(self.shape, value), _MOST_PROBLEMS))
-        if not found and not has_a_branch:
-            found.append(((), "no branch of a union fits once its defaults are filled in"))
-        return value, found
+            return self.shape if widened == document.root else Shape(Document(widened), ((),), {})
+        except RegistryError:
+            # Unicode classes can take a pattern past the size that the regex engine allows.
+            return self.shape
+
+    @cached_property
+    def describes_plans(self) -> bool:
+        return bool(self.shape.annotation("$id") == published("execution_plan")["$id"])
+
+    @cached_property
+    def declares_nothing(self) -> bool:
+        """Whether it takes an object, and says nothing of its keys or their values."""
+        branches = self.shape.branches
+        keywords = ("properties", "patternProperties", "additionalProperties")
+        said = (value for branch in branches for keyword in keywords for value in branch.stated(keyword))
+        return all("object" in branch.types for branch in branches) and all(value in (True, {}) for value in said)
+
+    def admit(self, value: Json) -> tuple[Json, list[Problem]]:
+        """A copy of the value with its defaults filled in, and what is wrong with it by the schema alone."""
+        admitted, found = _admit(self.shape, value)
+        return (
+            _admit(self.unicode_shape, value) if found and self.unicode_shape is not self.shape else (admitted, found)
+        )
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Schema) and self._text == other._text
@@ -62,8 +84,29 @@ class Schema:
     def __hash__(self) -> int:
         return hash(self._text)
 
-    def __reduce__(self) -> tuple[type["Schema"], tuple[dict[str, Any]]]:
-        return Schema, (self.to_dict(),)
+    def __reduce__(self) -> tuple[type["Schema"], tuple[dict[str, Any], type | None]]:
+        try:
+            pickle.dumps(self.model)
+        except (pickle.PicklingError, AttributeError):
+            # A class that cannot be imported stays behind.
+            return Schema, (self.to_dict(), None)
+        return Schema, (self.to_dict(), self.model)
+
+
+def _admit(shape: Shape, value: Json) -> tuple[Json, list[Problem]]:
+    value, has_a_branch = conform(shape, value)
+    try:
+        value = plain_copy(value)
+    except NotJson as error:
+        return value, [((), f"with its defaults filled in, {error}")]
+    found = list(islice(problems(shape, value), MOST_PROBLEMS))
+    return value, found if found or has_a_branch else [((), NO_BRANCH)]
+
+
+def _model(source: SchemaLike) -> type | None:
+    if isinstance(source, Schema):
+        return source.model
+    return source if isinstance(source, type) and hasattr(source, "model_validate_json") else None
 
 
 def _written(source: SchemaLike) -> dict[str, Json]:

@@ -157,6 +157,14 @@ class Branch:
         common = set.intersection(*({identity(value) for value in values} for values in lists))
         return [value for value in lists[0] if identity(value) in common and self._fits(value)]
 
+    @cached_property
+    def listed_keys(self) -> dict[str, None]:
+        """The keys that an object may have, if `propertyNames` lists them."""
+        names = self.shape.of(tuple((*p, "propertyNames") for p, node in self.nodes.items() if "propertyNames" in node))
+        if any(branch.values is None for branch in names.branches):
+            return {}
+        return {name: None for branch in names.branches for name in branch.values or () if isinstance(name, str)}
+
     def allows(self, value: Scalar) -> bool:
         return self._fits(value) if self.values is None else identity(value) in self._identities
 

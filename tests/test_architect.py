@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from models import MODELS
 from plans import BUNDLED, ROOT, chain, codes, record, review_loop, stage
 
-from plan_compiler import ExecutionPlanCompiler, ExecutionPlanRejected, Gate, Kind, Registry, RegistryError, compile
+from plan_compiler import ExecutionPlanCompiler, ExecutionPlanRejected, Gate, Kind, Registry, compile
 
 SAMPLE = Registry.load(ROOT / "sample-config.toml")
 TEXT = {"type": "string"}
@@ -167,8 +167,11 @@ def test_a_format_keeps_key_order_puts_tags_first_and_repeats_what_it_drops():
     ],
 )
 def test_a_kind_with_no_faithful_format_is_named(schema, phrase):
-    with pytest.raises(RegistryError, match=f"kind `odd` has no portable response format: .*{phrase}"):
-        _ = step_of("odd", Registry({"odd": schema}))[1].response_format
+    compiled = compile(chain(stage("a", "odd"), stage("b", "odd")), registry=Registry({"odd": schema}))
+    (warning,) = compiled.warnings
+    assert (warning.code, warning.stage) == ("no-response-format", "a")
+    assert phrase in warning.help
+    assert compiled.start().ready[0].response_format is None
 
 
 class Architect:

@@ -23,7 +23,8 @@ def test_format_1_always_opens():
     assert (lock.revision, lock.plan.stages[0].extra) == (2, {"role": "coder"})
     assert lock.to_dict() == json.loads((FIXTURES / "lock-1.json").read_bytes())
     run = lock.plan.resume(json.loads((FIXTURES / "run-1.json").read_bytes()))
-    assert (run.ready[0].id, run.last_failure) == ("review#2", "timed out")
+    assert (run.ready[0].id, run.last_failure) == ("review#2", None)
+    assert {"step": "write#2", "failure": "timed out"} in run.to_dict()["log"]
     run.advance("review#2", verdict("pass"))
     assert run.status == "done"
 

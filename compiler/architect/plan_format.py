@@ -8,9 +8,9 @@ import json
 from collections.abc import Iterable
 from typing import Final
 
-from plan_compiler.architect.portable import Converter, Node, closed, described
 from plan_compiler.registry import Registry, RegistryError
 from plan_compiler.registry.errors import concerning
+from plan_compiler.registry.portable import Converter, Node, closed, described
 from plan_compiler.schemas import published
 from plan_compiler.types import COMPARISONS
 

@@ -15,9 +15,12 @@ from temporalio.exceptions import ActivityError, ApplicationError, CancelledErro
 from plan_compiler.compiled import Lock
 from plan_compiler.engines.outcomes import Handler, Outcome, attempting, call, progress, record
 from plan_compiler.errors import InvalidArtifact, LockError, RunError
-from plan_compiler.registry import Kind
-from plan_compiler.registry.json_values import plain_copy
-from plan_compiler.run import Run, Step, as_data
+from plan_compiler.locks.document import kind_with_registry
+from plan_compiler.registry import Kind, Registry
+from plan_compiler.registry.admission import admit_fresh
+from plan_compiler.registry.demands import Demands, deciding_fields
+from plan_compiler.registry.problems import Refused
+from plan_compiler.run import Run, Step
 from plan_compiler.types import Stage
 
 _ACTIVITY: Final = "plan_compiler.step"
@@ -58,8 +61,8 @@ class PlanWorkflow:
         return dict(progress(run))
 
 
-def step_activity(handler: Handler) -> Callable[[str], Awaitable[str]]:
-    """The activity to register on a worker beside `PlanWorkflow`."""
+def step_activity(handler: Handler, *, registry: Registry | None = None) -> Callable[[str], Awaitable[str]]:
+    """The activity to register on a worker beside `PlanWorkflow`. `registry` is as for `Lock.read`."""
 
     @activity.defn(name=_ACTIVITY)
     async def do_step(packed: str) -> str:
@@ -67,12 +70,27 @@ def step_activity(handler: Handler) -> Callable[[str], Awaitable[str]]:
         beating = asyncio.create_task(_beat())
         try:
             with attempting(step) as outcome:
-                outcome["artifact"] = plain_copy(as_data(await call(handler, step)))
+                step = step if registry is None else _with_registry(step, registry)
+                outcome.update(_admitted(step, await call(handler, step)))
         finally:
             beating.cancel()
         return json.dumps(outcome)
 
     return do_step
+
+
+def _with_registry(step: Step, registry: Registry) -> Step:
+    kind = kind_with_registry(step.stage.kind, step.kind, registry)
+    stated = tuple(sorted({*step.demands.stated, *deciding_fields(step.stage.kind, kind, ())}))
+    return attrs.evolve(step, kind=kind, demands=attrs.evolve(step.demands, stated=stated))
+
+
+def _admitted(step: Step, artifact: object) -> Outcome:
+    """Here, because a class's validators need not be deterministic, as the workflow must be."""
+    try:
+        return {"artifact": admit_fresh(step.kind.schema, artifact, step.demands)}
+    except Refused as refused:
+        return {"failure": str(InvalidArtifact(step.stage.produces, step.stage.kind, refused.args))}
 
 
 async def _do_step(run: Run, request: PlanRequest) -> None:
@@ -104,11 +122,19 @@ async def _beat() -> None:
 def _pack(step: Step) -> dict[str, Any]:
     stage = {part.alias: getattr(step.stage, part.name) for part in attrs.fields(Stage)}
     kind = {"schema": step.kind.schema.to_dict(), "llm_emitted": step.kind.llm_emitted}
-    return {"id": step.id, "stage": stage, "inputs": step.inputs, "last_failure": step.last_failure, "kind": kind}
+    return {
+        "id": step.id,
+        "stage": stage,
+        "inputs": step.inputs,
+        "last_failure": step.last_failure,
+        "kind": kind,
+        "demands": attrs.asdict(step.demands),
+    }
 
 
 def _unpack(data: Mapping[str, Any]) -> Step:
     stage: dict[str, Any] = {
         key: tuple(value) if isinstance(value, list) else value for key, value in data["stage"].items()
     }
-    return Step(data["id"], Stage(**stage), data["inputs"], data["last_failure"], Kind(**data["kind"]))
+    demands = Demands(**{key: tuple(fields) for key, fields in data.get("demands", {}).items()})
+    return Step(data["id"], Stage(**stage), data["inputs"], data["last_failure"], Kind(**data["kind"]), demands)

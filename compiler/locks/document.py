@@ -4,15 +4,16 @@ import json
 from functools import cache
 
 import jsonschema_rs
+from attrs import evolve
 
 from plan_compiler.errors import LockError
 from plan_compiler.program import Program, fingerprint
 from plan_compiler.readers.structure import structure
-from plan_compiler.registry import Gate, Kind, RegistryError
+from plan_compiler.registry import Gate, Kind, Registry, RegistryError
 from plan_compiler.registry.json_values import MAX_DEPTH, Json, NotJson, plain_copy, pointer
 from plan_compiler.registry.schema import Schema
 from plan_compiler.schemas import published
-from plan_compiler.words import clipped, literal
+from plan_compiler.words import clipped, literal, quote
 
 LOCK_VERSION = 1
 # A lock holds a plan and schemas, each of which may be as deep as anything else.
@@ -60,6 +61,21 @@ def unseal(data: object) -> tuple[dict[str, Json], Program]:
     except (RegistryError, LookupError, TypeError, AttributeError, ValueError) as error:
         raise LockError(f"its plan or schemas cannot be read: {clipped(str(error), 300)}") from None
     raise LockError("the digest is not that of the plan in the lock")
+
+
+def with_registry(program: Program, registry: Registry) -> Program:
+    return evolve(
+        program, kinds={name: kind_with_registry(name, kind, registry) for name, kind in program.kinds.items()}
+    )
+
+
+def kind_with_registry(name: str, locked: Kind, registry: Registry) -> Kind:
+    """With what a lock does not hold: the class, `decides` and the description. The digest stays."""
+    if (live := registry.kinds.get(name)) is None:
+        raise LockError(f"the lock has the kind {quote(name)}, which {registry.source} lacks")
+    if fingerprint(live.schema.to_dict()) != fingerprint(locked.schema.to_dict()):
+        raise LockError(f"the schema of kind {quote(name)} in {registry.source} differs from the lock's")
+    return evolve(live, schema=Schema(locked.schema, live.schema.model), llm_emitted=locked.llm_emitted)
 
 
 @cache

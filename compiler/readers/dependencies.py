@@ -105,6 +105,19 @@ def lower(reading: Reading) -> tuple[Json, dict[str, Name]]:
     return {"goal": reading.goal, "stages": stages, "edges": edges}, {ids[item.name.text]: item.name for item in work}
 
 
+def is_lowered(data: Json) -> bool:
+    """Whether native data is what `CompiledPlan.to_dict` gives for a v3 or OpenPlanr plan."""
+    match data:
+        case {"schema_version": _, "start": _, "stages": [_, *_] as stages}:
+            return all(
+                isinstance(stage, dict)
+                and stage.get("kind") == WORK_KIND
+                and isinstance(stage.get("chunk", stage.get("task")), dict)
+                for stage in stages
+            )
+    return False
+
+
 def _cycles(work: Sequence[Work], graph: "nx.DiGraph[str]", noun: str) -> Iterator[Fault]:
     places = {item.name.text: place for place, item in enumerate(work)}
     for group in nx.strongly_connected_components(graph):

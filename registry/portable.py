@@ -8,10 +8,10 @@ import json
 from collections.abc import Iterator
 from typing import Final, TypeAlias
 
-from plan_compiler.registry import RegistryError
+from plan_compiler.registry.demands import leads_to
+from plan_compiler.registry.errors import RegistryError
 from plan_compiler.registry.json_values import ABSENT, Json, identity, is_number, type_name
 from plan_compiler.registry.shapes import TYPES, Branch, Shape
-from plan_compiler.words import quote
 
 Node: TypeAlias = dict[str, Json]
 
@@ -41,9 +41,10 @@ def described(node: Node, *notes: str) -> Node:
 
 
 class Converter:
-    """Builds one format. A recursive shape is unrolled `repeats` times."""
+    """Builds one format. A recursive shape is unrolled `repeats` times, and the `stated` fields are required."""
 
-    def __init__(self, repeats: int) -> None:
+    def __init__(self, repeats: int, stated: tuple[str, ...] = ()) -> None:
+        self._stated = stated
         self._repeats = repeats
         self._properties = 0
         # For each optional field: how little it loses by being required, where it is, and its form without null.
@@ -71,13 +72,14 @@ class Converter:
         if (plain := _union(shape, alternatives)) is None:
             return not is_required
         fields[name] = plain
-        if not is_required and _NULL not in alternatives:
+        # A null would turn into the default, which the model never chose.
+        if not is_required and _NULL not in alternatives and shape.default is ABSENT:
             fields[name] = _union(shape, [*alternatives, _NULL]) or plain
-            self._nullable.append((plain.get("type") == "array" or shape.default is not ABSENT, fields, name, plain))
+            self._nullable.append((plain.get("type") == "array", fields, name, plain))
         return True
 
     def within_limits(self, root: Node) -> Node:
-        """Past the limit on unions, optional fields become required: lists and defaulted ones first."""
+        """Past the limit on unions, optional fields become required: lists first."""
         demotions = sorted(self._nullable, key=lambda entry: entry[0])
         while (excess := _unions(root) - MOST_UNIONS) > 0:
             if not demotions:
@@ -97,7 +99,7 @@ class Converter:
             if branch.values is not None:
                 continue
             if len(branch.types) == len(TYPES) and not branch.declared:
-                raise RegistryError(f"{quote(path or 'its root')} may be any value; state its type")
+                raise RegistryError(f"{_named(path)} may be any value; state its type")
             for name in ["object"] if len(branch.types) == len(TYPES) else branch.types:
                 if name in ("object", "array"):
                     is_cut = level >= MOST_LEVELS or above.count(branch.shape) >= self._repeats
@@ -113,12 +115,12 @@ class Converter:
         return [*_enums(values), *found]
 
     def _object(self, branch: Branch, tags: list[str], path: str, above: tuple[Shape, ...], level: int) -> Node | None:
-        if not branch.declared and False not in branch.stated("additionalProperties"):
-            raise RegistryError(f"{quote(path or 'its root')} is a map with free keys; use a list of entries")
+        if not branch.declared and not branch.listed_keys and False not in branch.stated("additionalProperties"):
+            raise RegistryError(f"{_named(path)} is a map with free keys; use a list of entries")
         fields: dict[str, Node] = {}
-        for name in dict.fromkeys([*tags, *branch.declared, *branch.required]):
-            is_required = name in branch.required or name in tags
+        for name in dict.fromkeys([*tags, *branch.declared, *branch.listed_keys, *branch.required]):
             inner = f"{path}.{name}" if path else name
+            is_required = name in branch.required or name in tags or leads_to(self._stated, inner)
             if not self.add_field(fields, name, branch.child(name), is_required, inner, above, level):
                 return None
         return closed(fields)
@@ -139,6 +141,10 @@ class Converter:
         order = ", ".join("/".join(dict.fromkeys(t for b in shape.branches for t in b.types)) for shape in shapes)
         node = {"type": "array", "items": items} | ({} if may_be_empty else {"minItems": 1})
         return described(node, f"In this order: {order}." if tuples else "")
+
+
+def _named(path: str) -> str:
+    return f"`{repr(path)[1:-1]}`" if path else "its root"
 
 
 def _tags(shape: Shape) -> list[str]:

@@ -1,0 +1,149 @@
+"""Read a fresh answer by its schema, and refuse one whose meaning would come from a default."""
+
+import json
+from collections.abc import Iterator
+from typing import Final, NamedTuple
+
+import jsonschema_rs
+
+from plan_compiler.registry.conform import conform, stands_for_absent, stands_for_empty
+from plan_compiler.registry.demands import beneath
+from plan_compiler.registry.json_values import ABSENT, Json, identity
+from plan_compiler.registry.problems import NO_BRANCH, Problem, missing
+from plan_compiler.registry.shapes import Branch, Shape
+
+_AMBIGUOUS: Final = "only a default would tell which of several forms this is; give every field of the one you mean"
+
+
+class Answer(NamedTuple):
+    # Both without stand-in nulls, and still to be validated.
+    given: Json
+    filled: Json
+    problems: tuple[Problem, ...] = ()
+
+
+def read_answer(shape: Shape, value: Json, stated: frozenset[str]) -> Answer:
+    # The branches of a recursive union share their children; without this the work doubles at each level.
+    done: dict[tuple[Shape, int, frozenset[str]], Answer] = {}
+
+    def by_shape(shape: Shape, value: Json, stated: frozenset[str]) -> Answer:
+        if not isinstance(value, dict | list) or not shape.parts:
+            return Answer(value, value)
+        if (key := (shape, id(value), stated)) not in done:
+            branches = shape.branches_for(value)
+            done[key] = _chosen({branch: by_branch(branch, branches, value, stated) for branch in branches}, value)
+        return done[key]
+
+    def by_branch(branch: Branch, union: list[Branch], value: Json, stated: frozenset[str]) -> Answer:
+        if branch.values is not None:
+            return Answer(value, value)
+        if isinstance(value, list):
+            kept = [] if stands_for_empty(branch, value) else value
+            items = [by_shape(branch.item(index), item, frozenset()) for index, item in enumerate(kept)]
+            found = tuple(problem for index, item in enumerate(items) for problem in _under(index, item))
+            return Answer([item.given for item in items], [item.filled for item in items], found)
+        parts = {
+            name: by_shape(branch.child(name), item, beneath(stated, name))
+            for name, item in value.items()
+            if not stands_for_absent(branch, name, item) and not _skips_listed_key(branch, name, item)
+        }
+        given = {name: part.given for name, part in parts.items()}
+        left_out = {name: branch.child(name) for name in branch.declared if name not in given}
+        defaults = {name: conform(s, s.default).value for name, s in left_out.items() if s.default is not ABSENT}
+        own = [
+            *(missing(field) for field in sorted(stated) if _is_defaulted(field, branch, defaults)),
+            *_stray_keys(branch, value, defaults),
+            *_undecided(branch, union, given, defaults),
+        ]
+        inner = (problem for name, part in parts.items() for problem in _under(name, part))
+        filled = {name: part.filled for name, part in parts.items()} | defaults
+        return Answer(given, filled, (*(((), text) for text in dict.fromkeys(own)), *inner))
+
+    return by_shape(shape, value, stated)
+
+
+def _under(key: str | int, answer: Answer) -> Iterator[Problem]:
+    return (((key, *keys), text) for keys, text in answer.problems)
+
+
+def _is_defaulted(field: str, branch: Branch, defaults: dict[str, Json]) -> bool:
+    """Whether a default would stand in for the field, or for an object on the way to it."""
+    name, _, rest = field.partition(".")
+    return name in defaults and (not rest or bool(branch.child(name).declaring(rest)))
+
+
+def _skips_listed_key(branch: Branch, name: str, value: Json) -> bool:
+    """A response format spells out every key of a map that lists them, so a model writes null to skip one."""
+    is_optional = value is None and name in branch.listed_keys and name not in branch.required
+    return is_optional and not branch.child(name).validator.is_valid(None)
+
+
+def _stray_keys(branch: Branch, value: dict[str, Json], defaults: dict[str, Json]) -> Iterator[str]:
+    stray = [name for name in value if not _knows(branch, name)] if branch.declared else []
+    if not stray:
+        return
+    expected = ", ".join(map(json.dumps, branch.declared))
+    if len(stray) == len(value):
+        yield f"none of its keys is a declared field; the fields are {expected}"
+    elif "properties" in stray and value.get("type") == "object" and isinstance(value["properties"], dict):
+        yield f"this is a schema, not an answer; give values for {expected}"
+    spellings = {_letters(name): name for name in defaults}
+    for name in stray:
+        if meant := spellings.get(_letters(name)):
+            yield f"the key {json.dumps(name)} must be spelt {json.dumps(meant)}"
+
+
+def _knows(branch: Branch, name: str) -> bool:
+    if name in branch.declared or name in branch.required or name in branch.listed_keys:
+        return True
+    patterns = (pattern for patterns in branch.stated("patternProperties") for pattern in patterns)
+    return any(jsonschema_rs.is_valid({"pattern": pattern}, name) for pattern in patterns)
+
+
+def _letters(name: str) -> str:
+    return "".join(filter(str.isalnum, name.casefold())) or name
+
+
+def _undecided(branch: Branch, union: list[Branch], given: dict[str, Json], defaults: dict[str, Json]) -> Iterator[str]:
+    """Until a given tag rules the other branches out, no tag comes from a default."""
+    if not defaults:
+        return
+    rivals = [rival for rival in union if rival is not branch and not _is_ruled_out(rival, given)]
+    tags = [name for name in defaults if any(_is_tag(name, branch, rival) for rival in rivals)]
+    yield from map(missing, tags)
+    if rivals and not given and not tags:
+        yield _AMBIGUOUS
+
+
+def _is_ruled_out(branch: Branch, given: dict[str, Json]) -> bool:
+    return any(
+        _is_listed(branch, name) and not branch.child(name).validator.is_valid(item) for name, item in given.items()
+    )
+
+
+def _is_listed(branch: Branch, name: str) -> bool:
+    return name in branch.declared and all(inner.values is not None for inner in branch.child(name).branches)
+
+
+def _is_tag(name: str, branch: Branch, rival: Branch) -> bool:
+    return _is_listed(branch, name) and _is_ruled_out(rival, {name: branch.child(name).default})
+
+
+def _chosen(answers: dict[Branch, Answer], value: Json) -> Answer:
+    """The branches come likeliest first."""
+    if len(answers) < 2:
+        return next(iter(answers.values()), Answer(value, value))
+    fitting = {branch: answer for branch, answer in answers.items() if branch.shape.validator.is_valid(answer.filled)}
+    if not fitting:
+        first = next(iter(answers.values()))
+        return first._replace(problems=first.problems or (((), NO_BRANCH),))
+    # A branch that ignores some of the keys does not take an answer away from one that declares them.
+    known = {branch: sum(name in value for name in branch.declared) for branch in fitting}
+    closest = [answer for branch, answer in fitting.items() if known[branch] == max(known.values())]
+    sound = [answer for answer in closest if not answer.problems]
+    if len(sound) < 2:
+        return (sound or closest)[0]
+    if whole := next((answer for answer in sound if identity(answer.filled) == identity(answer.given)), None):
+        return whole
+    is_agreed = len({identity(answer.filled) for answer in sound}) == 1
+    return sound[0] if is_agreed else sound[0]._replace(problems=(((), _AMBIGUOUS),))
