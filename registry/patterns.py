@@ -32,13 +32,7 @@ def as_written(message: str) -> str:
 
 
 def _widened(pattern: str) -> str:
-    return _ESCAPE_OR_BRACKETS.sub(
-        lambda part: _ALONE.get(part[0]) or re.sub(r"(\\.)(-(?!]))?", _inline, part[0]), pattern
-    )
+    def inline(text: str) -> str:
+        return re.sub(r"\\.", lambda escape: _ANYWHERE.get(escape[0], escape[0]), text)
 
-
-def _inline(escape: re.Match[str]) -> str:
-    if escape[1] not in _ANYWHERE:
-        return escape[0]
-    # A hyphen after a class is no range.
-    return _ANYWHERE[escape[1]] + (r"\-" if escape[2] else "")
+    return _ESCAPE_OR_BRACKETS.sub(lambda part: _ALONE.get(part[0]) or inline(part[0]), pattern)

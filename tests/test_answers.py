@@ -1,5 +1,6 @@
 """What a run admits: an answer that says nothing never reads as a pass, and what is admitted replays."""
 
+import asyncio
 import copy
 import json
 import pickle
@@ -23,8 +24,10 @@ from pydantic import (
     field_validator,
     model_validator,
 )
+from temporalio.testing import ActivityEnvironment
 
 from plan_compiler import Gate, InvalidArtifact, Kind, Lock, LockError, Registry, compile
+from plan_compiler.engines.temporal import _pack, step_activity
 from plan_compiler.types import ALWAYS
 
 TEXT = {"type": "string"}
@@ -205,7 +208,7 @@ def test_a_class_leaves_a_sound_answer_as_it_is():
     assert r"^[\w-]+\d$" in refusal(compiled(Sundry), answer | {"word": "a b"})
 
 
-@pytest.mark.parametrize("pattern", [r"^\w+$", r"^[\w-.]+$", r"^[a-z\w]{4}\W?$", r"^\D\w*$"])
+@pytest.mark.parametrize("pattern", [r"^\w+$", r"^[\w.-]+$", r"^[a-z\w]{4}\W?$", r"^\D\w*$"])
 def test_a_word_may_be_in_any_script(pattern):
     kind = record(word=TEXT | {"pattern": pattern})
     assert stored(kind, {"word": "café"}) == {"word": "café"}
@@ -240,6 +243,20 @@ def test_a_registry_or_a_pickle_brings_the_classes_back(tmp_path):
     for kinds, phrase in (({"k": Wrapped}, "differs"), ({"other": Review}, "lacks")):
         with pytest.raises(LockError, match=phrase):
             Lock.read(path, registry=Registry(kinds))
+
+
+@pytest.mark.parametrize(
+    ("answer", "registry", "phrase"),
+    [
+        (Review(), None, "is missing"),
+        ({"verdict": "pass", "blockers": ["leak"]}, Registry({"k": Review}), "no blockers"),
+        ({"verdict": "pass"}, Registry({"k": Wrapped}), "differs"),
+    ],
+)
+def test_a_temporal_worker_refuses_the_same_answers(answer, registry, phrase):
+    packed = json.dumps(_pack(gated(Review, "verdict").start().ready[0]))
+    outcome = asyncio.run(ActivityEnvironment().run(step_activity(lambda _: answer, registry=registry), packed))
+    assert phrase in json.loads(outcome)["failure"]
 
 
 def test_a_plan_with_a_local_class_still_pickles_and_keeps_always():
