@@ -3,10 +3,10 @@
 import dataclasses
 import json
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from decimal import Decimal
-from typing import Any
+from typing import Any, get_args
 
 from plan_compiler.registry.demands import beneath, leads_to
 from plan_compiler.registry.json_values import Json, is_number
@@ -42,20 +42,24 @@ def as_data(artifact: Any, stated: Iterable[str] = (), source: Json = None) -> o
         raise Refused([((), f"the object cannot be written as JSON: {error}")]) from None
 
 
-def _data(value: Any, stated: frozenset[str], source: Json) -> Json:
+def _data(value: Any, stated: frozenset[str], source: Json, annotation: Any = None) -> Json:
     from pydantic import BaseModel, RootModel
     from pydantic_core import to_jsonable_python
 
     if isinstance(value, RootModel):
         return _field(value, "root", stated, source)
     if isinstance(value, BaseModel) or dataclasses.is_dataclass(value):
-        return _record(value, stated, source)
+        # What a subclass adds is not in the schema, and may be private.
+        named = list(_types_in(annotation))
+        bases = (base for base in type(value).__mro__ if base in named and base is not BaseModel)
+        return _record(value, next(filter(_has_fields, bases), type(value)), stated, source)
     if isinstance(value, Mapping):
         keys = to_jsonable_python(dict.fromkeys(value))
-        return {k: _data(v, beneath(stated, k), _part(source, k)) for k, v in zip(keys, value.values(), strict=True)}
+        pairs = zip(keys, value.values(), strict=True)
+        return {key: _data(item, beneath(stated, key), _part(source, key), annotation) for key, item in pairs}
     if isinstance(value, list | tuple | set | frozenset | deque):
         sources = source if isinstance(source, list) and len(source) == len(value) else [None] * len(value)
-        items = [_data(item, frozenset(), origin) for item, origin in zip(value, sources, strict=True)]
+        items = [_data(item, frozenset(), origin, annotation) for item, origin in zip(value, sources, strict=True)]
         return sorted(items, key=json.dumps) if isinstance(value, set | frozenset) else items
     if hasattr(value, "get_secret_value"):
         # An answer's own text is kept, and an object's secret is never unmasked.
@@ -65,8 +69,18 @@ def _data(value: Any, stated: frozenset[str], source: Json) -> Json:
     return to_jsonable_python(value)
 
 
-def _record(record: Any, stated: frozenset[str], source: Json) -> Json:
-    fields = _fields(record)
+def _types_in(annotation: Any) -> Iterator[Any]:
+    yield annotation
+    for argument in get_args(annotation):
+        yield from _types_in(argument)
+
+
+def _has_fields(owner: type) -> bool:
+    return hasattr(owner, "model_fields") or dataclasses.is_dataclass(owner)
+
+
+def _record(record: Any, owner: type, stated: frozenset[str], source: Json) -> Json:
+    fields = _fields(owner)
     given = getattr(record, "model_fields_set", fields)
     config = getattr(record, "model_config", {})
     data = {}
@@ -74,15 +88,19 @@ def _record(record: Any, stated: frozenset[str], source: Json) -> Json:
         key = _key(name, field) if config.get("validate_by_alias", True) else name
         if name not in given and leads_to(stated, key):
             raise Refused([((), missing(key))])
+        if name not in given and getattr(field, "validation_alias", None) and _part(source, name) is not None:
+            raise Refused([((), f"the class reads {json.dumps(name)} only by its alias, so its value would be lost")])
         if hasattr(record, name):
             data[key] = _field(record, name, beneath(stated, key), _part(source, key))
     return dict(_data(getattr(record, "model_extra", None) or {}, frozenset(), source) | data)
 
 
-def _fields(record: Any) -> Mapping[str, Any]:
-    owner = type(record)
+def _fields(owner: Any) -> Mapping[str, Any]:
     if dataclasses.is_dataclass(owner):
-        return getattr(owner, "__pydantic_fields__", None) or {field.name: field for field in dataclasses.fields(owner)}
+        return getattr(owner, "__pydantic_fields__", None) or {
+            field.name: field.default if hasattr(field.default, "validation_alias") else field
+            for field in dataclasses.fields(owner)
+        }
     return dict(owner.model_fields)
 
 
@@ -90,11 +108,12 @@ def _field(record: Any, name: str, stated: frozenset[str], source: Json) -> Json
     from pydantic import RootModel
     from pydantic_core import PydanticSerializationError
 
-    marks = getattr(_fields(record)[name], "metadata", ())
+    field = _fields(type(record))[name]
+    marks = getattr(field, "metadata", ())
     is_decoded = any(type(mark).__name__ in ("Json", "EncodedStr", "EncodedBytes") for mark in marks)
     if not is_decoded:
         with suppress(PydanticSerializationError):
-            return _data(getattr(record, name), stated, source)
+            return _data(getattr(record, name), stated, source, getattr(field, "annotation", None))
     # Only the class knows how such a value was written.
     if not hasattr(record, "model_dump"):
         raise ValueError(f"`{name}` has no JSON form")

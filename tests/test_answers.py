@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import dataclasses
 import json
 import pickle
 from datetime import date
@@ -184,6 +185,26 @@ def test_an_object_is_stored_in_the_shape_of_its_validation_schema():
     for kind in (Scores, Scores.model_json_schema()):
         data = {"by_name": {"x": [fours]}}
         assert stored(kind, Scores(**data)) == stored(kind, data) == data
+
+
+@dataclasses.dataclass
+class Point:
+    x: int = Field(0, alias="X")
+
+
+class Holder(BaseModel):
+    score: int = Field(0, alias="rating")
+    point: Point | None = None
+    approvals: list[Approve] = []
+
+
+def test_no_value_is_lost_to_an_alias_and_none_leaks_from_a_subclass():
+    class Signed(Approve):
+        password: str
+
+    assert stored(Holder, {"point": {"X": 4}})["point"] == {"X": 4}
+    assert "only by its alias" in refusal(compiled(Holder), {"score": 4, "approvals": []})
+    assert stored(Holder, Holder(approvals=[Signed(password="p")]))["approvals"] == [{"tag": "approve"}]
 
 
 def test_a_misspelt_key_does_not_lose_to_a_default():
