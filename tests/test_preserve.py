@@ -121,7 +121,8 @@ def test_sound_work_passes(tmp_path, line):
 def test_an_ignored_directory_that_is_gone_is_not_verifiable(tmp_path):
     plan = planned(tmp_path, "- `data/`")
     write_files(tmp_path, {".git/info/exclude": "data/\n"})
-    assert [found.code for found in check_scope(plan, "T-001", "HEAD")] == ["not-verifiable"]
+    (found,) = failures(plan)
+    assert found.startswith("data is not verifiable")
 
 
 def test_a_link_protects_what_it_leads_to(tmp_path):

@@ -45,8 +45,7 @@ def scope_faults(plan: CompiledPlan, name: str, since: str, repository: Path | N
     for path, unseen in preserved.hidden.items():
         part = "it or part of it" if unseen == path else quote(unseen)
         message = f"{quote(path)} is not verifiable: git ignores {part}, and so reports no change there"
-        is_absent = unseen == path and not os.path.lexists(tree.root / path)
-        yield fault(message, "track it in git, or compare it yourself", Code.NOT_VERIFIABLE, warning=is_absent)
+        yield fault(message, "track it in git, or compare it yourself", Code.NOT_VERIFIABLE)
     # A line that names no file may mean any file that the task was not told, by name, to write.
     unnamed = next((path for path in changes if tree.key(path) not in allowed and path not in preserved.broken), None)
     for line in preserved.unread:
