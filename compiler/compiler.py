@@ -1,11 +1,10 @@
 """What an orchestrator calls."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from functools import partial
 from pathlib import Path
 from typing import Any, Final, TypeAlias
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from plan_compiler.architect.drafting import Attempt, Conversation, Message
 from plan_compiler.architect.plan_format import plan_format
@@ -85,8 +84,16 @@ class ExecutionPlanCompiler:
     def _conversation(self, goal: str, inputs: Inputs | None, attempts: int) -> Conversation[CompiledPlan]:
         if not goal.strip():
             raise ValueError("the goal is blank")
-        # Native only: no gate binds the other formats, and the architect must not choose that.
-        compile_reply = partial(self.compile, inputs=inputs or {}, format="native")
+        try:
+            goal.encode()
+        except UnicodeEncodeError:
+            raise ValueError("the goal holds a lone surrogate, which no lock can store") from None
+        terms = Terms(self.registry, self._offered(inputs or {}), self.strict)
+
+        def compile_reply(reply: str) -> CompiledPlan:
+            # Native only: no gate binds the other formats, and the architect must not choose that.
+            return accepted(examine(reply, terms, "native"), None, goal)
+
         return Conversation(self.prompt(goal, inputs=inputs), compile_reply, attempts)
 
     def _offered(self, inputs: Inputs | None) -> Inputs | None:
@@ -114,7 +121,11 @@ def compile(
     return ExecutionPlanCompiler(registry, strict=strict).compile(plan, inputs=inputs, format=format)
 
 
-def accepted(report: Report, path: Path | None) -> CompiledPlan:
+def accepted(report: Report, path: Path | None, goal: str | None = None) -> CompiledPlan:
+    """A `goal` replaces the plan's own, which an architect may have reworded."""
     if report.program is None or not report.ok:
         raise ExecutionPlanRejected(report.diagnostics, report.config)
-    return CompiledPlan(report.program, report.diagnostics, path and path.absolute())
+    program = report.program
+    if goal is not None:
+        program = evolve(program, plan=evolve(program.plan, goal=goal))
+    return CompiledPlan(program, report.diagnostics, path and path.absolute())

@@ -203,7 +203,7 @@ def test_the_loop_hands_feedback_back_until_a_plan_compiles(draft):
     good = json.dumps(review_loop())
     architect = Architect(None, good.replace("review_report", "analysis"), good)
     result = draft(architect)
-    assert result.plan == compile(good)
+    assert result.plan == compile(review_loop() | {"goal": "Goal"})
     assert [attempt.rejection is None for attempt in result.attempts] == [False, False, True]
     assert [message["role"] for message in architect.heard[2]] == ["user", "assistant", "user", "assistant", "user"]
     assert architect.heard[2][-1]["content"] == result.attempts[1].rejection.feedback()

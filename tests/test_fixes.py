@@ -1,5 +1,6 @@
 import json
 import tomllib
+from itertools import permutations
 
 import pytest
 from plans import (
@@ -214,3 +215,26 @@ def with_a_wrong_value(written, meant):
 )
 def test_case_separators_and_one_slip_are_fixed(written):
     assert with_a_wrong_value(written, "needs_review").fix.patch[0]["value"] == "needs_review"
+
+
+@pytest.mark.parametrize(
+    "pair",
+    [
+        "decrypted encrypted",
+        "is_async is_sync",
+        "atypical typical",
+        "hired fired",
+        "blocked locked",
+        "macroservice microservice",
+        "lost list",
+        "fair fail",
+        "option_a option_s",
+        "map_a_b map_b_a",
+        "aproevd approved",
+    ],
+)
+def test_what_may_be_another_word_is_only_suggested(pair):
+    for written, meant in permutations(pair.split()):
+        found = with_a_wrong_value(written, meant)
+        assert found.fix is None
+        assert f'did you mean "{meant}"' in found.help

@@ -3,9 +3,9 @@
 import json
 
 import pytest
-from plans import chain, codes, errors, review_loop, stage
+from plans import BUNDLED, chain, codes, errors, review_loop, stage
 
-from plan_compiler import compile
+from plan_compiler import ExecutionPlanCompiler, compile
 
 ANSWER = review_loop(prompt='Strip <think>, "</think>" and {"stages": []} from the log')
 PLAN, DRAFT = json.dumps(ANSWER, indent=1), json.dumps(chain(stage("draft")))
@@ -96,3 +96,9 @@ def test_pointer_and_patch_under_a_sole_key_fit_what_was_written(form):
     (found,) = errors(form(data))
     assert (found.pointer, found.pointer_in_plan) == ("/plan/gaol", "/gaol")
     assert found.fix.applied_to(data) == {"plan": ANSWER}
+
+
+def test_a_drafted_plan_has_the_callers_goal():
+    drafted = ExecutionPlanCompiler(BUNDLED).draft("What I asked for", lambda _: PLAN).plan
+    assert drafted.goal == "What I asked for"
+    assert drafted == compile(ANSWER | {"goal": "What I asked for"})

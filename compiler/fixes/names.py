@@ -17,7 +17,7 @@ def respell(fault: Fault) -> Iterator[Fix]:
     if spelling is None:
         return
     show = literal if spelling.is_value else quote
-    for choice in spelling.slips():
+    for choice in spelling.certain():
         operation = move(keys, (*keys[:-1], choice)) if fault.at_key else replace(keys, choice)
         yield Fix(f"change {show(spelling.written)} to {show(choice)}", [operation])
 
@@ -43,7 +43,7 @@ def respell_kind(fault: Fault, scope: Scope) -> Iterator[Fix]:
         yield from respell(fault)
     elif fault.misspelling:
         # The kind came from the slot's name, which other stages may read.
-        yield from (_set_kind(scope, index, kind) for kind in fault.misspelling.slips())
+        yield from (_set_kind(scope, index, kind) for kind in fault.misspelling.certain())
 
 
 def respell_slot(fault: Fault, scope: Scope) -> Iterator[Fix]:
@@ -60,6 +60,8 @@ def respell_slot(fault: Fault, scope: Scope) -> Iterator[Fix]:
 
 def declare_field(fault: Fault, scope: Scope) -> Iterator[Fix]:
     """Either the field is misspelt or the stage has the wrong kind."""
+    if fault.misspelling and fault.misspelling.slips() != fault.misspelling.certain():
+        return
     yield from respell(fault)
     assert isinstance(fault.subject, tuple)
     slot, field = fault.subject

@@ -49,7 +49,7 @@ def page(report: Report) -> str:
 
 def _fault(found: Diagnostic, picture: Picture, flow: Flow | None) -> str:
     own = [picture.boxes[found.stage].id] if found.stage and found.stage in picture.boxes else []
-    section, index = [*(found.pointer or "").split("/"), "", ""][1:3]
+    section, index = [*(found.pointer_in_plan or "").split("/"), "", ""][1:3]
     parts = [f"e{index}"] if section == "edges" and index else own
     body = []
     if place := found.location:

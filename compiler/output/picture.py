@@ -49,7 +49,7 @@ class Picture:
         on_run = set() if trace is None else {flow.plan.start, *(edge.target for edge in taken.values())}
         stranded = {found.stage for found in errors if found.code == Code.UNREACHABLE_STAGE}
         faulty = {found.stage for found in errors}
-        dead = {found.pointer for found in errors if found.code == Code.DEAD_EDGE}
+        dead = {found.pointer_in_plan for found in errors if found.code == Code.DEAD_EDGE}
 
         boxes: dict[str | None, Box] = {None: Box("n0", ("start",), ("start",))}
         mentioned = (name for edge in flow.plan.edges for name in (edge.source, edge.target))
