@@ -2,27 +2,29 @@
 
 import sys
 
-from plan_compiler.version import VERSION
+from plan_compiler.base.version import VERSION
 
 # Type checkers go by the name, and importing `typing` takes time.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from plan_compiler.compiled import CompiledPlan, Lock
-    from plan_compiler.compiler import Draft, ExecutionPlanCompiler, compile
-    from plan_compiler.conformance import check_baseline, check_scope
-    from plan_compiler.diagnostics import Diagnostic
-    from plan_compiler.errors import ExecutionPlanRejected, InvalidArtifact, LockError, RunError
+    from plan_compiler.api import Draft, ExecutionPlanCompiler, check_baseline, check_scope, compile
+    from plan_compiler.base.errors import InvalidArtifact, LockError, PlanCompilerError, RunError
+    from plan_compiler.diagnostics.diagnostic import Diagnostic
+    from plan_compiler.diagnostics.rejection import ExecutionPlanRejected
     from plan_compiler.registry import Gate, Kind, Registry, RegistryError
-    from plan_compiler.run import Run, Step
+    from plan_compiler.runtime.compiled import CompiledPlan, Lock
+    from plan_compiler.runtime.run import Run, Step
 else:
 
     def __getattr__(name):
         """The package loads on first use, so that the command can take charge of Ctrl-C before that."""
         if name in __all__:
-            for home in ("compiled", "compiler", "conformance", "diagnostics", "errors", "registry", "run"):
+            # Lowest first, so that a worker that only runs locks loads no checks.
+            for home in ("base.errors", "registry", "runtime.run", "runtime.compiled", "diagnostics.rejection", "api"):
                 module = __import__(f"{__name__}.{home}", fromlist=["__name__"])
                 globals().update({key: value for key, value in vars(module).items() if key in __all__})
-            return globals()[name]
+                if name in globals():
+                    return globals()[name]
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
     def __dir__():
@@ -41,6 +43,7 @@ __all__ = [
     "Kind",
     "Lock",
     "LockError",
+    "PlanCompilerError",
     "Registry",
     "RegistryError",
     "Run",

@@ -5,9 +5,9 @@ Whatever `admit_fresh` returns, `admit_stored` returns unchanged, so a run repla
 
 from itertools import islice
 
+from plan_compiler.base.json_values import Json, NotJson, comparable, plain_copy
 from plan_compiler.registry.answers import Answer, read_answer
 from plan_compiler.registry.demands import Demands
-from plan_compiler.registry.json_values import Json, NotJson, identity, plain_copy
 from plan_compiler.registry.models import as_data, validated
 from plan_compiler.registry.numbers import read_numbers
 from plan_compiler.registry.problems import MOST_PROBLEMS, NO_BRANCH, Refused, problems
@@ -23,7 +23,7 @@ def admit_fresh(schema: Schema, artifact: object, demands: Demands) -> Json:
         if not isinstance(artifact, schema.model):
             answer = _read(schema, as_data(made, demands.stated, answer.given), demands)
     read_numbers(schema.shape, answer.filled, demands)
-    if identity(admit_stored(schema, answer.filled)) != identity(answer.filled):
+    if comparable(admit_stored(schema, answer.filled)) != comparable(answer.filled):
         raise Refused([((), "it fits several forms of a union, so it would not be read back as it was given")])
     return answer.filled
 

@@ -6,9 +6,9 @@ from typing import Final, NamedTuple
 
 import jsonschema_rs
 
+from plan_compiler.base.json_values import ABSENT, Json, comparable
 from plan_compiler.registry.conform import conform, stands_for_absent, stands_for_empty
 from plan_compiler.registry.demands import beneath
-from plan_compiler.registry.json_values import ABSENT, Json, identity
 from plan_compiler.registry.problems import NO_BRANCH, Problem, missing
 from plan_compiler.registry.shapes import Branch, Shape
 
@@ -143,7 +143,7 @@ def _chosen(answers: dict[Branch, Answer], value: Json) -> Answer:
     sound = [answer for answer in closest if not answer.problems]
     if len(sound) < 2:
         return (sound or closest)[0]
-    if whole := next((answer for answer in sound if identity(answer.filled) == identity(answer.given)), None):
+    if whole := next((answer for answer in sound if comparable(answer.filled) == comparable(answer.given)), None):
         return whole
-    is_agreed = len({identity(answer.filled) for answer in sound}) == 1
+    is_agreed = len({comparable(answer.filled) for answer in sound}) == 1
     return sound[0] if is_agreed else sound[0]._replace(problems=(((), _AMBIGUOUS),))

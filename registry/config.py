@@ -8,12 +8,12 @@ from typing import Any, Final
 import jsonschema_rs
 import tomli
 
-from plan_compiler.registry.errors import RegistryError, concerning
-from plan_compiler.registry.gates import Gate
-from plan_compiler.registry.json_values import Json, NotJson, plain_copy
+from plan_compiler.base.errors import RegistryError, concerning
+from plan_compiler.base.json_values import Json, NotJson, plain_copy
+from plan_compiler.base.text import MAX_BYTES, NotText, decode, odd_character, read_capped, unique_keys
+from plan_compiler.registry.gate import Gate
 from plan_compiler.registry.kinds import Kind
 from plan_compiler.registry.schema import Schema
-from plan_compiler.registry.text import MAX_BYTES, NotText, decode, odd_character, read_capped, unique_keys
 from plan_compiler.schemas import published
 
 CONFIG_NAME: Final = "artifacts.config.toml"

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from plan_compiler.registry.json_values import ABSENT, Json, identity
+from plan_compiler.base.json_values import ABSENT, Json, comparable
 from plan_compiler.registry.shapes import Branch, Shape
 
 
@@ -67,4 +67,4 @@ def _best(results: dict[Branch, Conformed], value: Json) -> Conformed:
     if not valid:
         return Conformed(next(iter(results.values())).value, has_a_branch=False)
     # A value that some branch takes as it stands belongs to that branch.
-    return valid[0] if len(valid) == 1 else min(valid, key=lambda result: identity(result.value) != identity(value))
+    return valid[0] if len(valid) == 1 else min(valid, key=lambda result: comparable(result.value) != comparable(value))

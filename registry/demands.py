@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from attrs import frozen
 
-from plan_compiler.registry.gates import Gate
+from plan_compiler.registry.gate import Gate
 from plan_compiler.registry.kinds import Kind
 
 

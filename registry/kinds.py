@@ -1,8 +1,8 @@
 import attrs
 from attrs import frozen
 
-from plan_compiler.registry.errors import RegistryError, concerning
-from plan_compiler.registry.json_values import Json, Scalar
+from plan_compiler.base.errors import RegistryError, concerning
+from plan_compiler.base.json_values import Json, Scalar
 from plan_compiler.registry.schema import Schema, SchemaLike
 from plan_compiler.registry.shapes import Branch
 

@@ -8,8 +8,8 @@ from contextlib import suppress
 from decimal import Decimal
 from typing import Any, get_args
 
+from plan_compiler.base.json_values import Json, is_number
 from plan_compiler.registry.demands import beneath, leads_to
-from plan_compiler.registry.json_values import Json, is_number
 from plan_compiler.registry.problems import Refused, missing
 
 

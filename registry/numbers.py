@@ -4,8 +4,8 @@ import json
 import math
 from decimal import Decimal, InvalidOperation
 
+from plan_compiler.base.json_values import Json, at, lookup
 from plan_compiler.registry.demands import Demands
-from plan_compiler.registry.json_values import Json, at, lookup
 from plan_compiler.registry.problems import Refused
 from plan_compiler.registry.shapes import Shape
 

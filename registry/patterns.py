@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import Final
 
-from plan_compiler.registry.json_values import Json, Keys, at, plain_copy
+from plan_compiler.base.json_values import Json, Keys, at, plain_copy
 
 _WORD: Final = r"\p{Alphabetic}\p{M}\p{Nd}\p{Pc}"
 _ALONE: Final = {r"\w": f"[{_WORD}]", r"\W": f"[^{_WORD}]"}

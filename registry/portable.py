@@ -8,9 +8,9 @@ import json
 from collections.abc import Iterator
 from typing import Final, TypeAlias
 
+from plan_compiler.base.errors import RegistryError
+from plan_compiler.base.json_values import ABSENT, Json, comparable, is_number, type_name
 from plan_compiler.registry.demands import leads_to
-from plan_compiler.registry.errors import RegistryError
-from plan_compiler.registry.json_values import ABSENT, Json, identity, is_number, type_name
 from plan_compiler.registry.shapes import TYPES, Branch, Shape
 
 Node: TypeAlias = dict[str, Json]
@@ -93,7 +93,7 @@ class Converter:
         self, shape: Shape, path: str, above: tuple[Shape, ...], level: int, may_omit: bool = False
     ) -> list[Node]:
         found: list[Node] = []
-        values = list({identity(value): value for branch in shape.branches for value in branch.values or ()}.values())
+        values = list({comparable(value): value for branch in shape.branches for value in branch.values or ()}.values())
         tags = _tags(shape)
         for branch in shape.branches:
             if branch.values is not None:
@@ -153,7 +153,7 @@ def _tags(shape: Shape) -> list[str]:
     for name in objects[0].declared if len(objects) > 1 else ():
         inner = [branch for outer in objects for branch in outer.child(name).branches]
         if all(name in outer.declared for outer in objects) and all(branch.values for branch in inner):
-            values = [identity(value) for branch in inner for value in branch.values or ()]
+            values = [comparable(value) for branch in inner for value in branch.values or ()]
             if len(set(values)) == len(values):
                 return [name]
     return []

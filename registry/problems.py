@@ -8,7 +8,7 @@ import json
 from collections.abc import Iterable, Iterator
 from typing import Final, TypeAlias
 
-from plan_compiler.registry.json_values import Json, Keys, pointer
+from plan_compiler.base.json_values import Json, Keys, pointer
 from plan_compiler.registry.patterns import as_written
 from plan_compiler.registry.shapes import Branch, Shape, allowed_values
 

@@ -5,28 +5,16 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any, Final
 
+from plan_compiler.base.codes import WARNINGS
+from plan_compiler.base.errors import RegistryError, concerning
+from plan_compiler.base.json_values import ABSENT
+from plan_compiler.base.text import read_capped
 from plan_compiler.registry.config import BUNDLED_CONFIG, find_config, read_config, read_file
-from plan_compiler.registry.errors import RegistryError, concerning
-from plan_compiler.registry.gates import Gate, checked_gate
-from plan_compiler.registry.json_values import ABSENT
+from plan_compiler.registry.gate import Gate, checked_gate
 from plan_compiler.registry.kinds import Kind
 from plan_compiler.registry.schema import Schema, SchemaLike
-from plan_compiler.registry.text import read_capped
 from plan_compiler.schemas import published
 
-WARNINGS: Final = (
-    "implicit-failure",
-    "unbounded-loop",
-    "done-after-failure",
-    "ignored-verdict",
-    "fragile-limit",
-    "no-response-format",
-    "unordered-writes",
-    "schema-drift",
-    "incomplete-spec",
-    "already-run",
-    "not-verifiable",
-)
 _MOST_REMEMBERED: Final = 32
 
 

@@ -16,17 +16,8 @@ from typing import Final
 
 import jsonschema_rs
 
-from plan_compiler.registry.document import Document, Parts
-from plan_compiler.registry.json_values import (
-    ABSENT,
-    MAX_DEPTH,
-    Json,
-    Keys,
-    Scalar,
-    identity,
-    is_number,
-    type_name,
-)
+from plan_compiler.base.json_values import ABSENT, MAX_DEPTH, Json, Keys, Scalar, comparable, is_number, type_name
+from plan_compiler.registry.schema_document import Document, Parts
 
 TYPES: Final = ("string", "integer", "number", "boolean", "object", "array", "null")
 _BOUNDS: Final[dict[str, Callable[[float, float], bool]]] = {
@@ -154,8 +145,8 @@ class Branch:
         lists = self.stated("enum") + [[value] for value in self.stated("const")]
         if not lists:
             return None
-        common = set.intersection(*({identity(value) for value in values} for values in lists))
-        return [value for value in lists[0] if identity(value) in common and self._fits(value)]
+        common = set.intersection(*({comparable(value) for value in values} for values in lists))
+        return [value for value in lists[0] if comparable(value) in common and self._fits(value)]
 
     @cached_property
     def listed_keys(self) -> dict[str, None]:
@@ -166,7 +157,7 @@ class Branch:
         return {name: None for branch in names.branches for name in branch.values or () if isinstance(name, str)}
 
     def allows(self, value: Scalar) -> bool:
-        return self._fits(value) if self.values is None else identity(value) in self._identities
+        return self._fits(value) if self.values is None else comparable(value) in self._identities
 
     def misfits(self, value: Json) -> tuple[int, int]:
         """How many of an object's fields have a value that is not allowed, and how many are missing."""
@@ -177,7 +168,7 @@ class Branch:
 
     @cached_property
     def _identities(self) -> set[Hashable]:
-        return set(map(identity, self.values or ()))
+        return set(map(comparable, self.values or ()))
 
     def child(self, name: str) -> Shape:
         parts: list[Keys] = []

@@ -2,8 +2,9 @@
 
 import subprocess
 import sys
+from collections import Counter
 
-from plans import write_files
+from plans import ROOT, write_files
 
 import plan_compiler
 
@@ -44,3 +45,32 @@ def test_every_public_name_loads():
 def test_the_first_use_may_be_in_a_temporal_workflow(project):
     write_files(project, {"own.py": WORKFLOW})
     assert printed_by(WORKER) == "Lock\n"
+
+
+def test_running_a_lock_loads_nothing_that_reads_checks_or_draws():
+    folder = ROOT / "tests/fixtures/format-1/gated"
+    program = f"""
+import json, pathlib, sys
+from plan_compiler import InvalidArtifact, Lock, Run, RunError
+folder = pathlib.Path({str(folder)!r})
+plan = Lock.read(folder / "lock.json").plan
+saved = json.loads((folder / "done.run.json").read_text())
+run = plan.resume(saved | {{"log": saved["log"][:-1]}})
+run.ready[0].response_format
+run.advance(run.ready[0].id, saved["log"][-1]["artifact"])
+print(run.status, *sys.modules)
+"""
+    status, *loaded = printed_by(program).split()
+    unwanted = ("pygraphviz", *(f"plan_compiler.{part}" for part in ("api", "architect", "check", "read", "render")))
+    assert (status, [name for name in loaded if name.startswith(unwanted)]) == ("done", [])
+
+
+def test_every_public_error_has_the_one_base_class():
+    classes = [found for name in plan_compiler.__all__ if isinstance(found := getattr(plan_compiler, name), type)]
+    errors = [found for found in classes if issubclass(found, Exception)]
+    assert len(errors) > 1 and all(issubclass(found, plan_compiler.PlanCompilerError) for found in errors)
+
+
+def test_no_module_name_is_used_twice():
+    names = Counter(path.name for folder in ("compiler", "registry") for path in (ROOT / folder).rglob("[a-z]*.py"))
+    assert [name for name, count in names.items() if count > 1] == []

@@ -9,8 +9,9 @@ import jsonschema
 import pytest
 from plans import ROOT, chain, stage
 
-from plan_compiler import Registry, compile, types
-from plan_compiler.readers.v3 import model
+from plan_compiler import Registry, compile
+from plan_compiler.plan import model as types
+from plan_compiler.read.v3 import feature_types as model
 from plan_compiler.schemas import published
 
 PLAN, V3 = published("execution_plan"), published("plan_v3")

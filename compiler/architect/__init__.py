@@ -1,1 +1,1 @@
-"""The architect's side: its prompt, the response formats, and the repair loop."""
+"""The architect's side: its prompt, and the loop that hands back each rejection."""

@@ -1,14 +1,14 @@
 """The repair loop, apart from how a model is called."""
 
 from collections.abc import Callable
-from typing import Generic, TypeAlias, TypeVar
+from typing import TypeAlias
 
 from attrs import frozen
 
-from plan_compiler.errors import ExecutionPlanRejected
+from plan_compiler.diagnostics.rejection import ExecutionPlanRejected
+from plan_compiler.runtime.compiled import CompiledPlan
 
 Message: TypeAlias = dict[str, str]
-_Plan = TypeVar("_Plan")
 
 
 @frozen
@@ -18,8 +18,8 @@ class Attempt:
     rejection: ExecutionPlanRejected | None
 
 
-class Conversation(Generic[_Plan]):
-    def __init__(self, prompt: str, compile_reply: Callable[[str], _Plan], most_attempts: int) -> None:
+class Conversation:
+    def __init__(self, prompt: str, compile_reply: Callable[[str], CompiledPlan], most_attempts: int) -> None:
         if most_attempts < 1:
             raise ValueError("attempts must be 1 or more")
         self.attempts: list[Attempt] = []
@@ -29,7 +29,7 @@ class Conversation(Generic[_Plan]):
     def messages(self) -> list[Message]:
         return [dict(message) for message in self._messages]
 
-    def hear(self, reply: object) -> _Plan | None:
+    def take_reply(self, reply: object) -> CompiledPlan | None:
         """The plan, or None if the architect is to be asked again."""
         # A provider gives None for a refusal.
         reply = "" if reply is None else reply

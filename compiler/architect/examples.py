@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from typing import Final
 
-from plan_compiler.architect.kind_format import is_plan_schema
-from plan_compiler.judge import Terms, judge
-from plan_compiler.readers.document import Document
+from plan_compiler.base.json_values import Json, Scalar
+from plan_compiler.check.phases import judge
+from plan_compiler.diagnostics.document import Document
+from plan_compiler.diagnostics.report import Criteria
+from plan_compiler.plan.model import DONE, FAILED
 from plan_compiler.registry import Gate, Registry
-from plan_compiler.registry.json_values import Json, Scalar
-from plan_compiler.types import DONE, FAILED
 
 _MOST_KINDS_TRIED: Final = 6
 _MOST_CHECKS: Final = 12
@@ -20,15 +20,17 @@ def example_plans(registry: Registry) -> list[Json]:
     gated = {kind for gate in registry.gates for kind in (gate.kind, gate.before)}
     kinds = registry.kinds
     ranked = sorted(
-        kinds, key=lambda name: (name in gated or bool(kinds[name].decides), is_plan_schema(kinds[name].schema))
+        kinds, key=lambda name: (name in gated or bool(kinds[name].decides), kinds[name].schema.describes_plans)
     )
     plain = [name for name in ranked if name not in gated and not kinds[name].decides][:2] or ranked[:1]
     workers = [plain[-1], *ranked[:_MOST_KINDS_TRIED]]
     judges = sorted((name for name in kinds if _decision(registry, name)), key=lambda name: not kinds[name].decides)
     straight = (_plan(registry, pair, None) for pair in [[plain[0], plain[-1]], *([name] for name in workers)])
     looping = (_plan(registry, [name], check) for check in judges[:_MOST_KINDS_TRIED] for name in workers)
-    terms = Terms(registry, strict=True)
-    sound = (next((plan for plan in plans if judge(Document(plan), terms).ok), None) for plans in (straight, looping))
+    criteria = Criteria(registry, strict=True)
+    sound = (
+        next((plan for plan in plans if judge(Document(plan), criteria).ok), None) for plans in (straight, looping)
+    )
     return [plan for plan in sound if plan]
 
 
@@ -87,7 +89,7 @@ def _sequence(registry: Registry, kinds: list[str]) -> list[tuple[str, Gate | No
 def _decision(registry: Registry, name: str) -> list[tuple[str, Scalar]]:
     """A field to branch on and its good value, if the kind has one."""
     kind = registry.kinds[name]
-    for field in [kind.decides] if kind.decides else [] if is_plan_schema(kind.schema) else kind.schema.shape.fields():
+    for field in [kind.decides] if kind.decides else [] if kind.schema.describes_plans else kind.schema.shape.fields():
         values = [value for value in kind.listed_values(field) if isinstance(value, str | int | float)]
         if len(values) > 1:
             return [(field, min(values, key=lambda value: not str(value).lower().startswith(_GOOD_NEWS)))]

@@ -5,11 +5,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from string import Template
 
 from plan_compiler.architect.examples import example_plans
-from plan_compiler.architect.kind_format import is_plan_schema
-from plan_compiler.checks.runs.gates import demand
+from plan_compiler.base.json_values import ABSENT, Json
+from plan_compiler.plan.wording import gate_in_words
 from plan_compiler.prompts import bundled_text
 from plan_compiler.registry import Kind, Registry
-from plan_compiler.registry.json_values import ABSENT, Json
 from plan_compiler.registry.shapes import Shape, allowed_values
 
 
@@ -31,7 +30,7 @@ def describe_kind(name: str, kind: Kind) -> Iterator[str]:
     notes.append(f"An edge must test `{kind.decides}`." if kind.decides else "")
     yield f"- `{name}`: {' '.join(' '.join(notes).split())}".removesuffix(": ")
     shape = kind.schema.shape
-    for field in () if is_plan_schema(kind.schema) else shape.fields():
+    for field in () if kind.schema.describes_plans else shape.fields():
         absence = "" if _is_always_present(shape, field) else " (may be absent)"
         yield f"  - `{field}`{absence}: {allowed_values(kind.branches(field))}"
 
@@ -40,7 +39,7 @@ def describe_gates(registry: Registry) -> Iterator[str]:
     for gate in registry.gates:
         guarded = f"any `{gate.before}` stage starts" if gate.before else "it ends `done`"
         scope = f"Once a `{gate.after}` stage has run, a run" if gate.after else "Every run"
-        yield f"- {scope} needs {demand(gate)} before {guarded}."
+        yield f"- {scope} needs {gate_in_words(gate)} before {guarded}."
 
 
 def describe_stage_fields(registry: Registry) -> Iterator[str]:

@@ -6,18 +6,17 @@ from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
 
+from plan_compiler.base.text import MAX_BYTES, decode, read_capped, unique_keys
+from plan_compiler.check.external.baseline import baseline_faults
+from plan_compiler.check.external.drift import drift
+from plan_compiler.check.external.scope import scope_faults
+from plan_compiler.check.pipeline import compiled_from, examine
 from plan_compiler.cli.options import STANDARD_INPUT, UsageError
-from plan_compiler.compiled import CompiledPlan, Lock
-from plan_compiler.conformance.baseline import baseline_faults
-from plan_compiler.conformance.scope import scope_faults
-from plan_compiler.faults import Fault
-from plan_compiler.judge import Terms
-from plan_compiler.locks.drift import drift
-from plan_compiler.pipeline import examine
-from plan_compiler.readers.load import spec_directories, spec_directory_of
+from plan_compiler.diagnostics.faults import Fault
+from plan_compiler.diagnostics.report import Criteria, Report
+from plan_compiler.read.load import spec_directories, spec_directory_of
 from plan_compiler.registry import Registry
-from plan_compiler.registry.text import MAX_BYTES, decode, read_capped, unique_keys
-from plan_compiler.report import Report
+from plan_compiler.runtime.compiled import Lock
 
 
 def plans_named(options: Namespace) -> list[Path | None]:
@@ -50,8 +49,8 @@ def read_plan(path: Path | None) -> bytes | Path:
 
 
 def check(content: bytes | Path, path: Path | None, options: Namespace) -> Report:
-    terms = Terms(registry_for(path, options), strict=options.strict)
-    report = examine(content, terms, options.input_format, str(path or "<stdin>"))
+    criteria = Criteria(registry_for(path, options), strict=options.strict)
+    report = examine(content, criteria, options.input_format, str(path or "<stdin>"))
     try:
         faults = list(_further_faults(report, path, options))
     except ValueError as error:
@@ -61,11 +60,11 @@ def check(content: bytes | Path, path: Path | None, options: Namespace) -> Repor
 
 def _further_faults(report: Report, path: Path | None, options: Namespace) -> Iterator[Fault]:
     lock = Lock.read(options.locked) if options.locked else None
-    if report.program is None:
+    if not report.ok:
         return
-    plan = CompiledPlan(report.program, path=path)
+    plan = compiled_from(report, path)
     if lock:
-        yield from map(report.as_written, drift(lock.plan._program, report.program))
+        yield from map(report.as_written, drift(lock.plan, plan))
     if options.baseline:
         try:
             live = json.loads(decode(read_capped(options.baseline)), object_pairs_hook=unique_keys)

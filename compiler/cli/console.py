@@ -8,7 +8,7 @@ import time
 from contextlib import suppress
 from typing import Final, NoReturn, TextIO
 
-from plan_compiler.words import printable
+from plan_compiler.base.words import printable
 
 _PATIENCE_SECONDS: Final = 1.0
 

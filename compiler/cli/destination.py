@@ -11,11 +11,11 @@ from typing import Final
 
 import tomli
 
+from plan_compiler.base.files import write_atomically
+from plan_compiler.base.text import decode, read_capped
 from plan_compiler.cli.options import UsageError
-from plan_compiler.files import write_atomically
-from plan_compiler.readers.load import spec_directory_of
+from plan_compiler.read.load import spec_directory_of
 from plan_compiler.registry.config import BUNDLED_CONFIG, CONFIG_NAME, find_config
-from plan_compiler.registry.text import decode, read_capped
 
 _MOST_LINKS: Final = 40
 _LARGEST_LOCK: Final = 256 * 1024 * 1024

@@ -3,6 +3,7 @@ from argparse import Namespace
 from collections.abc import Sequence
 from typing import Final
 
+from plan_compiler.base.errors import LockError
 from plan_compiler.cli.checking import check, plans_named, read_plan, registry_for
 from plan_compiler.cli.console import Progress, complain, drop_unwritable_output, prepare_streams
 from plan_compiler.cli.destination import deliver
@@ -10,7 +11,6 @@ from plan_compiler.cli.options import UsageError, parse_options
 from plan_compiler.cli.reporter import Reporter
 from plan_compiler.cli.starting import init, printed
 from plan_compiler.cli.writing import emit, fix
-from plan_compiler.errors import LockError
 from plan_compiler.registry import RegistryError
 
 # What a shell reports for a program that the signal ended. Never 0: not every plan was checked.

@@ -4,8 +4,8 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
-from plan_compiler.readers.load import FORMAT_TITLES
-from plan_compiler.version import VERSION
+from plan_compiler.base.version import VERSION
+from plan_compiler.diagnostics.report import FORMAT_TITLES
 
 STANDARD_INPUT = "-"
 

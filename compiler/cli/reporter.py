@@ -3,13 +3,14 @@
 import sys
 from typing import TextIO
 
+from plan_compiler.base.json_values import Json
+from plan_compiler.base.words import counted
+from plan_compiler.check.pipeline import compiled_from
 from plan_compiler.cli.console import wants_colour
-from plan_compiler.output import machine
-from plan_compiler.output.explain import explanation
-from plan_compiler.output.text import report_text
-from plan_compiler.registry.json_values import Json
-from plan_compiler.report import Report
-from plan_compiler.words import counted
+from plan_compiler.diagnostics.report import Report
+from plan_compiler.render import for_tools
+from plan_compiler.render.explain import explanation
+from plan_compiler.render.terminal import report_text
 
 
 class Reporter:
@@ -27,13 +28,13 @@ class Reporter:
     def add(self, report: Report) -> None:
         match self._style:
             case "sarif":
-                self._results += machine.sarif_results(report)
+                self._results += for_tools.sarif_results(report)
             case "json":
-                self._stream.write(machine.json_line(report))
+                self._stream.write(for_tools.json_line(report, compiled_from(report).digest if report.ok else None))
             case "github":
-                self._stream.write(machine.annotations(report))
+                self._stream.write(for_tools.annotations(report))
             case "envelope":
-                self._stream.write(machine.envelope(report))
+                self._stream.write(for_tools.envelope(report))
             case _:
                 gap = "\n" if self.accepted + self.rejected and (report.diagnostics or self._explains) else ""
                 preface = explanation(report) if self._explains else ""
@@ -45,7 +46,7 @@ class Reporter:
     def finish(self) -> None:
         total = self.accepted + self.rejected + self.unreadable
         if self._style == "sarif":
-            self._stream.write(machine.sarif_log(self._results))
+            self._stream.write(for_tools.sarif_log(self._results))
         if total > 1 and self._style != "envelope":
             unread = f", {self.unreadable:,} not read" if self.unreadable else ""
             summary = f"{counted(total, 'plan')}: {self.accepted:,} accepted, {self.rejected:,} rejected{unread}"

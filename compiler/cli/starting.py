@@ -6,16 +6,16 @@ from pathlib import Path
 
 import tomli
 
-from plan_compiler.architect.kind_format import kind_format
-from plan_compiler.architect.plan_format import plan_format
 from plan_compiler.architect.prompt import architect_prompt, describe_gates, describe_kind, describe_stage_fields
-from plan_compiler.files import write_atomically
-from plan_compiler.output.rules import rules_page
+from plan_compiler.base.files import write_atomically
+from plan_compiler.base.words import printable
+from plan_compiler.diagnostics.rules import rules_page
 from plan_compiler.prompts import bundled_text
-from plan_compiler.readers.native import plan_schema
+from plan_compiler.read.native import plan_schema
 from plan_compiler.registry import Registry, RegistryError
 from plan_compiler.registry.config import BUNDLED_CONFIG, CONFIG_NAME
-from plan_compiler.words import printable
+from plan_compiler.registry.kind_format import kind_format
+from plan_compiler.registry.plan_format import plan_format
 
 _SAMPLE_PLAN = "plan.json"
 

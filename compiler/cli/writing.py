@@ -8,21 +8,20 @@ from pathlib import Path
 import tomli
 
 from plan_compiler.architect.prompt import plan_text
+from plan_compiler.base.json_values import Json
+from plan_compiler.base.words import printable
+from plan_compiler.check.fixes.repair import Repair
+from plan_compiler.check.pipeline import compiled_from, examine
 from plan_compiler.cli.destination import deliver, is_stream, is_the_plan, refuse_to_replace
 from plan_compiler.cli.encoding import encoded_like, escaped, with_line_endings_of
 from plan_compiler.cli.options import UsageError
-from plan_compiler.compiled import Lock
-from plan_compiler.compiler import accepted
-from plan_compiler.fixes.repair import Repair, repair
-from plan_compiler.output.diagrams import dot, mermaid
-from plan_compiler.output.page import page
-from plan_compiler.output.picture import Picture
-from plan_compiler.pipeline import examine
-from plan_compiler.readers.document import Document
-from plan_compiler.readers.load import is_toml
-from plan_compiler.registry.json_values import Json
-from plan_compiler.report import Report
-from plan_compiler.words import printable
+from plan_compiler.diagnostics.document import Document
+from plan_compiler.diagnostics.report import Report
+from plan_compiler.read.load import is_toml
+from plan_compiler.render.notations import dot, mermaid
+from plan_compiler.render.page import page
+from plan_compiler.render.picture import Picture
+from plan_compiler.runtime.compiled import Lock
 
 
 def emit(report: Report, path: Path | None, options: Namespace) -> None:
@@ -33,7 +32,7 @@ def emit(report: Report, path: Path | None, options: Namespace) -> None:
         draw = mermaid if options.emit == "mermaid" else dot
         deliver(draw(Picture.of(report.flow, report.diagnostics)), path, options)
     elif report.ok:
-        lock = accepted(report, path).lock(Lock.read(options.parent) if options.parent else None)
+        lock = compiled_from(report, path).lock(Lock.read(options.parent) if options.parent else None)
         if output is None or is_stream(output):
             deliver(lock.to_json(), path, options)
         else:
@@ -45,10 +44,10 @@ def fix(report: Report, original: bytes | Path, path: Path | None, options: Name
     """The report on what was written. Nothing is written for a plan that could not be read whole."""
     if report.format != "native" or isinstance(original, Path):
         raise UsageError("--fix repairs native plans only")
-    document = report.verdict.document
+    document = report.document
     if not isinstance(document.data, dict) or document.repeated_keys:
         return report
-    repaired = repair(report.verdict)
+    repaired = Repair(report)
     as_toml = is_toml(str(options.output)) if options.output else document.syntax == "toml"
     keeps_syntax = as_toml == (document.syntax == "toml")
     if document.source and not repaired.fixes and keeps_syntax:
@@ -56,7 +55,7 @@ def fix(report: Report, original: bytes | Path, path: Path | None, options: Name
     elif as_toml:
         text = _toml_text(document, repaired)
     else:
-        text = escaped(plan_text(repaired.verdict.document.data), as_toml=False)
+        text = escaped(plan_text(repaired.report.document.data), as_toml=False)
     if is_stream(options.output):
         deliver(with_line_endings_of(original, _for_display(text, as_toml)), path, options)
     elif repaired.fixes and document.is_wrapped and is_the_plan(options.output, path):
@@ -67,7 +66,7 @@ def fix(report: Report, original: bytes | Path, path: Path | None, options: Name
     lines = [f"fixed: {printable(applied.description)}" for applied in repaired.fixes] or ["no fix applies"]
     lines += [] if repaired.is_complete else ["stopped at the limit on work; run --fix on the result to go on"]
     print(*lines, sep="\n", file=sys.stderr)
-    return examine(text, report.verdict.terms, "native", str(options.output or f"<repaired>{'.toml' * as_toml}"))
+    return examine(text, report.criteria, "native", str(options.output or f"<repaired>{'.toml' * as_toml}"))
 
 
 def _for_display(text: str, as_toml: bool) -> str:
@@ -83,7 +82,7 @@ def _toml_text(document: Document, repaired: Repair) -> str:
     """A TOML plan is patched where it stands, so that its comments are kept."""
     import tomlkit
 
-    data = repaired.verdict.document.data
+    data = repaired.report.document.data
     try:
         if document.syntax != "toml" or document.source is None:
             return tomlkit.dumps(_without_nulls(data))

@@ -13,11 +13,11 @@ from langgraph.graph import END, START, StateGraph
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Command, StateSnapshot
 
-from plan_compiler.compiled import CompiledPlan
+from plan_compiler.base.errors import RunError
 from plan_compiler.engines.outcomes import Handler, Outcome, Progress, attempting, call, is_async, progress, record
-from plan_compiler.errors import RunError
-from plan_compiler.run import Run
-from plan_compiler.types import ENDS
+from plan_compiler.plan.model import ENDS
+from plan_compiler.runtime.compiled import CompiledPlan
+from plan_compiler.runtime.run import Run
 
 # By default a checkpoint is written while the next stage runs, so a crash could lose a finished stage.
 _WRITE_BEFORE_GOING_ON: Final = {"__pregel_durability": "sync"}

@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from inspect import isawaitable, iscoroutinefunction
 from typing import Any, TypeAlias, TypedDict
 
-from plan_compiler.errors import InvalidArtifact
-from plan_compiler.registry.json_values import Json
-from plan_compiler.run import Run, Step
+from plan_compiler.base.errors import InvalidArtifact
+from plan_compiler.base.json_values import Json
+from plan_compiler.runtime.run import Run, Step
 
 #: Does a step's work and returns its artifact; plain or async. If it raises, the stage has failed.
 Handler: TypeAlias = Callable[[Step], Any]

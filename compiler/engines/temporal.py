@@ -12,16 +12,16 @@ from temporalio import activity, workflow
 from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError, CancelledError
 
-from plan_compiler.compiled import Lock
+from plan_compiler.base.errors import InvalidArtifact, LockError, RunError
 from plan_compiler.engines.outcomes import Handler, Outcome, attempting, call, progress, record
-from plan_compiler.errors import InvalidArtifact, LockError, RunError
-from plan_compiler.locks.document import kind_with_registry
+from plan_compiler.plan.model import Stage
 from plan_compiler.registry import Kind, Registry
 from plan_compiler.registry.admission import admit_fresh
 from plan_compiler.registry.demands import Demands, deciding_fields
 from plan_compiler.registry.problems import Refused
-from plan_compiler.run import Run, Step
-from plan_compiler.types import Stage
+from plan_compiler.runtime.compiled import Lock
+from plan_compiler.runtime.lock_format import kind_with_registry
+from plan_compiler.runtime.run import Run, Step
 
 _ACTIVITY: Final = "plan_compiler.step"
 _BEATS_PER_TIMEOUT: Final = 3

@@ -12,9 +12,8 @@ from plans import diagnostics, patched
 from differential.enumerator import Enumeration, after_stage, is_barred, opening, value_at
 from differential.world import ABSENT, ARTIFACTS, GATES, SCHEMAS, random_plan
 from plan_compiler import CompiledPlan, Gate, InvalidArtifact, Registry, compile
-from plan_compiler.flow import Flow
-from plan_compiler.program import Program
-from plan_compiler.readers.structure import structure
+from plan_compiler.plan.flow import Flow
+from plan_compiler.plan.structure import structure
 
 PLANS = int(os.environ.get("PLANS", "1500"))
 ENUMERATED = (
@@ -119,7 +118,7 @@ def run_at_random(compiled, world, rng):
 
 def replays(plan, registry, world, found):
     """Whether the stepper, on the rejected plan, follows the trace to the fault that it claims."""
-    compiled = CompiledPlan(Program.of(Flow(structure(plan)), registry))
+    compiled = CompiledPlan.of(Flow(structure(plan)), registry)
     stated = {step.input: step.fields for step in found.trace if hasattr(step, "input")}
     inputs = {e.name: artifact_with(stated.get(e.name), e.name, world, registry, False) for e in compiled.inputs}
     watched = Watched(compiled, world, inputs)

@@ -1,0 +1,1 @@
+"""What knows nothing of plans: JSON values, text, files, git, limits, codes and errors."""

@@ -1,0 +1,53 @@
+"""The exceptions that callers handle. `ExecutionPlanRejected` is with the diagnostics that it holds."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Final
+
+from plan_compiler.base.words import clipped, quote
+
+# Feedback goes into a model's context, so its length must not grow with the plan.
+MOST_TOLD: Final = 10
+
+
+class PlanCompilerError(Exception):
+    """The base of every error of this package."""
+
+
+class InvalidArtifact(PlanCompilerError, ValueError):
+    """An artifact or an input does not fit its kind. The run is unchanged."""
+
+    def __init__(self, slot: str, kind: str, problems: Iterable[str]) -> None:
+        self.slot, self.kind, self.problems = slot, kind, tuple(problems)
+        super().__init__(slot, kind, self.problems)
+
+    def feedback(self) -> str:
+        """Text to hand back to the stage's model."""
+        return f"{self}\n\nCorrect every problem, and send the whole answer again as JSON."
+
+    def __str__(self) -> str:
+        lines = [f"The artifact for {quote(self.slot)} is not a valid {quote(self.kind)}:"]
+        lines += (f"- {clipped(problem, 400)}" for problem in self.problems[:MOST_TOLD])
+        untold = len(self.problems) - MOST_TOLD
+        return "\n".join([*lines, f"- and {untold:,} more"] if untold > 0 else lines)
+
+
+class RunError(PlanCompilerError, ValueError):
+    """A call that the run cannot take: a step that is not ready, wrong inputs, or a saved run that does not fit."""
+
+
+class LockError(PlanCompilerError, ValueError):
+    """A lock cannot be trusted, or writing it would replace another."""
+
+
+class RegistryError(PlanCompilerError):
+    """The registry cannot be used as it stands. The message names the file and the key."""
+
+
+@contextmanager
+def concerning(subject: str) -> Iterator[None]:
+    """Put a file or a key in front of any `RegistryError` raised inside."""
+    try:
+        yield
+    except RegistryError as error:
+        raise RegistryError(f"{subject}: {error}") from None

@@ -1,0 +1,1 @@
+"""From a plan in any format to its report. Checks yield faults; they never print or raise."""

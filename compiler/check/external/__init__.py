@@ -1,0 +1,1 @@
+"""A compiled plan against what is outside it: a lock, a baseline, a repository."""

@@ -1,0 +1,111 @@
+"""Proposals for wrong names: keys, kinds, slots, fields and values."""
+
+from collections.abc import Iterator
+
+from plan_compiler.base.json_values import Json, at
+from plan_compiler.base.words import literal, quote
+from plan_compiler.check.fixes.memo import once_per_plan
+from plan_compiler.check.names.fields import kinds_declaring
+from plan_compiler.check.names.namespace import Scope
+from plan_compiler.diagnostics.faults import Fault
+from plan_compiler.diagnostics.fix import Fix, add, move, replace
+from plan_compiler.plan.model import ALWAYS, DONE, Stage, tests_in
+
+
+def respell(fault: Fault) -> Iterator[Fix]:
+    spelling, keys = fault.misspelling, fault.place
+    if spelling is None:
+        return
+    show = literal if spelling.is_value else quote
+    for choice in spelling.certain():
+        operation = move(keys, (*keys[:-1], choice)) if fault.at_key else replace(keys, choice)
+        yield Fix(f"change {show(spelling.written)} to {show(choice)}", [operation])
+
+
+def respell_stage(fault: Fault, scope: Scope) -> Iterator[Fix]:
+    fixes = list(respell(fault))
+    if fault.place[0] != "edges" or not any(_finishes_after_a_condition(fix, fault, scope) for fix in fixes):
+        yield from fixes
+
+
+def _finishes_after_a_condition(fix: Fix, fault: Fault, scope: Scope) -> bool:
+    _, index, end = fault.place
+    edge = scope.data["edges"][index] | {end: fix.patch[0]["value"]}
+    earlier = (other for other in scope.flow.outgoing.get(edge["from"], ()) if other.index < int(index))
+    return edge["to"] == DONE and any(
+        other.outcome == "succeeded" and other.condition is not ALWAYS for other in earlier
+    )
+
+
+def respell_kind(fault: Fault, scope: Scope) -> Iterator[Fix]:
+    section, index = fault.place[0], int(fault.place[1])
+    if section == "inputs" or scope.plan.stages[index].kind_is_stated:
+        yield from respell(fault)
+    elif fault.misspelling:
+        # The kind came from the slot's name, which other stages may read.
+        yield from (_set_kind(scope, index, kind) for kind in fault.misspelling.certain())
+
+
+def respell_slot(fault: Fault, scope: Scope) -> Iterator[Fix]:
+    written = at(scope.data, fault.place)
+    if "produces" in fault.place or fault.place[0] == "inputs":
+        if written not in _read_by_name(scope):
+            yield from respell(fault)
+    elif stage := scope.flow.stages.get(written):
+        description = f"change {quote(written)} to {quote(stage.produces)}, the slot that this stage fills"
+        yield Fix(description, [replace(fault.place, stage.produces)])
+    else:
+        yield from respell(fault)
+
+
+def declare_field(fault: Fault, scope: Scope) -> Iterator[Fix]:
+    """Either the field is misspelt or the stage has the wrong kind."""
+    if fault.misspelling and fault.misspelling.slips() != fault.misspelling.certain():
+        return
+    yield from respell(fault)
+    assert isinstance(fault.subject, tuple)
+    slot, field = fault.subject
+    owner, kinds = scope.declarers[slot], kinds_declaring(scope.registry, field)
+    # If another slot has the field and no edge tests it, this edge may just as well have meant that slot.
+    if isinstance(owner, Stage) and kinds and not _has_untested_slot(scope, field):
+        yield from (_set_kind(scope, scope.flow.index[owner.id], kind) for kind in kinds)
+
+
+def rename_unread_slot(fault: Fault, scope: Scope) -> Iterator[Fix]:
+    if fault.stage is None:
+        return
+    index = int(fault.place[1])
+    stage = scope.plan.stages[index]
+    if stage.overwrites or stage.produces in _read_by_name(scope):
+        return
+    names = (stage.id, f"{stage.id}_{stage.produces}"[:64])
+    if name := next((name for name in names if name not in scope.flow.slot_kinds), None):
+        keep_kind = [] if stage.kind_is_stated else _set_kind(scope, index, stage.kind).patch
+        description = f"give stage {quote(stage.id)} a slot of its own, {quote(name)}"
+        yield Fix(description, [replace(scope.slot_keys(index), name), *keep_kind])
+
+
+def _set_kind(scope: Scope, index: int, kind: str) -> Fix:
+    stage = scope.data["stages"][index]
+    patch: list[Json] = []
+    if isinstance(stage["produces"], dict) and stage["produces"].get("kind") is not None:
+        patch.append(replace(("stages", index, "produces", "kind"), kind))
+    if not patch or stage.get("kind") is not None:
+        patch.append(add(("stages", index, "kind"), kind))
+    return Fix(f"set `kind` to {quote(kind)} on stage {quote(stage['id'])}", patch)
+
+
+@once_per_plan
+def _has_untested_slot(scope: Scope, field: str) -> bool:
+    kinds, tested = kinds_declaring(scope.registry, field), scope.flow.tested_fields
+    return any(kind in kinds and (slot, field) not in tested for slot, kind in scope.flow.slot_kinds.items())
+
+
+@once_per_plan
+def _read_by_name(scope: Scope) -> set[str | None]:
+    """A test with no `artifact` follows its stage's slot under any name."""
+    needed = (slot for stage in scope.plan.stages for slot in (*stage.needs, *stage.optional_needs))
+    tests = (
+        keys for edge in scope.plan.edges for keys, _ in tests_in(edge.condition, ("edges", edge.index, "condition"))
+    )
+    return {*needed, *(at(scope.data, keys).get("artifact") for keys in tests)}

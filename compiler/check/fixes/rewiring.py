@@ -1,0 +1,179 @@
+"""Proposals for wrong wiring: edges, needs and limits."""
+
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
+
+import networkx as nx
+
+from plan_compiler.base.json_values import Json
+from plan_compiler.base.words import names, quote
+from plan_compiler.check.fixes.memo import once_per_plan
+from plan_compiler.check.names.namespace import Scope
+from plan_compiler.diagnostics.faults import Fault
+from plan_compiler.diagnostics.fix import Fix, add, move, remove, replace
+from plan_compiler.plan.flow import Flow
+from plan_compiler.plan.model import ALWAYS, DONE, FAILED, Edge, Not, StageFailed, Validated, field_tests_in
+
+
+def chain_stages(fault: Fault, scope: Scope) -> Iterator[Fix]:
+    if fix := _chain(scope):
+        yield fix
+
+
+@once_per_plan
+def _chain(scope: Scope) -> Fix | None:
+    """One patch links every stranded stage to the one listed before it."""
+    flow, stages = scope.flow, scope.plan.stages
+    finishing = _stranded_with_an_end(flow)
+    patch, linked = [], []
+    for before, stage in pairwise(stages):
+        if stage.id in flow.position or flow.sources[stage.id] or stage.id not in finishing:
+            continue
+        onward = [edge for edge in flow.edges(before.id) if edge.target != FAILED]
+        # After a branch, the stranded stage may as well belong to the other outcome.
+        if len(onward) == 1 and onward[0].target == DONE and not field_tests_in(onward[0].condition):
+            patch.append(replace(("edges", onward[0].index, "to"), stage.id))
+        elif not flow.edges(before.id):
+            patch.append(_new_edge(before.id, stage.id))
+        else:
+            continue
+        linked.append(stage.id)
+    description = f"chain the stages in listed order: go on to {names(linked)} instead of stopping"
+    return Fix(description, patch) if patch else None
+
+
+def add_missing_edge(fault: Fault, scope: Scope) -> Iterator[Fix]:
+    flow, name = scope.flow, fault.stage or ""
+    following = scope.plan.stages[flow.index[name] + 1 :][:1]
+    if flow.edges(name):
+        # With no way to `done` yet, the edge that is missing may be that one.
+        if not _can_finish(scope):
+            return
+        target = FAILED
+    elif following and following[0].id not in flow.position:
+        target = following[0].id
+    elif not following and _is_the_only_finish(flow, name):
+        target = DONE
+    else:
+        return
+    yield Fix(f"add a last edge from {quote(name)} to {quote(target)}", [_new_edge(name, target)])
+
+
+def revive_edge(fault: Fault, scope: Scope) -> Iterable[Fix]:
+    return list(_catch_failure(fault, scope)) or _move_shadowed_edge(fault, scope)
+
+
+def _catch_failure(fault: Fault, scope: Scope) -> Iterator[Fix]:
+    """`artifact_validated` is always true after a success, so the other branch was meant for a failure."""
+    edge = _edge_of(fault)
+    filled = Validated(scope.flow.stages[edge.source].produces)
+    follows_it = any(other.condition == filled for other in _tried_before(scope.flow, edge))
+    if edge.target != DONE and (edge.condition == Not(filled) or (edge.condition is ALWAYS and follows_it)):
+        description = f"take the edge to {quote(edge.target)} when {quote(edge.source)} fails"
+        yield Fix(description, [add(("edges", edge.index, "condition"), {"type": StageFailed.type})])
+
+
+def _move_shadowed_edge(fault: Fault, scope: Scope) -> Iterator[Fix]:
+    """The shortest move first, so that the edge passes no more edges than it has to."""
+    edge = _edge_of(fault)
+    if edge.condition is ALWAYS or edge.outcome != "succeeded":
+        return
+    earlier = _tried_before(scope.flow, edge)
+    reach = next((place + 1 for place, other in enumerate(earlier) if other.condition is ALWAYS), len(earlier))
+    for other in reversed(earlier[:reach]):
+        description = f"move the edge to {quote(edge.target)} ahead of the edge to {quote(other.target)}"
+        yield Fix(description, [move(("edges", edge.index), ("edges", other.index))])
+
+
+def make_need_optional(fault: Fault, scope: Scope) -> Iterator[Fix]:
+    flow, name, slot = scope.flow, fault.stage or "", str(fault.subject)
+    writers = flow.writers[slot]
+    if any(entry.name == slot for entry in scope.plan.inputs) or not any(flow.in_same_loop(name, w) for w in writers):
+        return
+    # A first stage that can finish the run at once is as likely to be listed in the wrong place.
+    if name == scope.plan.start and writers != [name] and _leads_to_done(flow.edges(name)):
+        return
+    behind = _dominated(scope)
+    if any(writer in behind and behind[writer].start not in behind[name] for writer in writers):
+        return
+    stage, keys = flow.stages[name], ("stages", flow.index[name])
+    patch = [remove((*keys, "needs", place)) for place, need in enumerate(stage.needs) if need == slot][::-1]
+    if slot not in stage.optional_needs:
+        patch.append(add((*keys, "optional_needs"), [*stage.optional_needs, slot]))
+    yield Fix(f"move {quote(slot)} to `optional_needs` of {quote(name)}, since only a later pass has it", patch)
+
+
+def state_limit(fault: Fault, scope: Scope) -> Iterator[Fix]:
+    """The default limit, written on each stage that an edge of the group leads back to."""
+    flow = scope.flow
+    group = _unbounded_groups(scope)[fault.stage or ""]
+    returns = [
+        b
+        for b in sorted(group, key=flow.position.__getitem__)
+        if any(a in group and flow.position[a] >= flow.position[b] for a in flow.sources[b])
+    ]
+    limit = flow.limits[returns[0]]
+    patch = [add(("stages", flow.index[name], "max_visits"), limit) for name in returns]
+    yield Fix(f"set `max_visits` to {limit} on {names(returns)}", patch)
+
+
+@once_per_plan
+def _unbounded_groups(scope: Scope) -> dict[str, set[str]]:
+    return {group[0]: set(group) for group in scope.flow.unbounded}
+
+
+@once_per_plan
+def _can_finish(scope: Scope) -> bool:
+    return _leads_to_done(scope.plan.edges)
+
+
+@once_per_plan
+def _dominated(scope: Scope) -> dict[str, range]:
+    """A range for each reachable stage. It holds the ranges of the stages that no path reaches without it."""
+    start = scope.plan.start
+    parents = nx.immediate_dominators(scope.flow.graph, start)
+    # A stage comes after its dominators in this order.
+    others = [name for name in scope.flow.order if name != start]
+    sizes = dict.fromkeys(scope.flow.order, 1)
+    for name in reversed(others):
+        sizes[parents[name]] += sizes[name]
+    ranges, free = {start: range(sizes[start])}, {start: 1}
+    for name in others:
+        first = free[parents[name]]
+        ranges[name], free[name] = range(first, first + sizes[name]), first + 1
+        free[parents[name]] += sizes[name]
+    return ranges
+
+
+def _new_edge(source: str, target: str) -> dict[str, Json]:
+    return add(("edges", "-"), {"from": source, "to": target})
+
+
+def _edge_of(fault: Fault) -> Edge:
+    assert isinstance(fault.subject, Edge)
+    return fault.subject
+
+
+def _tried_before(flow: Flow, edge: Edge) -> list[Edge]:
+    return [other for other in flow.edges(edge.source) if other.index < edge.index]
+
+
+def _leads_to_done(edges: Iterable[Edge]) -> bool:
+    return any(edge.target == DONE for edge in edges)
+
+
+def _stranded_with_an_end(flow: Flow) -> set[str]:
+    """A stranded stage that only gives up, or only leads back into the plan, is no next step."""
+    stranded = flow.stages.keys() - flow.position.keys()
+    last = [name for name in stranded if not flow.edges(name) or _leads_to_done(flow.edges(name))]
+    # Whatever leads to a stranded stage is stranded too.
+    backward = nx.from_dict_of_lists({name: flow.sources[name] for name in stranded}, nx.DiGraph)
+    return {name for layer in nx.bfs_layers(backward, last) for name in layer}
+
+
+def _is_the_only_finish(flow: Flow, name: str) -> bool:
+    """If every edge to the stage is a first choice after a success, it is no rollback or escalation."""
+    if _leads_to_done(flow.plan.edges) or sum(not flow.edges(other) for other in flow.order) > 1:
+        return False
+    arriving = (edge for edge in flow.plan.edges if edge.target == name)
+    return all(edge.outcome == "succeeded" and not _tried_before(flow, edge) for edge in arriving)

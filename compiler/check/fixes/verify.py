@@ -1,0 +1,103 @@
+"""Find the one fix that a fault has: what is proposed for it, and which of that holds up."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
+from itertools import islice
+from typing import Final
+
+from plan_compiler.base.codes import Code
+from plan_compiler.base.limits import FIX_BUDGET, MOST_DETAILED
+from plan_compiler.check.fixes import renaming, rewiring
+from plan_compiler.check.fixes.trials import Trials
+from plan_compiler.check.names.namespace import Scope
+from plan_compiler.diagnostics.faults import Fault
+from plan_compiler.diagnostics.fix import Fix
+from plan_compiler.diagnostics.report import Phase, Report
+
+_MOST_TRIES: Final = 8
+
+# The proposals of one function are equally likely: if two of them work, neither is offered.
+_RIVALS: Final[Mapping[Code, Callable[[Fault, Scope], Iterable[Fix]]]] = {
+    Code.UNKNOWN_KIND: renaming.respell_kind,
+    Code.UNKNOWN_STAGE: renaming.respell_stage,
+    Code.UNKNOWN_SLOT: renaming.respell_slot,
+    Code.UNDECLARED_FIELD: renaming.declare_field,
+    Code.IMPOSSIBLE_VALUE: lambda fault, _: renaming.respell(fault),
+    Code.DUPLICATE_SLOT: renaming.rename_unread_slot,
+    Code.UNREACHABLE_STAGE: rewiring.chain_stages,
+    Code.MISSING_INPUT: rewiring.make_need_optional,
+    Code.UNHANDLED_OUTCOME: rewiring.add_missing_edge,
+    Code.IMPLICIT_FAILURE: rewiring.add_missing_edge,
+    Code.UNBOUNDED_LOOP: rewiring.state_limit,
+}
+# These come best first, and the first that works is offered.
+_RANKED: Final[Mapping[Code, Callable[[Fault, Scope], Iterable[Fix]]]] = {
+    Code.DEAD_EDGE: rewiring.revive_edge,
+}
+
+
+class Fixer:
+    def __init__(self, report: Report, budget: int = FIX_BUDGET, *, stand_alone: bool = True) -> None:
+        """Without `stand_alone`, a fix may hold only beside others, and the caller has to judge what it applies."""
+        self._report = report
+        self.trials = Trials(report, budget, stand_alone)
+        self._found: dict[int, Fix | None] = {}
+
+    def fix_for(self, phase: Phase, fault: Fault) -> Fix | None:
+        if id(fault) not in self._found:
+            group = self._groups[id(fault)]
+            self._found.update(zip(map(id, group), self.fixes_for(phase, group), strict=True))
+        return self._found[id(fault)]
+
+    def fixes_for(self, phase: Phase, faults: Sequence[Fault]) -> list[Fix | None]:
+        """The first proposals of all the faults are tried together, then the second ones, and so on."""
+        untried = [self._proposals(fault) for fault in faults]
+        working: list[list[Fix]] = [[] for _ in faults]
+        while turn := {place: proposals.pop(0) for place, proposals in enumerate(untried) if proposals}:
+            outcomes = self.trials.outcomes(phase, [(faults[place], fix) for place, fix in turn.items()])
+            for (place, fix), works in zip(turn.items(), outcomes, strict=True):
+                # A rival that the budget left untried might have worked too.
+                if works is None or (works and working[place]):
+                    untried[place], working[place] = [], []
+                elif works:
+                    working[place] = [fix]
+                    if faults[place].code in _RANKED:
+                        untried[place] = []
+        return [next(iter(fixes), None) for fixes in working]
+
+    @cached_property
+    def _groups(self) -> dict[int, list[Fault]]:
+        """For each fault, those that are settled with it. The first group of a code is all that gets printed."""
+        groups: dict[int, list[Fault]] = {}
+        for faults in by_code(self._report).values():
+            start, end = 0, MOST_DETAILED
+            while group := faults[start:end]:
+                groups |= dict.fromkeys(map(id, group), group)
+                start, end = end, 2 * end
+        return groups
+
+    @cached_property
+    def _scope(self) -> Scope | None:
+        flow, criteria = self._report.flow, self._report.criteria
+        return Scope(flow.plan, self._report.document.data, criteria.registry, criteria.offered) if flow else None
+
+    def _proposals(self, fault: Fault) -> list[Fix]:
+        scope = self._scope
+        # With a key repeated, the data has lost a value that the text has.
+        if self._report.document.repeated_keys or fault.keys is None or self.trials.budget <= 0:
+            return []
+        if scope is None:
+            rivals = list(renaming.respell(fault))
+        elif fault.code in _RANKED:
+            return list(islice(_RANKED[fault.code](fault, scope), _MOST_TRIES))
+        else:
+            rivals = list(_RIVALS[fault.code](fault, scope)) if fault.code in _RIVALS else []
+        return rivals if len(rivals) <= _MOST_TRIES else []
+
+
+def by_code(report: Report) -> dict[tuple[Phase, Code], list[Fault]]:
+    """In source order."""
+    groups: dict[tuple[Phase, Code], list[Fault]] = {}
+    for phase, fault in report.faults:
+        groups.setdefault((phase, fault.code), []).append(fault)
+    return groups

@@ -1,0 +1,144 @@
+"""Slots and their kinds: each declared once, registered, and there when something refers to it."""
+
+from collections.abc import Iterator
+
+from plan_compiler.base.codes import Code
+from plan_compiler.base.json_values import Keys, at
+from plan_compiler.base.spelling import Misspelling
+from plan_compiler.base.words import names, one_of, quote
+from plan_compiler.check.names.namespace import Scope
+from plan_compiler.diagnostics.faults import Fault
+from plan_compiler.plan.model import Input, Stage, tests_in
+
+
+def describe(declarer: Input | Stage) -> str:
+    return f"stage {quote(declarer.id)}" if isinstance(declarer, Stage) else f"input {quote(declarer.name)}"
+
+
+def duplicate_slots(scope: Scope) -> Iterator[Fault]:
+    for index, later in scope.redeclared:
+        if isinstance(later, Stage):
+            slot, keys, stage = later.produces, scope.slot_keys(index), later.id
+            advice = (
+                "`produces` names a slot and `kind` its type: give this stage a slot of its own or, "
+                'if it should replace the earlier artifact, set "overwrites": true'
+            )
+        else:
+            slot, keys, stage, advice = later.name, ("inputs", index, "name"), None, "list each input once"
+        message = (
+            f"{describe(later)} declares the slot {quote(slot)}, as {describe(scope.declarers[slot])} does, "
+            "so one artifact would silently replace the other"
+        )
+        yield Fault(Code.DUPLICATE_SLOT, keys, message, advice, stage, "declared twice")
+
+
+def bad_overwrites(scope: Scope) -> Iterator[Fault]:
+    kinds = scope.registry.kinds
+    for index, stage in enumerate(scope.plan.stages):
+        if not stage.overwrites:
+            continue
+        declarer = scope.declarers.get(stage.produces)
+        if declarer is None:
+            yield Fault(
+                Code.UNKNOWN_SLOT,
+                scope.slot_keys(index),
+                f"stage {quote(stage.id)} overwrites {quote(stage.produces)}, which no other stage or input "
+                "declares, so there is nothing to replace",
+                f"drop `overwrites` from the stage that first writes the slot, or name {one_of(scope.declarers)}",
+                stage.id,
+                "no such slot",
+                subject=stage.produces,
+                misspelling=Misspelling(stage.produces, scope.declarers),
+            )
+        elif stage.kind != declarer.kind and stage.kind in kinds and declarer.kind in kinds:
+            yield Fault(
+                Code.DUPLICATE_SLOT,
+                scope.kind_keys(index),
+                f"stage {quote(stage.id)} overwrites {quote(stage.produces)} with kind {quote(stage.kind)}, but "
+                f"{describe(declarer)} gives it kind {quote(declarer.kind)}, so its readers would get either",
+                f"set `kind` to {quote(declarer.kind)}, or give this stage a slot of its own",
+                stage.id,
+                "another kind",
+            )
+
+
+def unknown_kinds(scope: Scope) -> Iterator[Fault]:
+    kinds = scope.registry.kinds
+
+    def fault(keys: Keys, kind: str, message: str, advice: str, stage: str | None) -> Fault:
+        spelling = Misspelling(kind, kinds)
+        advice = f"{advice} {one_of(kinds)}"
+        return Fault(Code.UNKNOWN_KIND, keys, message, advice, stage, "not a kind", subject=kind, misspelling=spelling)
+
+    for index, entry in enumerate(scope.plan.inputs):
+        if entry.kind not in kinds:
+            message = f"{describe(entry)} has the unregistered kind {quote(entry.kind)}, so it cannot be validated"
+            yield fault(("inputs", index, "kind"), entry.kind, message, "set `kind` to", None)
+    for index, stage in enumerate(scope.plan.stages):
+        if stage.kind in kinds or (stage.overwrites and not stage.kind_is_stated):
+            continue
+        if stage.kind_is_stated:
+            cause, advice = f"has the unregistered kind {quote(stage.kind)}", "set `kind` to"
+        else:
+            cause = f"has no `kind`, and its slot name {quote(stage.kind)} is not a registered kind to fall back on"
+            advice = (
+                "`produces` names the slot, which may be any name; `kind` names the registered type of what "
+                "goes in it. Keep `produces`, and add `kind`:"
+            )
+        message = f"{describe(stage)} {cause}, so its model would have no response format"
+        yield fault(scope.kind_keys(index), stage.kind, message, advice, stage.id)
+
+
+def inputs_not_offered(scope: Scope) -> Iterator[Fault]:
+    offered = scope.offered
+    if offered is None:
+        return
+    for index, entry in enumerate(scope.plan.inputs):
+        if entry.name not in offered:
+            yield Fault(
+                Code.UNKNOWN_SLOT,
+                ("inputs", index, "name"),
+                f"the plan asks for the input {quote(entry.name)}, which the caller does not supply",
+                f"remove it and have a stage produce it; the inputs on offer are: {names(offered)}",
+                label="not supplied",
+                subject=entry.name,
+                misspelling=Misspelling(entry.name, offered),
+            )
+        elif entry.kind != offered[entry.name] and entry.kind in scope.registry.kinds:
+            yield Fault(
+                Code.UNKNOWN_SLOT,
+                ("inputs", index, "kind"),
+                f"the plan asks for {quote(entry.name)} as kind {quote(entry.kind)}, which the caller does not supply",
+                f"set `kind` to {quote(offered[entry.name])}",
+                subject=entry.name,
+            )
+
+
+def unknown_slots(scope: Scope) -> Iterator[Fault]:
+    # A slot that is only overwritten has been reported at the stage that overwrites it.
+    slots = scope.flow.slot_kinds
+    for index, stage in enumerate(scope.plan.stages):
+        for key, wanted in (("needs", stage.needs), ("optional_needs", stage.optional_needs)):
+            for place, slot in enumerate(wanted):
+                if slot not in slots:
+                    keys: Keys = ("stages", index, key, place)
+                    yield _unknown_slot(scope, keys, slot, stage.id, f"{describe(stage)} needs", "would never get it")
+    for edge in scope.plan.edges:
+        if any(test.artifact not in slots for test in scope.flow.tests.get(edge.index, ())):
+            for keys, test in tests_in(edge.condition, ("edges", edge.index, "condition")):
+                if test.artifact not in slots and at(scope.data, keys).get("artifact") is not None:
+                    use = f"an edge from {quote(edge.source)} tests"
+                    effect = "would always find it empty"
+                    yield _unknown_slot(scope, (*keys, "artifact"), test.artifact, edge.source, use, effect)
+
+
+def _unknown_slot(scope: Scope, keys: Keys, slot: str, stage: str, use: str, effect: str) -> Fault:
+    spelling: Misspelling | None = None
+    if slot in scope.flow.stages:
+        advice = f"{quote(slot)} is a stage; name its slot, {quote(scope.flow.stages[slot].produces)}"
+    elif scope.offered and slot in scope.offered:
+        advice = f"the caller supplies it: list it under `inputs`, with kind {quote(scope.offered[slot])}"
+    else:
+        advice, spelling = f"name a slot: {one_of(scope.declarers)}", Misspelling(slot, scope.declarers)
+    message = f"{use} {quote(slot)}, a slot that no stage produces and no input declares, so it {effect}"
+    return Fault(Code.UNKNOWN_SLOT, keys, message, advice, stage, "no such slot", subject=slot, misspelling=spelling)

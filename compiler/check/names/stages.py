@@ -1,0 +1,100 @@
+"""Stage ids, the edges between them, and what the arrows reach."""
+
+from collections.abc import Iterator
+
+import networkx as nx
+
+from plan_compiler.base.codes import Code
+from plan_compiler.base.json_values import Keys
+from plan_compiler.base.spelling import Misspelling
+from plan_compiler.base.words import names, one_of, quote
+from plan_compiler.check.names.namespace import Scope
+from plan_compiler.diagnostics.faults import Fault
+from plan_compiler.plan.model import DONE, ENDS, START
+
+
+def clashing_stage_ids(scope: Scope) -> Iterator[Fault]:
+    if scope.stage_ids_are_sound:
+        return
+    seen: set[str] = set()
+    for index, stage in enumerate(scope.plan.stages):
+        keys = ("stages", index, "id")
+        if stage.id in (START, *ENDS):
+            role = "where a run begins" if stage.id == START else "an end of the run"
+            message = f"a stage is called {quote(stage.id)}, but in an edge that name means {role}"
+            advice = "rename the stage, and the edges that mean it; `start`, `done` and `failed` need no stage"
+            yield Fault(Code.RESERVED_NAME, keys, message, advice, stage.id, "reserved")
+        elif stage.id in seen:
+            message = f"two stages are called {quote(stage.id)}, so an edge cannot tell them apart"
+            advice = "give each stage its own id; to run one again, lead an edge back to it"
+            yield Fault(Code.DUPLICATE_STAGE, keys, message, advice, stage.id, "used above")
+        seen.add(stage.id)
+
+
+def unknown_stages(scope: Scope) -> Iterator[Fault]:
+    if scope.stage_ids_are_sound:
+        return
+    stages = scope.flow.stages
+    targets = [*ENDS, *stages]
+    if scope.plan.start not in stages:
+        openings = (index for index, edge in enumerate(scope.data["edges"]) if edge["from"] == START)
+        keys: Keys = ("start",) if scope.data.get("start") is not None else ("edges", next(openings), "to")
+        message = f"the plan starts at {quote(scope.plan.start)}, which is not a stage, so no run can begin"
+        yield _unknown(keys, message, f"start at {one_of(stages)}", Misspelling(scope.plan.start, stages))
+    for edge in scope.plan.edges:
+        if edge.source in ENDS and edge.source not in stages:
+            message = f"an edge leads from {quote(edge.source)}, but a run is over once it gets there"
+            advice = "remove the edge; to handle a stage's failure, give that stage a `stage_failed` edge"
+            yield _unknown(("edges", edge.index, "from"), message, advice, Misspelling(edge.source, ()))
+        elif edge.source not in stages:
+            message = f"an edge leads from {quote(edge.source)}, which is not a stage, so no run takes it"
+            advice = f"`from` is a stage id: {one_of(stages)}"
+            yield _unknown(("edges", edge.index, "from"), message, advice, Misspelling(edge.source, stages))
+        if edge.target not in stages and edge.target not in ENDS:
+            message = f"an edge leads to {quote(edge.target)}, which is not a stage, so a run would be stranded"
+            advice = f"`to` is `done` to end in success, `failed` to give up, or a stage id: {one_of(stages)}"
+            source = edge.source if edge.source in stages else None
+            yield _unknown(("edges", edge.index, "to"), message, advice, Misspelling(edge.target, targets), source)
+
+
+def _unknown(keys: Keys, message: str, advice: str, spelling: Misspelling, stage: str | None = None) -> Fault:
+    return Fault(
+        Code.UNKNOWN_STAGE,
+        keys,
+        message,
+        advice,
+        stage,
+        "no such stage",
+        subject=spelling.written,
+        misspelling=spelling,
+    )
+
+
+def stages_without_a_path(scope: Scope) -> Iterator[Fault]:
+    flow = scope.flow
+    if len(flow.order) == len(flow.stages) or not scope.stage_ids_are_sound:
+        return
+    finishers = [name for name in flow.order if any(edge.target == DONE for edge in flow.outgoing[name])]
+    effect = f"a run would report success after {one_of(finishers)} without it" if finishers else "it never runs"
+    before_the_start = nx.ancestors(flow.graph, scope.plan.start)
+    for index, stage in enumerate(scope.plan.stages):
+        if stage.id in flow.position:
+            continue
+        sources = [name for name in flow.sources[stage.id] if name != stage.id]
+        cause = f"no edge leads to stage {quote(stage.id)}"
+        if sources:
+            cause = f"stage {quote(stage.id)} follows only {names(sources)}, which no run reaches"
+            advice = f"lead an edge from a stage that runs to {one_of(sources)}, or to this stage"
+        elif stage.id in before_the_start:
+            advice = (
+                f"the run starts at {quote(scope.plan.start)}, which this stage leads to: "
+                f'to start here instead, set "start": "{stage.id}"; otherwise lead an edge to it'
+            )
+        else:
+            before = scope.plan.stages[index - 1].id if index else scope.plan.start
+            advice = (
+                "stages run only where edges lead, not in listed order: chain them, as in "
+                f'{{"from": "{before}", "to": "{stage.id}"}}, and let only the last one lead to `done`'
+            )
+        keys = ("stages", index, "id")
+        yield Fault(Code.UNREACHABLE_STAGE, keys, f"{cause}, so {effect}", advice, stage.id, "never runs")

@@ -1,0 +1,1 @@
+"""The runs phase: the rules that read their faults off the analysis."""

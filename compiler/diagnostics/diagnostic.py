@@ -1,0 +1,147 @@
+"""A fault as users see it. What takes a pass over the plan is worked out when first asked for."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+from typing import Any, Final, Literal
+
+from plan_compiler.base.json_values import Json, pointer
+from plan_compiler.base.limits import MOST_DETAILED
+from plan_compiler.base.source import Location
+from plan_compiler.base.words import MOST_LISTED, clipped, listing, literal, quote
+from plan_compiler.diagnostics.document import Document
+from plan_compiler.diagnostics.faults import Fault, Trace, TraceInput, TraceStep
+from plan_compiler.diagnostics.fix import Fix
+
+_MOST_STEPS_TOLD: Final = 12
+
+
+class Diagnostic:
+    """One fault of a plan. An attribute that does not apply is None."""
+
+    def __init__(self, fault: Fault, document: Document, find_fix: Callable[[], Fix | None] | None = None) -> None:
+        self.code: Final[str] = fault.code.value
+        self.severity: Final[Literal["error", "warning"]] = "warning" if fault.is_warning else "error"
+        self.message: Final = fault.message
+        self.stage: Final = fault.stage
+        self.label: Final = fault.label
+        self._fault, self._document, self._find_fix = fault, document, find_fix
+        self._root, self._keys, self._plain_help = document.root, fault.keys, fault.help
+
+    @property
+    def pointer(self) -> str | None:
+        """Into the JSON as written, so it starts with the key that the plan stands under, if any."""
+        return None if self._keys is None else pointer((*self._root, *self._keys))
+
+    @property
+    def pointer_in_plan(self) -> str | None:
+        return None if self._keys is None else pointer(self._keys)
+
+    @cached_property
+    def help(self) -> str:
+        text, spelling = self._plain_help, self._fault.misspelling
+        if spelling and (nearest := spelling.nearest()):
+            text = (
+                f"did you mean {listing(map(literal if spelling.is_value else quote, nearest), 'or')}? If not, {text}"
+            )
+        if self._trace and self._trace.miscounted:
+            text += (
+                f". This run rests on a visit count: visits are not counted, so {quote(self._trace.miscounted)} "
+                "is taken to be able to run again, or to be exhausted, whenever it has run"
+            )
+        return text
+
+    @cached_property
+    def location(self) -> Location | None:
+        span = self._document.span_of(self._fault)
+        return span.location() if span else None
+
+    @property
+    def file(self) -> str | None:
+        return self.location.file if self.location else None
+
+    @property
+    def line(self) -> int | None:
+        return self.location.line if self.location else None
+
+    @property
+    def column(self) -> int | None:
+        return self.location.column if self.location else None
+
+    @cached_property
+    def trace(self) -> tuple[TraceInput | TraceStep, ...] | None:
+        """A shortest run that shows the fault."""
+        return self._trace.steps if self._trace else None
+
+    @cached_property
+    def run(self) -> tuple[str, ...]:
+        """The trace in words, a numbered sentence for each step."""
+        if self.trace is None:
+            return ()
+        steps = [step_in_words(step) for step in self.trace] or [f"the run starts at {quote(self.stage or '')}"]
+        told = [f"{number}. {text}" for number, text in enumerate([*steps, self.ending], 1)]
+        half = _MOST_STEPS_TOLD // 2
+        return tuple(told if len(told) <= _MOST_STEPS_TOLD else [*told[:half], "...", *told[-half:]])
+
+    @cached_property
+    def ending(self) -> str:
+        """How the traced run goes wrong."""
+        ending = self._fault.ending
+        if isinstance(ending, str):
+            return ending
+        return ending(self._trace) if self._trace else ""
+
+    @cached_property
+    def fix(self) -> Fix | None:
+        """A patch that has been shown to remove the fault."""
+        fix = self._find_fix() if self._find_fix else None
+        return fix and fix.under(self._root)
+
+    def to_dict(self) -> dict[str, Json]:
+        plain = ("code", "severity", "message", "help", "pointer", "stage", "file", "line", "column")
+        return {key: getattr(self, key) for key in plain} | {
+            "trace": None if self.trace is None else [_step_data(step) for step in self.trace],
+            "fix": self.fix and {"description": self.fix.description, "patch": self.fix.patch},
+        }
+
+    def brief(self) -> "Diagnostic":
+        """The same without trace, fix or nearest names."""
+        return _restore({**vars(self), "help": self._plain_help, "trace": None, "run": (), "ending": "", "fix": None})
+
+    def __repr__(self) -> str:
+        return f"<{self.severity}[{self.code}] {self.message}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        state = vars(self) | {key: getattr(self, key) for key in ("help", "location", "trace", "run", "ending", "fix")}
+        return _restore, (state | dict.fromkeys(("_fault", "_document", "_find_fix")),)
+
+    @cached_property
+    def _trace(self) -> Trace | None:
+        return self._fault.trace() if self._fault.trace else None
+
+
+def for_output(diagnostics: Iterable[Diagnostic]) -> Iterator[Diagnostic]:
+    """Details for thousands of diagnostics would take quadratic time, so only the first have them."""
+    return (found if number < MOST_DETAILED else found.brief() for number, found in enumerate(diagnostics))
+
+
+def step_in_words(step: TraceInput | TraceStep) -> str:
+    values = [f"{clipped(field)} = {literal(value)}" for field, value in step.fields.items()]
+    values += (f"{clipped(field)} absent" for field in step.absent)
+    if len(values) > MOST_LISTED:
+        values[MOST_LISTED:] = [f"{len(values) - MOST_LISTED} more fields"]
+    if isinstance(step, TraceInput):
+        return f"the input {quote(step.input)} has {listing(values)}"
+    event = "succeeds" + (f" with {listing(values)}" if values else "")
+    event = {"failed": "fails", "exhausted": "has used up its visits"}.get(step.outcome, event)
+    return f"{quote(step.stage)} {event}" + (f", and the run goes to {quote(step.edge.target)}" if step.edge else "")
+
+
+def _step_data(step: TraceInput | TraceStep) -> dict[str, Json]:
+    subject = {"input": step.input} if isinstance(step, TraceInput) else {"stage": step.stage, "outcome": step.outcome}
+    return {**subject, "fields": dict(step.fields)}
+
+
+def _restore(state: dict[str, Any]) -> Diagnostic:
+    diagnostic = Diagnostic.__new__(Diagnostic)
+    vars(diagnostic).update(state)
+    return diagnostic

@@ -1,0 +1,88 @@
+"""What a reader or a check yields. Lines, nearest names, runs and fixes are worked out later, on demand."""
+
+from collections.abc import Callable, Hashable, Mapping
+
+from attrs import frozen
+
+from plan_compiler.base.codes import WARNINGS, Code
+from plan_compiler.base.json_values import Json, Keys
+from plan_compiler.base.source import Span
+from plan_compiler.base.spelling import Misspelling
+from plan_compiler.plan.model import Edge, Outcome
+
+
+@frozen
+class TraceInput:
+    input: str
+    fields: Mapping[str, Json]
+    # The tested fields that the artifact lacks.
+    absent: tuple[str, ...]
+
+
+@frozen
+class TraceStep:
+    stage: str
+    outcome: Outcome
+    fields: Mapping[str, Json]
+    absent: tuple[str, ...]
+    # The edge that the run then takes; None if no edge is true.
+    edge: Edge | None
+
+
+@frozen
+class Trace:
+    steps: tuple[TraceInput | TraceStep, ...]
+    # The stage whose real visit count this run disregards, if any.
+    miscounted: str | None
+
+
+@frozen
+class Fault:
+    code: Code
+    keys: Keys | None
+    message: str
+    help: str
+    stage: str | None = None
+    # Printed under the marked spot.
+    label: str = ""
+    # Mark the key rather than its value.
+    at_key: bool = False
+    # For a fault that `keys` cannot place.
+    span: Span | None = None
+    # With the code and the stage, what tells this fault from others once a patch has moved things.
+    subject: Hashable = None
+    misspelling: Misspelling | None = None
+    trace: Callable[[], Trace | None] | None = None
+    # How the traced run goes wrong.
+    ending: str | Callable[[Trace], str] = ""
+    # Only for a fault that departs from what `WARNINGS` says of its code.
+    warns: bool | None = None
+
+    @property
+    def is_warning(self) -> bool:
+        return self.code in WARNINGS if self.warns is None else self.warns
+
+    @property
+    def place(self) -> Keys:
+        return self.keys or ()
+
+
+@frozen
+class Name:
+    """An id or a path, and where it is written."""
+
+    text: str
+    keys: Keys | None = None
+    span: Span | None = None
+
+    def fault(
+        self, code: Code, message: str, advice: str, *, stage: str | None = None, warns: bool | None = None
+    ) -> Fault:
+        return Fault(code, self.keys, message, advice, stage, span=self.span, warns=warns)
+
+
+class Refusal(Exception):
+    """A fault after which nothing more can be said about the plan."""
+
+    def __init__(self, fault: Fault) -> None:
+        self.fault = fault

@@ -1,0 +1,1 @@
+"""A plan as frozen values, to and from plain data, in words, and as a graph."""

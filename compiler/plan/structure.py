@@ -1,0 +1,138 @@
+"""Native data of the right shape into a plan, and a plan back into data with nothing left implicit."""
+
+from collections.abc import Callable
+from typing import Final
+
+from attrs import asdict, evolve
+
+from plan_compiler.base.json_values import Json
+from plan_compiler.plan.model import (
+    ALWAYS,
+    START,
+    AllOf,
+    AnyOf,
+    Condition,
+    Edge,
+    FieldCompare,
+    FieldEquals,
+    Input,
+    Not,
+    Plan,
+    Stage,
+    StageFailed,
+    Validated,
+    VisitsExhausted,
+)
+
+SCHEMA_VERSION: Final = 1
+_BARE: Final[dict[str, Condition]] = {bare.type: bare for bare in (ALWAYS, StageFailed(), VisitsExhausted())}
+
+
+def structure(data: Json, extra_keys: Callable[[Json], str] | None = None) -> Plan:
+    inputs = tuple(Input(entry["name"], entry["kind"]) for entry in data.get("inputs") or ())
+    stages = [_stage(stage, extra_keys(stage) if extra_keys else "{}") for stage in data["stages"]]
+    if any(stage.overwrites for stage in stages):
+        stages = _with_inherited_kinds(stages, inputs)
+    slots = {stage.id: stage.produces for stage in reversed(stages)}
+    openings = dict(start_edges(data))
+    edges = tuple(
+        Edge(edge["from"], edge["to"], _condition(edge.get("condition"), slots.get(edge["from"], "")), index)
+        for index, edge in enumerate(data["edges"])
+        if index not in openings
+    )
+    start = next((edge["to"] for edge in openings.values()), data.get("start"))
+    return Plan(data["goal"], stages[0].id if start is None else start, inputs, tuple(stages), edges)
+
+
+def unstructure(plan: Plan) -> dict[str, Json]:
+    return {
+        "schema_version": SCHEMA_VERSION,
+        "goal": plan.goal,
+        "start": plan.start,
+        "inputs": [asdict(entry) for entry in plan.inputs],
+        "stages": [_stage_data(stage) for stage in plan.stages],
+        "edges": [
+            {"from": edge.source, "to": edge.target, "condition": _condition_data(edge.condition)}
+            for edge in plan.edges
+        ],
+    }
+
+
+def start_edges(data: dict[str, Json]) -> list[tuple[int, Json]]:
+    """The edges that stand for the `start` key. A stage wrongly called `start` keeps its own."""
+    edges = [(index, edge) for index, edge in objects_under(data, "edges") if edge.get("from") == START]
+    return [] if edges and any(stage.get("id") == START for _, stage in objects_under(data, "stages")) else edges
+
+
+def objects_under(data: dict[str, Json], key: str) -> list[tuple[int, Json]]:
+    items = data[key] if isinstance(data.get(key), list) else ()
+    return [(index, item) for index, item in enumerate(items) if type(item) is dict]
+
+
+def _stage(data: Json, extra: str) -> Stage:
+    get = data.get
+    slot, kind, visits = data["produces"], get("kind"), get("max_visits")
+    if type(slot) is dict:
+        slot, kind = slot["name"], slot.get("kind") if kind is None else kind
+    return Stage(
+        data["id"],
+        slot,
+        slot if kind is None else kind,
+        get("prompt") or "",
+        tuple(get("needs") or ()),
+        tuple(get("optional_needs") or ()),
+        visits and int(visits),
+        bool(get("overwrites")),
+        extra,
+        kind is not None,
+    )
+
+
+def _with_inherited_kinds(stages: list[Stage], inputs: tuple[Input, ...]) -> list[Stage]:
+    kinds = {stage.produces: stage.kind for stage in reversed(stages) if not stage.overwrites}
+    kinds |= {entry.name: entry.kind for entry in reversed(inputs)}
+    return [
+        evolve(stage, kind=kinds.get(stage.produces, "")) if stage.overwrites and not stage.kind_is_stated else stage
+        for stage in stages
+    ]
+
+
+def _condition(data: Json, own_slot: str) -> Condition:
+    if data is None:
+        return ALWAYS
+    slot = own_slot if data.get("artifact") is None else data["artifact"]
+    match data["type"]:
+        case FieldEquals.type:
+            return FieldEquals(slot, data["field"], data["value"])
+        case FieldCompare.type:
+            return FieldCompare(slot, data["field"], data["op"], data["value"])
+        case Validated.type:
+            return Validated(slot)
+        case Not.type:
+            return Not(_condition(data["condition"], own_slot))
+        case AllOf.type | AnyOf.type as name:
+            parts = tuple(_condition(part, own_slot) for part in data["conditions"])
+            return AllOf(parts) if name == AllOf.type else AnyOf(parts)
+    return _BARE[data["type"]]
+
+
+def _stage_data(stage: Stage) -> dict[str, Json]:
+    return {
+        "id": stage.id,
+        "prompt": stage.prompt,
+        "produces": stage.produces,
+        "kind": stage.kind,
+        "needs": list(stage.needs),
+        "optional_needs": list(stage.optional_needs),
+        **({"max_visits": stage.max_visits} if stage.max_visits else {}),
+        "overwrites": stage.overwrites,
+        **stage.extra,
+    }
+
+
+def _condition_data(condition: Condition) -> dict[str, Json]:
+    if isinstance(condition, Not):
+        return {"type": condition.type, "condition": _condition_data(condition.condition)}
+    if isinstance(condition, AllOf | AnyOf):
+        return {"type": condition.type, "conditions": [_condition_data(part) for part in condition.conditions]}
+    return {"type": condition.type, **asdict(condition)}

@@ -1,0 +1,56 @@
+"""Conditions and gates in words."""
+
+from typing import Final, assert_never
+
+from plan_compiler.base.words import clipped, literal, quote
+from plan_compiler.plan.model import (
+    AllOf,
+    Always,
+    AnyOf,
+    Condition,
+    FieldCompare,
+    FieldEquals,
+    Not,
+    StageFailed,
+    Validated,
+    VisitsExhausted,
+)
+from plan_compiler.registry import Gate
+
+_SIGNS: Final = {"lt": "<", "le": "<=", "gt": ">", "ge": ">="}
+
+
+def in_words(condition: Condition, own_slot: str | None = None) -> str:
+    """A condition as a clause. Fields of `own_slot` go by their bare names."""
+
+    def operand(part: Condition) -> str:
+        text = in_words(part, own_slot)
+        return f"({text})" if isinstance(part, AllOf | AnyOf) and len(part.conditions) > 1 else text
+
+    match condition:
+        case Always():
+            return "always"
+        case StageFailed():
+            return "it fails"
+        case VisitsExhausted():
+            return "its visits are used up"
+        case Validated(slot):
+            return f"{clipped(slot)} is filled"
+        case Not(Validated(slot)):
+            return f"{clipped(slot)} is empty"
+        case FieldEquals() | FieldCompare():
+            prefix = "" if condition.artifact == own_slot else f"{condition.artifact}."
+            sign = _SIGNS[condition.op] if isinstance(condition, FieldCompare) else "="
+            return f"{clipped(prefix + condition.field)} {sign} {literal(condition.value)}"
+        case Not(inner):
+            return f"not ({in_words(inner, own_slot)})"
+        case AllOf(parts):
+            return " and ".join(map(operand, parts))
+        case AnyOf(parts):
+            return " or ".join(map(operand, parts))
+    assert_never(condition)
+
+
+def gate_in_words(gate: Gate) -> str:
+    since = f" since the last {quote(gate.after)} stage" if gate.after else ""
+    return f"a {quote(gate.kind)} with {clipped(gate.field)} = {literal(gate.value)}{since}"

@@ -1,0 +1,146 @@
+"""What the formats that are dependency graphs share: the checks on the graph, and its lowering to a native plan."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
+from typing import Final
+
+import networkx as nx
+from attrs import evolve, frozen
+
+from plan_compiler.base.codes import Code
+from plan_compiler.base.json_values import Json
+from plan_compiler.base.spelling import Misspelling
+from plan_compiler.base.words import MOST_LISTED, clipped, one_of, quote
+from plan_compiler.diagnostics.faults import Fault, Name
+from plan_compiler.plan.model import DONE, ENDS, START
+
+# The kind of every lowered stage, and the stage keys that carry what the native format has no place for.
+WORK_KIND: Final = "code_change"
+DETAIL_KEYS: Final = ("chunk", "feature", "task")
+_LONGEST_ID: Final = 64
+
+
+@frozen
+class Work:
+    """A chunk or a task."""
+
+    name: Name
+    depends_on: tuple[Name, ...]
+    prompt: str = ""
+    details: Mapping[str, Json] | None = None
+
+
+@frozen
+class WorkGraph:
+    """A plan in either format. It counts only if its reader found no error."""
+
+    goal: str = ""
+    work: tuple[Work, ...] = ()
+    # Stage keys for the last stage, after which the whole is judged.
+    closing_details: Mapping[str, Json] | None = None
+
+
+def dependency_graph(work: Sequence[Work]) -> "nx.DiGraph[str]":
+    """With an edge from each piece of work to what it depends on, in listed order."""
+    graph: nx.DiGraph[str] = nx.DiGraph()
+    graph.add_nodes_from(item.name.text for item in work)
+    graph.add_edges_from((item.name.text, need.text) for item in work for need in item.depends_on if need.text in graph)
+    return graph
+
+
+def repeated_ids(ids: Sequence[Name], plural: str) -> Iterator[Fault]:
+    seen: set[str] = set()
+    for name in ids:
+        if name.text in seen:
+            message = f"two {plural} have the id {quote(name.text)}, so a reference cannot tell them apart"
+            yield name.fault(Code.DUPLICATE_STAGE, message, "give each its own id", stage=name.text)
+        seen.add(name.text)
+
+
+def dependency_faults(work: Sequence[Work], noun: str, *, repeats_are_warnings: bool = False) -> Iterator[Fault]:
+    graph = dependency_graph(work)
+    yield from repeated_ids([item.name for item in work], f"{noun}s")
+    for item in work:
+        name, seen = item.name.text, set()
+        for need in item.depends_on:
+            subject = f"{noun} {quote(name)} depends on {quote(need.text)}"
+            if need.text in seen:
+                message, advice = f"{subject} twice, so another {noun} may have been meant", "list it once"
+                yield need.fault(Code.DUPLICATE_DEPENDENCY, message, advice, stage=name, warns=repeats_are_warnings)
+            elif need.text not in graph:
+                message = f"{subject}, which is not a {noun}, so it could never start"
+                fault = need.fault(Code.UNKNOWN_DEPENDENCY, message, f"name one of {one_of(graph.nodes)}", stage=name)
+                yield evolve(fault, misspelling=Misspelling(need.text, graph.nodes))
+            seen.add(need.text)
+    if len(graph) == len(work):
+        yield from _cycles(work, graph, noun)
+
+
+def in_dependency_order(work: Sequence[Work]) -> list[Work]:
+    """As listed, except where a dependency is listed later. The graph must have no fault."""
+    places = {item.name.text: place for place, item in enumerate(work)}
+    order = nx.lexicographical_topological_sort(dependency_graph(work).reverse(copy=False), key=places.__getitem__)
+    return [work[places[name]] for name in order]
+
+
+def lower(graph: WorkGraph) -> tuple[Json, dict[str, Name]]:
+    """A native plan with a stage for each piece of work, and where each stage is written."""
+    work = in_dependency_order(graph.work)
+    ids = _stage_ids([item.name.text for item in graph.work])
+    stages = [
+        {
+            "id": ids[item.name.text],
+            "prompt": item.prompt,
+            "produces": ids[item.name.text],
+            "kind": WORK_KIND,
+            "needs": list(dict.fromkeys(ids[need.text] for need in item.depends_on)),
+            **(item.details or {}),
+        }
+        for item in work
+    ]
+    stages[-1] |= graph.closing_details or {}
+    edges = [{"from": a, "to": b} for a, b in pairwise([*(stage["id"] for stage in stages), DONE])]
+    return {"goal": graph.goal, "stages": stages, "edges": edges}, {ids[item.name.text]: item.name for item in work}
+
+
+def is_lowered(data: Json) -> bool:
+    """Whether native data is what `CompiledPlan.to_dict` gives for a v3 or OpenPlanr plan."""
+    match data:
+        case {"schema_version": _, "start": _, "stages": [_, *_] as stages}:
+            return all(
+                isinstance(stage, dict)
+                and stage.get("kind") == WORK_KIND
+                and isinstance(stage.get("chunk", stage.get("task")), dict)
+                for stage in stages
+            )
+    return False
+
+
+def _cycles(work: Sequence[Work], graph: "nx.DiGraph[str]", noun: str) -> Iterator[Fault]:
+    places = {item.name.text: place for place, item in enumerate(work)}
+    for group in nx.strongly_connected_components(graph):
+        first = min(group, key=places.__getitem__)
+        if need := next((need for need in work[places[first]].depends_on if need.text in group), None):
+            cycle = [first, *map(str, nx.shortest_path(graph, need.text, first))]
+            shown = cycle if len(cycle) <= 2 * MOST_LISTED else [*cycle[:MOST_LISTED], "...", *cycle[-MOST_LISTED:]]
+            chain = " -> ".join(map(clipped, shown))
+            message = f"{noun}s depend on each other in a cycle, so none of them could start: {chain}"
+            yield need.fault(Code.DEPENDENCY_CYCLE, message, "remove one of these dependencies", stage=first)
+
+
+def _stage_ids(names: list[str]) -> dict[str, str]:
+    """An id that a native plan does not allow is replaced by a near one that is free."""
+    legal = {name: "".join(c if c.isascii() and (c.isalnum() or c in "_.-") else "_" for c in name) for name in names}
+    ids = {
+        name: name
+        for name in names
+        if name == legal[name].lstrip(".-")[:_LONGEST_ID] and name not in ("", START, *ENDS)
+    }
+    number = 0
+    for name in names:
+        stem = f"_{legal[name]}"[: _LONGEST_ID - 8]
+        while name not in ids:
+            number += 1
+            if (candidate := f"{stem}.{number}") not in legal:
+                ids[name] = candidate
+    return ids

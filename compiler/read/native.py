@@ -1,0 +1,158 @@
+"""The native plan format: check its shape, then resolve its shorthands."""
+
+import copy
+import json
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Final
+
+from attrs import evolve
+
+from plan_compiler.base.codes import Code
+from plan_compiler.base.json_values import ABSENT, Json, Keys, is_number
+from plan_compiler.base.limits import MAX_EDGES, MAX_STAGES
+from plan_compiler.base.spelling import Misspelling
+from plan_compiler.base.words import MOST_LISTED, literal, printable, quote
+from plan_compiler.diagnostics.faults import Fault, Refusal
+from plan_compiler.plan.structure import SCHEMA_VERSION, objects_under, start_edges
+from plan_compiler.read.shape import ShapeChecker
+from plan_compiler.registry import Registry
+from plan_compiler.registry.shapes import allowed_values
+from plan_compiler.schemas import published
+
+_ORDER_BY_EDGES: Final = "stages are ordered by `edges`; `needs` lists the slots that a stage reads"
+_MISPLACED: Final = {
+    ("plan", "plan"): "do not wrap the plan: `goal`, `stages` and `edges` belong at the top",
+    ("stage", "max_retries"): "use `max_visits`, which counts the first try too, and an edge that leads back",
+    ("stage", "condition"): "a condition belongs on the edge that leads to this stage",
+    ("stage", "inputs"): "list the slots that a stage reads under `needs`",
+    ("stage", "depends_on"): _ORDER_BY_EDGES,
+    ("stage", "next"): _ORDER_BY_EDGES,
+    ("edge", "max_visits"): "`max_visits` belongs on the stage that this edge leads to",
+}
+
+
+def shape_faults(data: Json, registry: Registry) -> Iterator[Fault]:
+    if isinstance(data, dict):
+        if "lock_version" in data:
+            message, advice = (
+                "this is a lock, not a plan",
+                "give the plan, and check it against the lock with `--locked`",
+            )
+            raise Refusal(Fault(Code.INVALID_SHAPE, ("lock_version",), message, advice, at_key=True))
+        _refuse_other_versions(data.get("schema_version"))
+        refuse_too_many(data, {"stages": MAX_STAGES, "inputs": MAX_STAGES, "edges": MAX_EDGES})
+    for fault in _checker(tuple(registry.stage_fields)).faults(data):
+        yield evolve(fault, stage=_stage_at(data, fault.keys or ()))
+    if isinstance(data, dict):
+        yield from _kind_conflicts(data)
+        yield from _start_conflicts(data)
+        if registry.stage_fields:
+            yield from _extra_key_faults(data, registry)
+
+
+def plan_schema(registry: Registry) -> Json:
+    """The published schema, with the stage keys that the config declares."""
+    schema = copy.deepcopy(published("execution_plan"))
+    stage = schema["$defs"]["stage"]
+    for index, (name, field) in enumerate(registry.stage_fields.items()):
+        # Its own `$id` keeps its references pointing into itself.
+        own = field.to_dict()
+        own = own | {"$id": f"urn:stage-field:{index}"} if "$ref" in json.dumps(own) else own
+        is_required = name in registry.required_stage_fields
+        stage["properties"][name] = own if is_required else {"anyOf": [own, {"type": "null"}]}
+    stage["required"] += registry.required_stage_fields
+    return schema
+
+
+def extra_keys(stage: Json, registry: Registry) -> str:
+    """A checked stage's declared keys, with their defaults, as JSON text."""
+    values = {}
+    for name, schema in registry.stage_fields.items():
+        value = stage[name] if _is_given(stage, name, registry) else schema.shape.default
+        if value is not ABSENT:
+            values[name] = schema.admit(value)[0]
+    return json.dumps(values)
+
+
+def refuse_too_many(data: dict[str, Json], limits: dict[str, int]) -> None:
+    for key, most in limits.items():
+        if isinstance(data.get(key), list) and len(data[key]) > most:
+            message = f"the plan has {len(data[key]):,} {key}, over the limit of {most:,}, so it was not checked"
+            advice = "split the work into smaller plans"
+            raise Refusal(Fault(Code.LIMIT_EXCEEDED, (key,), message, advice, at_key=True))
+
+
+@lru_cache(maxsize=32)
+def _checker(extra_keys: tuple[str, ...]) -> ShapeChecker:
+    schema = copy.deepcopy(published("execution_plan"))
+    schema["$defs"]["stage"]["properties"] |= dict.fromkeys(extra_keys, True)
+    return ShapeChecker(schema, _MISPLACED)
+
+
+def _refuse_other_versions(version: Json) -> None:
+    if is_number(version) and version != SCHEMA_VERSION:
+        message = f"`schema_version` is {literal(version)}, and only version {SCHEMA_VERSION} can be read"
+        advice = f"write the plan in version {SCHEMA_VERSION}, or use a newer compiler"
+        raise Refusal(Fault(Code.UNSUPPORTED_VERSION, ("schema_version",), message, advice))
+
+
+def _stage_at(data: Json, keys: Keys) -> str | None:
+    if len(keys) < 2 or keys[0] not in ("stages", "edges") or not isinstance(part := data[keys[0]][keys[1]], dict):
+        return None
+    name = part.get("id" if keys[0] == "stages" else "from")
+    return name if isinstance(name, str) else None
+
+
+def _invalid(data: Json, keys: Keys, message: str, advice: str) -> Fault:
+    return Fault(Code.INVALID_SHAPE, keys, message, advice, stage=_stage_at(data, keys), subject=message)
+
+
+def _kind_conflicts(data: dict[str, Json]) -> Iterator[Fault]:
+    for index, stage in objects_under(data, "stages"):
+        if type(produces := stage.get("produces")) is dict:
+            outer, inner = stage.get("kind"), produces.get("kind")
+            if isinstance(outer, str) and isinstance(inner, str) and outer != inner:
+                message = f"`kind` is {quote(outer)} but `produces.kind` is {quote(inner)}; a stage has one kind"
+                yield _invalid(data, ("stages", index, "kind"), message, "keep one of the two")
+
+
+def _start_conflicts(data: dict[str, Json]) -> Iterator[Fault]:
+    for number, (index, edge) in enumerate(start_edges(data)):
+        start, target = data.get("start"), edge.get("to")
+        if number:
+            message = "a second edge leads from `start`, but stages run one at a time"
+            yield _invalid(data, ("edges", index), message, "keep one, and chain the other stage after it")
+        elif isinstance(condition := edge.get("condition"), dict) and condition.get("type") != "always":
+            message = "the edge from `start` has a condition, but a run always starts at one stage"
+            yield _invalid(data, ("edges", index, "condition"), message, "branch after the first stage instead")
+        elif isinstance(start, str) and isinstance(target, str) and start != target:
+            message = f"the edge from `start` leads to {quote(target)}, but the `start` key is {quote(start)}"
+            yield _invalid(data, ("edges", index, "to"), message, "keep one of the two")
+
+
+def _extra_key_faults(data: dict[str, Json], registry: Registry) -> Iterator[Fault]:
+    for name, schema in registry.stage_fields.items():
+        branches = schema.shape.branches
+        advice = f"set {quote(name)} to {printable(allowed_values(branches, MOST_LISTED))}"
+        choices = [value for branch in branches for value in branch.values or ()]
+        for index, stage in objects_under(data, "stages"):
+            keys = ("stages", index, name)
+            if _is_given(stage, name, registry):
+                for inner, problem in schema.admit(stage[name])[1][:1]:
+                    message = f"{quote(name)} does not fit its schema in the config: {printable(problem)}"
+                    spelling = None if inner else Misspelling(stage[name], choices, is_value=True)
+                    yield evolve(_invalid(data, keys + inner, message, advice), misspelling=spelling)
+            elif name in registry.required_stage_fields and not _misspelt_in(stage, name, registry):
+                message = f"this stage is missing {quote(name)}, which the config requires of every stage"
+                yield _invalid(data, keys[:2], message, advice)
+
+
+def _is_given(stage: dict[str, Json], name: str, registry: Registry) -> bool:
+    """Null stands for an optional key that is left out. For a required key it is a value."""
+    return name in stage and (stage[name] is not None or name in registry.required_stage_fields)
+
+
+def _misspelt_in(stage: dict[str, Json], name: str, registry: Registry) -> bool:
+    known = published("execution_plan")["$defs"]["stage"]["properties"].keys() | registry.stage_fields.keys()
+    return any(Misspelling(key, [name]).slips() for key in stage.keys() - known)

@@ -1,0 +1,33 @@
+"""A picture laid out by Graphviz."""
+
+import re
+import subprocess
+import sys
+from typing import Final
+
+from plan_compiler.render.notations import dot
+from plan_compiler.render.picture import Picture
+
+MOST_DRAWN: Final = 3000
+_SECONDS: Final = 30
+_LAYOUT: Final = (
+    "import sys, pygraphviz;"
+    "sys.stdout.buffer.write(pygraphviz.AGraph(string=sys.stdin.buffer.read().decode()).draw(format='svg', prog='dot'))"
+)
+
+
+def draw(picture: Picture) -> str | None:
+    """An `<svg>` element, or None if the plan is too large to lay out."""
+    if len(picture.boxes) + len(picture.arrows) > MOST_DRAWN:
+        return None
+    # In a process of its own: Graphviz is not thread-safe, and cannot be interrupted.
+    command = [sys.executable, "-P", "-c", _LAYOUT]
+    try:
+        done = subprocess.run(command, input=dot(picture).encode(), capture_output=True, timeout=_SECONDS, check=False)
+    except subprocess.TimeoutExpired:
+        return None
+    if done.returncode:
+        raise OSError(f"Graphviz could not draw the plan: {done.stderr.decode(errors='replace').strip()[-200:]}")
+    svg = done.stdout.decode()
+    # Its comments and tooltips hold only the made-up ids.
+    return re.sub(r"<!--.*?-->\n|<title>.*?</title>\n", "", svg[svg.index("<svg") :])

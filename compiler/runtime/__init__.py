@@ -1,0 +1,1 @@
+"""Running an accepted plan, and storing it. Nothing here reads or judges a plan."""
