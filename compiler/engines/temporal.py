@@ -2,22 +2,22 @@
 
 import asyncio
 import json
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from typing import Any, Final
 
 import attrs
+import cattrs
 from temporalio import activity, workflow
 from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError, CancelledError
 
 from plan_compiler.base.errors import InvalidArtifact, LockError, RunError
 from plan_compiler.engines.outcomes import Handler, Outcome, attempting, call, progress, record
-from plan_compiler.plan.model import Stage
 from plan_compiler.registry import Kind, Registry
 from plan_compiler.registry.admission import admit_fresh
-from plan_compiler.registry.demands import Demands, deciding_fields
+from plan_compiler.registry.demands import deciding_fields
 from plan_compiler.registry.problems import Refused
 from plan_compiler.runtime.compiled import Lock
 from plan_compiler.runtime.lock_format import kind_with_registry
@@ -25,6 +25,12 @@ from plan_compiler.runtime.run import Run, Step
 
 _ACTIVITY: Final = "plan_compiler.step"
 _BEATS_PER_TIMEOUT: Final = 3
+
+# Stored histories hold steps in this form, so a field that is added to one needs a default.
+_WIRE: Final = cattrs.Converter(use_alias=True)
+_WIRE.register_unstructure_hook(Kind, lambda kind: {"schema": kind.schema.to_dict(), "llm_emitted": kind.llm_emitted})
+_WIRE.register_structure_hook(Kind, lambda data, _: Kind(**data))
+_pack: Final = _WIRE.get_unstructure_hook(Step)
 
 
 @dataclass(frozen=True)
@@ -66,7 +72,7 @@ def step_activity(handler: Handler, *, registry: Registry | None = None) -> Call
 
     @activity.defn(name=_ACTIVITY)
     async def do_step(packed: str) -> str:
-        step = _unpack(json.loads(packed))
+        step = _WIRE.structure(json.loads(packed), Step)
         beating = asyncio.create_task(_beat())
         try:
             with attempting(step) as outcome:
@@ -117,24 +123,3 @@ async def _beat() -> None:
     while timeout := activity.info().heartbeat_timeout:
         activity.heartbeat()
         await asyncio.sleep(timeout.total_seconds() / _BEATS_PER_TIMEOUT)
-
-
-def _pack(step: Step) -> dict[str, Any]:
-    stage = {part.alias: getattr(step.stage, part.name) for part in attrs.fields(Stage)}
-    kind = {"schema": step.kind.schema.to_dict(), "llm_emitted": step.kind.llm_emitted}
-    return {
-        "id": step.id,
-        "stage": stage,
-        "inputs": step.inputs,
-        "last_failure": step.last_failure,
-        "kind": kind,
-        "demands": attrs.asdict(step.demands),
-    }
-
-
-def _unpack(data: Mapping[str, Any]) -> Step:
-    stage: dict[str, Any] = {
-        key: tuple(value) if isinstance(value, list) else value for key, value in data["stage"].items()
-    }
-    demands = Demands(**{key: tuple(fields) for key, fields in data.get("demands", {}).items()})
-    return Step(data["id"], Stage(**stage), data["inputs"], data["last_failure"], Kind(**data["kind"]), demands)

@@ -1,8 +1,10 @@
 """A picture laid out by Graphviz."""
 
 import re
+import shutil
 import subprocess
 import sys
+from importlib.util import find_spec
 from typing import Final
 
 from plan_compiler.render.notations import dot
@@ -16,18 +18,24 @@ _LAYOUT: Final = (
 )
 
 
+class NoGraphviz(OSError, NotImplementedError):
+    """A notebook takes `NotImplementedError` to mean that there is no drawing, and shows the plan as text."""
+
+
 def draw(picture: Picture) -> str | None:
     """An `<svg>` element, or None if the plan is too large to lay out."""
     if len(picture.boxes) + len(picture.arrows) > MOST_DRAWN:
         return None
     # In a process of its own: Graphviz is not thread-safe, and cannot be interrupted.
-    command = [sys.executable, "-P", "-c", _LAYOUT]
+    command = [sys.executable, "-P", "-c", _LAYOUT] if find_spec("pygraphviz") else ["dot", "-Tsvg"]
+    if not shutil.which(command[0]):
+        raise NoGraphviz("drawing needs Graphviz: install the extra `plan-compiler[draw]`, or put `dot` on the PATH")
     try:
         done = subprocess.run(command, input=dot(picture).encode(), capture_output=True, timeout=_SECONDS, check=False)
     except subprocess.TimeoutExpired:
         return None
     if done.returncode:
         raise OSError(f"Graphviz could not draw the plan: {done.stderr.decode(errors='replace').strip()[-200:]}")
-    svg = done.stdout.decode()
+    svg = done.stdout.decode().replace("\r\n", "\n")
     # Its comments and tooltips hold only the made-up ids.
     return re.sub(r"<!--.*?-->\n|<title>.*?</title>\n", "", svg[svg.index("<svg") :])

@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import sys
 from xml.etree import ElementTree
 
 import pytest
@@ -145,3 +146,20 @@ def test_a_plan_draws_itself_in_a_notebook():
     drawing = ElementTree.fromstring(compile(review_loop())._repr_svg_())
     assert "review: review_report" in [node.text for node in drawing.findall(".//{*}text")]
     assert compile(workloads.review_chain(2000), registry=workloads.registry())._repr_svg_() is None
+
+
+def test_without_the_extra_a_dot_on_the_path_draws(monkeypatch):
+    program("dot", "Graphviz")
+    monkeypatch.setitem(sys.modules, "pygraphviz", None)
+    drawing = ElementTree.fromstring(compile(review_loop())._repr_svg_())
+    assert "review: review_report" in [node.text for node in drawing.findall(".//{*}text")]
+
+
+def test_without_any_graphviz_the_error_names_the_extra(command, project, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pygraphviz", None)
+    monkeypatch.setenv("PATH", str(project))
+    status, _, errors = command("--emit", "html", SKIPPED, "-o", "plan.html")
+    assert (status, "plan-compiler[draw]" in errors, (project / "plan.html").exists()) == (2, True, False)
+    assert command("--emit", "dot", SKIPPED)[1].startswith("digraph")
+    with pytest.raises(NotImplementedError):
+        compile(review_loop())._repr_svg_()

@@ -1,0 +1,27 @@
+"""A step that an earlier release put on a task queue is still taken."""
+
+import asyncio
+import json
+
+from temporalio.testing import ActivityEnvironment
+
+from plan_compiler.engines.temporal import step_activity
+
+STAGE = {"id": "a", "produces": "out", "kind": "k", "prompt": "Count.", "needs": ["in"], "optional_needs": []}
+PAYLOAD = {
+    "id": "a#2",
+    "stage": STAGE | {"max_visits": 3, "overwrites": False, "extra": '{"tier": "low"}', "kind_is_stated": True},
+    "inputs": {"in": {"items": [1, True, None]}},
+    "last_failure": None,
+    "kind": {"schema": {"type": "object", "properties": {"n": {"type": "integer"}}}, "llm_emitted": False},
+}
+
+
+def test_a_payload_of_the_first_release_reaches_the_handler_whole():
+    steps = []
+    activity = step_activity(lambda step: steps.append(step) or {"n": 3})
+    assert json.loads(asyncio.run(ActivityEnvironment().run(activity, json.dumps(PAYLOAD)))) == {"artifact": {"n": 3}}
+    (step,) = steps
+    assert (step.id, step.stage.needs, step.stage.max_visits, step.stage.extra) == ("a#2", ("in",), 3, {"tier": "low"})
+    assert (json.dumps(step.inputs), step.last_failure) == ('{"in": {"items": [1, true, null]}}', None)
+    assert step.response_format is None
