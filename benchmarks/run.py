@@ -89,6 +89,12 @@ def hard_plans():
         yield title, f"{best_times(partial(judged, json.dumps(make()), registry, True))[0]:,.1f}"
 
 
+def gated_plans():
+    for title, make in workloads.GATED_PLANS.items():
+        jobs = (partial(judged, json.dumps(make()), workloads.registry(gated), True) for gated in (False, True))
+        yield title, *(f"{ms:,.1f}" for ms in best_times(*jobs))
+
+
 def start_up():
     script = Path(sysconfig.get_path("scripts"), "plan-compile")
     plan = Path(__file__).parent.parent / "prompts" / "sample_plan.json"
@@ -104,4 +110,5 @@ if __name__ == "__main__":
     table(header, beside_the_rivals())
     table(["Plan", "10,000 stages, ms", "Time growth", "Floor's growth", "Memory growth"], growth())
     table(["Plan", "`compile`, ms"], hard_plans())
+    table(["Plan", "`compile`, ms", "Under a gate, ms"], gated_plans())
     table(["`plan-compile`, ms", "`import networkx`, ms", "Ratio"], start_up())

@@ -1,5 +1,10 @@
 """The plans that the benchmark times. The tests compile the hard ones too, for their verdicts."""
 
+import random
+from functools import partial
+
+from attrs import evolve
+
 from plan_compiler import Gate, Registry
 
 FLAGS = [f"flag{number}" for number in range(40)]
@@ -15,6 +20,8 @@ def registry(gated=False):
     kinds |= {
         "switches": record(**{flag: {"type": "boolean"} for flag in FLAGS}),
         "routing": record(route={"enum": ROUTES}),
+        "tree": record(parts={"type": "array", "items": {"$ref": "#"}}),
+        "code_change": evolve(kinds["code_change"], concurrent=True),
     }
     gate = Gate(kind="review_report", field="verdict", value="pass", after="code_change")
     return Registry(kinds, gates=[gate] if gated else [])
@@ -158,6 +165,86 @@ def bounded_loops_in_a_loop(count=30):
     )
 
 
+def supervisor(pairs):
+    """One stage sends the run to a worker and its reviewer, until all the verdicts pass."""
+    stages, edges = [stage("pick", "routing", max_visits=10 * pairs)], []
+    edges.append(edge("pick", "last", {"type": "all_of", "conditions": [passed(f"review{n}") for n in range(pairs)]}))
+    for n in range(pairs):
+        stages += [stage(f"work{n}", "code_change"), stage(f"review{n}", "review_report", needs=[f"work{n}"])]
+        edges += [edge("pick", f"work{n}", equals("pick", "route", ROUTES[n]))]
+        edges += [edge(f"work{n}", f"review{n}"), edge(f"review{n}", "pick")]
+    last = stage("last", needs=[f"work{n}" for n in range(pairs)])
+    return plan([*stages, last], [*edges, edge("pick", "pick"), edge("last", "done")])
+
+
+def reviewed(name):
+    """A change and its review, in a loop that ends its branch."""
+    stages = [
+        stage(name, "code_change", optional_needs=[f"{name}_review"], max_visits=3),
+        stage(f"{name}_review", "review_report", needs=[name]),
+    ]
+    onward = edge(f"{name}_review", "done", passed(f"{name}_review"))
+    return stages, [edge(name, f"{name}_review"), onward, edge(f"{name}_review", name)]
+
+
+def reviewers_at_once(count=30):
+    names = [f"review{n}" for n in range(count)]
+    stages = [stage("docs", "code_change"), stage("work", "code_change", optional_needs=names, max_visits=3)]
+    stages += [{"id": "panel", "parallel": names}, *(stage(n, "review_report", needs=["docs", "work"]) for n in names)]
+    onward = edge("panel", "done", {"type": "all_of", "conditions": list(map(passed, names))})
+    return plan(stages, [edge("docs", "work"), edge("work", "panel"), onward, edge("panel", "work")])
+
+
+def workstreams(count=20):
+    names = [f"work{n}" for n in range(count)]
+    parts = list(map(reviewed, names))
+    stages = [{"id": "all", "parallel": names}, *(entry for found, _ in parts for entry in found)]
+    edges = [edge("all", "last"), edge("last", "done"), *(entry for _, found in parts for entry in found)]
+    return plan([*stages, stage("last", needs=names)], edges)
+
+
+def dependency_graph(count=200, is_handled=False):
+    rng, names = random.Random(0), [f"task{n}" for n in range(count)]
+    tasks = [stage(name, "code_change", needs=rng.sample(names[:n], min(n, 3))) for n, name in enumerate(names)]
+    stages = [{"id": "all", "parallel": names}, *tasks, stage("review", "review_report", needs=names)]
+    edges = [edge("all", "review"), edge("review", "done", passed("review")), edge("review", "failed")]
+    if is_handled:
+        stages.append(stage("explain", optional_needs=names))
+        edges += [edge("all", "explain", {"type": "stage_failed"}), edge("explain", "failed")]
+    return plan(stages, edges)
+
+
+def nested_lists(depth=3):
+    stages, edges = [stage("part0", "tree")], [edge("part0", "each0"), edge("each0", "done")]
+    for n in range(depth):
+        each = {"artifact": f"part{n}", "field": "parts", "as": f"part{n + 1}", "start": f"work{n}"}
+        own_stages, own_edges = reviewed(f"work{n}")
+        own_edges[1]["to"] = f"each{n + 1}" if n + 1 < depth else "done"
+        stages += [{"id": f"each{n}", "for_each": each}, *own_stages]
+        edges += own_edges
+    return plan(stages, edges)
+
+
+def groups_in_a_row(count=200):
+    stages, edges = [], []
+    for n in range(count):
+        own_stages, own_edges = reviewed(f"work{n}")
+        stages += [{"id": f"group{n}", "parallel": [f"work{n}", f"notes{n}"]}, *own_stages, stage(f"notes{n}")]
+        edges += [*own_edges, edge(f"group{n}", f"group{n + 1}" if n + 1 < count else "done")]
+    return plan(stages, edges)
+
+
+# These are sound under the gate too.
+GATED_PLANS = {
+    "A supervisor of 17 worker and reviewer pairs": partial(supervisor, 17),
+    "A supervisor of 50 pairs": partial(supervisor, 50),
+    "30 reviewers at once": reviewers_at_once,
+    "20 workstreams, each with its own review loop": workstreams,
+    "A dependency graph of 200 tasks in one group": dependency_graph,
+    "The same, with a handler for the group's failure": partial(dependency_graph, is_handled=True),
+    "`for_each` three deep, with loops inside": nested_lists,
+    "200 groups in a row": groups_in_a_row,
+}
 HARD_PLANS = {
     "200 two-way branches in a row": branches_in_a_row,
     "A 500-value router": router,

@@ -10,7 +10,6 @@ from plan_compiler.architect.drafting import Attempt, Conversation, Message
 from plan_compiler.architect.prompt import architect_prompt
 from plan_compiler.base.words import one_of, quote
 from plan_compiler.check.external.baseline import baseline_faults
-from plan_compiler.check.external.scope import scope_faults
 from plan_compiler.check.pipeline import compiled_from, examine
 from plan_compiler.diagnostics.diagnostic import Diagnostic
 from plan_compiler.diagnostics.document import Document
@@ -136,6 +135,9 @@ def check_scope(
 
     Returns the warnings. Raises `ValueError` for an unknown task, revision or repository.
     """
+    # It brings in Markdown and YAML, which compiling a native plan should not wait for.
+    from plan_compiler.check.external.scope import scope_faults
+
     return _warnings(scope_faults(plan, task, since, None if repository is None else Path(repository)))
 
 

@@ -1,11 +1,15 @@
 """What gates and edges ask of a fresh artifact, beyond its schema."""
 
 from collections.abc import Iterable
+from typing import Final
 
 from attrs import frozen
 
 from plan_compiler.registry.gate import Gate
 from plan_compiler.registry.kinds import Kind
+
+# In a path, it stands between a list and a field of its items.
+EACH_ITEM: Final = ".[]."
 
 
 @frozen

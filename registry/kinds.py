@@ -20,15 +20,18 @@ class Kind:
     description: str = attrs.field(default="", kw_only=True)
     llm_emitted: bool = attrs.field(default=True, kw_only=True)
     decides: str | None = attrs.field(default=None, kw_only=True)
+    #: Whether its stages may run at the same time as others.
+    concurrent: bool = attrs.field(default=False, kw_only=True)
 
     def __attrs_post_init__(self) -> None:
+        if not isinstance(self.concurrent, bool):
+            raise RegistryError("concurrent: it must be true or false")
         if self.decides is not None:
             with concerning("decides"):
                 self.require_field(self.decides)
 
     def branches(self, field: str) -> list[Branch]:
-        """What a dotted path may hold, in the branches that declare it."""
-        return [branch for shape in self.schema.shape.declaring(field) for branch in shape.branches]
+        return self.schema.shape.branches_at(field)
 
     def declares(self, field: str) -> bool:
         return bool(self.schema.shape.declaring(field))
@@ -39,10 +42,7 @@ class Kind:
             raise RegistryError(f"the kind does not declare `{field}`; it declares {declared}")
 
     def listed_values(self, field: str) -> list[Json]:
-        """The values of a field that can be named one by one."""
-        branches = self.branches(field)
-        listed = [value for branch in branches for value in branch.values or ()]
-        return listed + [value for value in (True, False, None) if self.allows(field, value) and value not in listed]
+        return self.schema.shape.listed_values(field)
 
     def allows(self, field: str, value: Scalar) -> bool:
         return any(branch.allows(value) for branch in self.branches(field))

@@ -106,5 +106,5 @@ def _kind(name: str, stated: Kind | SchemaLike) -> Kind:
 def _stage_field(name: str, stated: SchemaLike) -> Schema:
     with concerning(f"plan.stage_fields.{name}"):
         if name in published("execution_plan")["$defs"]["stage"]["properties"]:
-            raise RegistryError("the plan format has this stage key already")
+            raise RegistryError("the plan format has this stage key itself; rename yours, in the config and in plans")
         return Schema(stated)

@@ -33,7 +33,10 @@ class Schema:
         self.model: type | None = model or _model(source)
         self._text = json.dumps(written)
         try:
-            document = Document(written)
+            # The bundled kind's text stays as it is, for the digests that cover it; it stands for the whole format.
+            document = Document(
+                published("execution_plan") if written == published("kinds/execution_plan") else written
+            )
             self.shape = Shape(document, ((),), {})
             if self.shape.example is ABSENT:
                 raise RegistryError("no value fits this schema")

@@ -11,12 +11,22 @@ import json
 import math
 import operator
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Final
 
 import jsonschema_rs
 
-from plan_compiler.base.json_values import ABSENT, MAX_DEPTH, Json, Keys, Scalar, comparable, is_number, type_name
+from plan_compiler.base.json_values import (
+    ABSENT,
+    LENGTH,
+    MAX_DEPTH,
+    Json,
+    Keys,
+    Scalar,
+    comparable,
+    is_number,
+    type_name,
+)
 from plan_compiler.registry.schema_document import Document, Parts
 
 TYPES: Final = ("string", "integer", "number", "boolean", "object", "array", "null")
@@ -47,6 +57,7 @@ class Shape:
         self.parts = parts
         self._known = known
         self._examples: dict[int, Json] = {}
+        self._items: dict[str, Shape | None] = {}
 
     def of(self, parts: Parts) -> Shape:
         """One object for each shape of a document, so that a recursive schema unfolds finitely."""
@@ -100,14 +111,57 @@ class Shape:
         return False
 
     def declaring(self, field: str) -> list[Shape]:
-        """The shapes that a dotted path has in the branches that declare it."""
+        """The shapes that a dotted path has in the branches that declare it, or that make it a list's length."""
+        shapes = self._declaring(field.split("."))
+        *path, last = field.split(".")
+        if shapes or last != LENGTH:
+            return shapes
+        return [branch.length for shape in self._declaring(path) for branch in shape.branches if branch.is_list]
+
+    def branches_at(self, field: str) -> list[Branch]:
+        """What a dotted path may hold, in the branches that declare it."""
+        return [branch for shape in self.declaring(field) for branch in shape.branches]
+
+    def listed_values(self, field: str) -> list[Json]:
+        """The values of a field that can be named one by one."""
+        branches = self.branches_at(field)
+        listed = [value for branch in branches for value in branch.values or ()]
+        return listed + [v for v in (True, False, None) if any(b.allows(v) for b in branches) and v not in listed]
+
+    def is_length(self, field: str) -> bool:
+        """Whether the path counts a list's items. A property that is declared under that name comes first."""
+        return field.rpartition(".")[2] == LENGTH and not self._declaring(field.split("."))
+
+    def items_of(self, field: str) -> Shape | None:
+        """What an item of the list at that path may be. None if it is never declared as a list."""
+        if field not in self._items:
+            lists = self._lists_at(field)
+            items = (branch.item(place) for branch in lists for place in range(branch.leading_items + 1))
+            is_declared = any(branch.is_list for branch in self.branches_at(field))
+            self._items[field] = _Union(self, items) if is_declared else None
+        return self._items[field]
+
+    def longest_list(self, field: str) -> int | None:
+        """None if the schema sets no limit."""
+        limits = [min(branch.stated("maxItems"), default=None) for branch in self._lists_at(field)]
+        return None if None in limits else int(max(filter(None, limits), default=0))
+
+    def _declaring(self, path: Iterable[str]) -> list[Shape]:
         shapes = [self]
-        for name in field.split("."):
+        for name in path:
             branches = (branch for shape in shapes for branch in shape.branches)
             shapes = list(dict.fromkeys(branch.child(name) for branch in branches if name in branch.declared))
             if not shapes:
                 break
         return shapes
+
+    def _lists_at(self, field: str) -> list[Branch]:
+        """In any branch: one that does not declare the field may still allow it."""
+        branches = list(self.branches)
+        for name in field.split("."):
+            shapes = dict.fromkeys(branch.child(name) for branch in branches if "object" in branch.types)
+            branches = [branch for shape in shapes for branch in shape.branches]
+        return [branch for branch in branches if branch.is_list]
 
     def fields(self, limit: int = 200) -> list[str]:
         """Declared dotted paths, shallowest first. A recursive field is listed but not entered again."""
@@ -122,6 +176,14 @@ class Shape:
                     if (child := branch.child(name)) not in shapes:
                         queue.append((f"{prefix}{name}.", (*shapes, child)))
         return list(found)
+
+
+class _Union(Shape):
+    """The values of any of several shapes. It has no validator of its own."""
+
+    def __init__(self, owner: Shape, members: Iterable[Shape]) -> None:
+        super().__init__(owner.document, (), owner._known)
+        self.branches = tuple(dict.fromkeys(branch for member in members for branch in member.branches))
 
 
 class Branch:
@@ -155,6 +217,20 @@ class Branch:
         if any(branch.values is None for branch in names.branches):
             return {}
         return {name: None for branch in names.branches for name in branch.values or () if isinstance(name, str)}
+
+    @property
+    def is_list(self) -> bool:
+        return "array" in self.types and (self.values is None or any(isinstance(v, list) for v in self.values))
+
+    @property
+    def leading_items(self) -> int:
+        """How many of a list's first items have a schema of their own."""
+        tuples = self.stated("prefixItems") + self.stated("items")
+        return max((len(stated) for stated in tuples if isinstance(stated, list)), default=0)
+
+    @cached_property
+    def length(self) -> Shape:
+        return _lengths(max(self.stated("minItems"), default=0), min(self.stated("maxItems"), default=None))
 
     def allows(self, value: Scalar) -> bool:
         return self._fits(value) if self.values is None else comparable(value) in self._identities
@@ -254,6 +330,12 @@ def allowed_values(branches: Iterable[Branch], most: int | None = None) -> str:
     if most and len(choices) > most:
         choices[most:] = ["another listed value"]
     return " or ".join(filter(None, [", ".join(choices[:-1]), choices[-1]]))
+
+
+@lru_cache(maxsize=256)
+def _lengths(least: int, most: int | None) -> Shape:
+    bounds = {"minimum": least} | ({} if most is None else {"maximum": most})
+    return Shape(Document({"type": "integer", **bounds}), ((),), {})
 
 
 def _covers(stated: str | list[str], name: str) -> bool:

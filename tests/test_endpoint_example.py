@@ -33,7 +33,7 @@ def test_it_repairs_a_draft_through_the_endpoint(project):
         ]
         done = subprocess.run(words, capture_output=True, env=os.environ | {"no_proxy": "127.0.0.1"}, check=True)
         server.shutdown()
-    assert compile(done.stdout) == compile(review_loop())
+    assert compile(done.stdout) == compile(review_loop() | {"goal": "Goal"})
     assert [(path, len(body["messages"])) for path, body in requests] == [
         ("/v1/chat/completions", 1),
         ("/v1/chat/completions", 3),

@@ -61,7 +61,11 @@ run.advance(run.ready[0].id, saved["log"][-1]["artifact"])
 print(run.status, *sys.modules)
 """
     status, *loaded = printed_by(program).split()
-    unwanted = ("pygraphviz", *(f"plan_compiler.{part}" for part in ("api", "architect", "check", "read", "render")))
+    unwanted = (
+        "networkx",
+        "pygraphviz",
+        *(f"plan_compiler.{part}" for part in ("api", "architect", "check", "read", "render")),
+    )
     assert (status, [name for name in loaded if name.startswith(unwanted)]) == ("done", [])
 
 
@@ -74,3 +78,9 @@ def test_every_public_error_has_the_one_base_class():
 def test_no_module_name_is_used_twice():
     names = Counter(path.name for folder in ("compiler", "registry") for path in (ROOT / folder).rglob("[a-z]*.py"))
     assert [name for name, count in names.items() if count > 1] == []
+
+
+def test_compiling_loads_no_other_format_and_no_graphviz():
+    compiling = f"compile(Path({str(ROOT / 'prompts/sample_plan.json')!r}))"
+    program = f"import sys; from pathlib import Path; from plan_compiler import *; {compiling}; print(*sys.modules)"
+    assert {"cattrs", "markdown_it", "pygraphviz", "ruamel", "tomlkit"}.isdisjoint(printed_by(program).split())

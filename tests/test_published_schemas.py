@@ -70,7 +70,9 @@ def test_examples_fit_the_schema_before_and_after_compiling(path):
 def test_the_plan_format_is_a_registered_kind(name):
     kind = Registry.load(ROOT / name).kinds["execution_plan"]
     assert kind.llm_emitted
-    assert kind.schema.to_dict() == PLAN
+    grouped = {"goal": "g", "stages": [{"id": "all", "parallel": ["a"]}, {"id": "a", "produces": "a"}], "edges": []}
+    assert kind.schema.admit(grouped) == (grouped, [])
+    assert kind.schema.admit(grouped | {"stages": [{"id": "all"}]})[1]
 
 
 @pytest.mark.parametrize(

@@ -45,7 +45,7 @@ def _plan(registry: Registry, work: list[str], check: str | None) -> Json:
         number = sum(stage["id"].startswith("check") for stage in stages) or ""
         name, prompt, slot = names.pop(0) if is_work else (f"check{number}", "Check the work.", f"report{number}")
         stages.append({"id": name, "prompt": prompt, "produces": slot, "kind": kind, "needs": needs, **extras})
-        tests = [(rule.field, rule.value) for rule in registry.gates if rule.kind == kind and not is_work]
+        tests = [(g.field, g.value) for g in registry.gates if g.kind == kind and g.field and not is_work]
         conditions.append(
             _all_equal(tests or ([] if is_work and not registry.kinds[kind].decides else _decision(registry, kind)))
         )
@@ -75,7 +75,7 @@ def _sequence(registry: Registry, kinds: list[str]) -> list[tuple[str, Gate | No
                 yield gate
 
     def meet_gates(guarded: str | None, depth: int) -> None:
-        while len(sequence) + depth < _MOST_CHECKS and (gate := next(unmet(guarded), None)):
+        while len(sequence) + depth < _MOST_CHECKS and (gate := next(unmet(guarded), None)) and gate.kind:
             meet_gates(gate.kind, depth + 1)
             sequence.append((gate.kind, gate))
 

@@ -21,6 +21,11 @@ class Code(StrEnum):
     UNDECLARED_FIELD = "undeclared-field"
     IMPOSSIBLE_VALUE = "impossible-value"
     UNREACHABLE_STAGE = "unreachable-stage"
+    SHARED_STAGE = "shared-stage"
+    RACE = "race"
+    DEADLOCK = "deadlock"
+    PER_ITEM_SLOT = "per-item-slot"
+    NOT_A_LIST = "not-a-list"
 
     MISSING_INPUT = "missing-input"
     UNHANDLED_OUTCOME = "unhandled-outcome"
@@ -51,6 +56,7 @@ class Code(StrEnum):
     ALREADY_RUN = "already-run"
 
     LOCK_DRIFT = "lock-drift"
+    HISTORY_CHANGED = "history-changed"
     BASELINE_MISMATCH = "baseline-mismatch"
     OUT_OF_SCOPE = "out-of-scope"
     NOT_VERIFIABLE = "not-verifiable"

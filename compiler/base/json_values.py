@@ -11,6 +11,7 @@ Json: TypeAlias = Any
 Scalar: TypeAlias = str | int | float | bool | None
 Keys: TypeAlias = tuple[str | int, ...]
 
+LENGTH: Final = "length"
 MAX_DEPTH: Final = 64
 # Python objects can share parts, so a small one may unfold into more than any 16 MiB text holds.
 MAX_VALUES: Final = 4_000_000
@@ -74,12 +75,15 @@ def at(data: Json, keys: Keys) -> Json:
     return data
 
 
-def lookup(value: Json, field: str) -> Json:
-    """The value at a dotted path, or ABSENT."""
+def lookup(value: Json, field: str, *, lengths: bool = False) -> Json:
+    """The value at a dotted path, or ABSENT. With `lengths`, a list has the field `length`."""
     for name in field.split("."):
-        if not isinstance(value, dict) or name not in value:
+        if lengths and name == LENGTH and isinstance(value, list):
+            value = len(value)
+        elif isinstance(value, dict) and name in value:
+            value = value[name]
+        else:
             return ABSENT
-        value = value[name]
     return value
 
 

@@ -6,13 +6,14 @@ from typing import Final
 
 from plan_compiler.base.codes import Code
 from plan_compiler.check.analysis.budget import Budget
-from plan_compiler.check.analysis.runs import Runs
-from plan_compiler.check.names import fields, slot_names, stages
+from plan_compiler.check.analysis.exploration import Exploration
+from plan_compiler.check.names import fields, groups, races, slot_names, stages
 from plan_compiler.check.names.namespace import Scope
 from plan_compiler.check.runs import gates, response_formats, unused, warnings, wiring
 from plan_compiler.diagnostics.document import Document
 from plan_compiler.diagnostics.faults import Fault, Refusal
 from plan_compiler.diagnostics.report import Criteria, Phase, Reach, Report
+from plan_compiler.plan.flow import Flow
 from plan_compiler.plan.structure import structure
 from plan_compiler.read.native import extra_keys, shape_faults
 
@@ -26,8 +27,16 @@ NAMES_CHECKS: Final[tuple[Callable[[Scope], Iterable[Fault]], ...]] = (
     slot_names.inputs_not_offered,
     slot_names.unknown_slots,
     fields.bad_field_tests,
+    fields.bad_lists,
+    groups.groups_past_limits,
+    groups.shared_stages,
+    groups.per_item_slots,
+    races.racing_writes,
+    races.kinds_run_at_once,
+    races.racing_gates,
+    races.deadlocks,
 )
-RUNS_CHECKS: Final[tuple[Callable[[Runs], Iterable[Fault]], ...]] = (
+RUNS_CHECKS: Final[tuple[Callable[[Exploration], Iterable[Fault]], ...]] = (
     unused.stages_that_no_run_takes,
     unused.dead_edges,
     wiring.missing_inputs,
@@ -53,17 +62,16 @@ def judge(document: Document, criteria: Criteria, last: Phase = Phase.RUNS) -> R
         return Report(document, criteria, (read,))
 
     plan = structure(document.data, partial(extra_keys, registry=registry) if registry.stage_fields else None)
-    scope = Scope(plan, document.data, registry, criteria.offered)
+    scope = Scope(Flow(plan), document.data, registry, criteria.offered)
     names = tuple(fault for check in NAMES_CHECKS for fault in check(scope))
     if last is Phase.NAMES or any(fault.code != Code.UNREACHABLE_STAGE for fault in names):
         return Report(document, criteria, (read, names), scope.flow)
 
     budget = Budget()
     try:
-        runs = Runs(scope.flow, registry, budget)
+        runs = Exploration(scope.flow, registry, budget)
         found = criteria.graded(fault for check in RUNS_CHECKS for fault in check(runs))
     except Refusal as refusal:
         return Report(document, criteria, (read, names, (refusal.fault,)), scope.flow, None, budget.spent)
-    explored = runs.explored
-    reach = Reach(frozenset(explored.entering), frozenset(explored.taking), frozenset(explored.unhandled))
+    reach = Reach(frozenset(runs.entering), frozenset(runs.taken), frozenset(runs.unhandled))
     return Report(document, criteria, (read, names, found), scope.flow, reach, budget.spent)

@@ -6,9 +6,13 @@ from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
 
+from plan_compiler.base.errors import RunError
+from plan_compiler.base.json_values import Json
+from plan_compiler.base.limits import MAX_STORED_BYTES
 from plan_compiler.base.text import MAX_BYTES, decode, read_capped, unique_keys
 from plan_compiler.check.external.baseline import baseline_faults
 from plan_compiler.check.external.drift import drift
+from plan_compiler.check.external.history import history_faults
 from plan_compiler.check.external.scope import scope_faults
 from plan_compiler.check.pipeline import compiled_from, examine
 from plan_compiler.cli.options import STANDARD_INPUT, UsageError
@@ -17,6 +21,7 @@ from plan_compiler.diagnostics.report import Criteria, Report
 from plan_compiler.read.load import spec_directories, spec_directory_of
 from plan_compiler.registry import Registry
 from plan_compiler.runtime.compiled import Lock
+from plan_compiler.runtime.run import Run
 
 
 def plans_named(options: Namespace) -> list[Path | None]:
@@ -65,11 +70,27 @@ def _further_faults(report: Report, path: Path | None, options: Namespace) -> It
     plan = compiled_from(report, path)
     if lock:
         yield from map(report.as_written, drift(lock.plan, plan))
+    if options.continuing:
+        yield from map(
+            report.as_written, history_faults(plan, saved_run(options.continuing, Lock.read(options.parent)))
+        )
     if options.baseline:
-        try:
-            live = json.loads(decode(read_capped(options.baseline)), object_pairs_hook=unique_keys)
-        except (ValueError, RecursionError) as error:
-            raise UsageError(f"{options.baseline}: does not parse as JSON: {error}") from None
-        yield from baseline_faults(plan, live)
+        yield from baseline_faults(plan, _json_in(options.baseline))
     if options.scope is not None:
         yield from map(report.as_written, scope_faults(plan, options.scope, options.since, options.repository))
+
+
+def saved_run(path: Path, lock: Lock) -> Run:
+    try:
+        return lock.plan.resume(_json_in(path, MAX_STORED_BYTES))
+    except RunError as error:
+        raise UsageError(f"{path}: {error}") from None
+
+
+def _json_in(path: Path, limit: int = MAX_BYTES) -> Json:
+    if len(content := read_capped(path, limit)) > limit:
+        raise UsageError(f"{path}: it is over {limit // 2**20} MiB")
+    try:
+        return json.loads(decode(content), object_pairs_hook=unique_keys)
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{path}: does not parse as JSON: {error}") from None

@@ -12,13 +12,13 @@ from typing import Final
 import tomli
 
 from plan_compiler.base.files import write_atomically
+from plan_compiler.base.limits import MAX_STORED_BYTES
 from plan_compiler.base.text import decode, read_capped
 from plan_compiler.cli.options import UsageError
 from plan_compiler.read.load import spec_directory_of
 from plan_compiler.registry.config import BUNDLED_CONFIG, CONFIG_NAME, find_config
 
 _MOST_LINKS: Final = 40
-_LARGEST_LOCK: Final = 256 * 1024 * 1024
 
 
 def is_stream(output: Path | None) -> bool:
@@ -69,6 +69,8 @@ def _relied_on(output: Path, plan: Path | None, options: Namespace) -> Iterator[
     for config in {options.config, find_config(plan), find_config(None), find_config(output), BUNDLED_CONFIG} - {None}:
         yield "a config", config
         yield from ((f"a schema that {config} names", schema) for schema in _schemas_named_in(config))
+    if options.continuing:
+        yield "the saved run", options.continuing
     if options.baseline:
         yield "the baseline", options.baseline
     if options.emit:
@@ -90,7 +92,7 @@ def _schemas_named_in(config: Path) -> list[Path]:
 
 def _is_lock(path: Path) -> bool:
     """Even a damaged one. Without its zero bytes, the key reads the same in UTF-8, -16 and -32."""
-    content = read_capped(path, min(path.stat().st_size, _LARGEST_LOCK)).replace(b"\0", b"")
+    content = read_capped(path, min(path.stat().st_size, MAX_STORED_BYTES)).replace(b"\0", b"")
     return re.search(rb'(?<!\\)"lock_version"\s*:', content) is not None
 
 

@@ -18,7 +18,9 @@ def parse_options(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser = _parser()
     options = parser.parse_intermixed_args(arguments)
     needs_no_plan = options.init or options.print
-    options.takes_one_plan = bool(options.emit or options.fix or options.locked or options.baseline or options.scope)
+    options.takes_one_plan = bool(
+        options.emit or options.fix or options.locked or options.baseline or options.scope or options.continuing
+    )
     problems = (
         (
             needs_no_plan and (options.plans or options.explain or options.takes_one_plan),
@@ -27,16 +29,26 @@ def parse_options(arguments: Sequence[str] | None) -> argparse.Namespace:
         (not needs_no_plan and not options.plans, "give a plan, or - for standard input; --init writes a sample"),
         (
             options.takes_one_plan and len(options.plans) > 1,
-            "--emit, --fix, --locked, --baseline and --scope take one plan",
+            "--emit, --fix, --locked, --baseline, --scope and --continuing take one plan",
         ),
         (options.plans.count(STANDARD_INPUT) > 1, "standard input can be read only once"),
         (
             options.output and not (options.emit or options.fix or options.print),
             "-o goes with --emit, --fix or --print",
         ),
-        (options.parent and options.emit != "lock", "--parent goes with --emit lock"),
+        (
+            options.parent and options.emit != "lock" and not options.continuing,
+            "--parent goes with --emit lock or --continuing",
+        ),
+        (
+            options.continuing and not options.parent,
+            "--continuing needs --parent, the lock that the run was started on",
+        ),
         (options.explain and options.format != "text", "--explain goes with --format text"),
-        (options.fix and (options.locked or options.baseline or options.scope), "--fix goes with no other check"),
+        (
+            options.fix and (options.continuing or options.locked or options.baseline or options.scope),
+            "--fix goes with no other check",
+        ),
         ((options.scope is None) != (options.since is None), "--scope and --since go together"),
         (options.repository and not options.scope, "--repository goes with --scope"),
         (options.goal is not None and options.print != "prompt", "--goal goes with --print prompt"),
@@ -77,11 +89,17 @@ def _parser() -> argparse.ArgumentParser:
     add("--init", action="store_true", help="write a config, its schemas and a sample plan here; overwrite nothing")
     add = writing.add_argument
     add("-o", "--output", type=Path, metavar="FILE", help="write to this file, whole or not at all")
-    add("--parent", type=Path, metavar="LOCK", help="with --emit lock: the revision that this one follows")
+    add(
+        "--parent",
+        type=Path,
+        metavar="LOCK",
+        help="with --emit lock or --continuing: the revision that this one follows",
+    )
     add("--goal", metavar="TEXT", help="with --print prompt: the goal to put in it")
 
     add = parser.add_argument_group("further checks").add_argument
     add("--locked", type=Path, metavar="LOCK", help="the plan and the registry must still match this lock")
+    add("--continuing", type=Path, metavar="RUN", help="the plan must be able to take over this saved run of --parent")
     add("--baseline", type=Path, metavar="FILE", help="a v3 plan's baseline must match this live snapshot (JSON)")
     add("--scope", metavar="ID", help="the real changes must fit this task's or chunk's file lists")
     add("--since", metavar="REVISION", help="with --scope: the git revision that the work started from")

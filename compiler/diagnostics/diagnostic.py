@@ -43,7 +43,12 @@ class Diagnostic:
             text = (
                 f"did you mean {listing(map(literal if spelling.is_value else quote, nearest), 'or')}? If not, {text}"
             )
-        if self._trace and self._trace.miscounted:
+        if self._trace and self._trace.miscounted and self._trace.miscounts_items:
+            text += (
+                f". This run rests on an item count: items are not counted, so a list of "
+                f"{quote(self._trace.miscounted)} that is not empty is taken to have any number, or too many"
+            )
+        elif self._trace and self._trace.miscounted:
             text += (
                 f". This run rests on a visit count: visits are not counted, so {quote(self._trace.miscounted)} "
                 "is taken to be able to run again, or to be exhausted, whenever it has run"
@@ -129,16 +134,23 @@ def step_in_words(step: TraceInput | TraceStep) -> str:
     values += (f"{clipped(field)} absent" for field in step.absent)
     if len(values) > MOST_LISTED:
         values[MOST_LISTED:] = [f"{len(values) - MOST_LISTED} more fields"]
+    item = f"item {'.'.join(map(str, step.item))}"
+    having = f" with {listing(values)}" if values else ""
     if isinstance(step, TraceInput):
-        return f"the input {quote(step.input)} has {listing(values)}"
-    event = "succeeds" + (f" with {listing(values)}" if values else "")
-    event = {"failed": "fails", "exhausted": "has used up its visits"}.get(step.outcome, event)
-    return f"{quote(step.stage)} {event}" + (f", and the run goes to {quote(step.edge.target)}" if step.edge else "")
+        opening = f"{item} starts, as {quote(step.input)}{having}"
+        return opening if step.item else f"the input {quote(step.input)} has {listing(values)}"
+    event = {"failed": "fails", "exhausted": "has used up its visits"}.get(step.outcome, f"succeeds{having}")
+    goes = (
+        f", and {'its branch' if step.is_in_branch else 'the run'} goes to {quote(step.edge.target)}"
+        if step.edge
+        else ""
+    )
+    return f"{f'in {item}, ' if step.item else ''}{quote(step.stage)} {event}{goes}"
 
 
 def _step_data(step: TraceInput | TraceStep) -> dict[str, Json]:
     subject = {"input": step.input} if isinstance(step, TraceInput) else {"stage": step.stage, "outcome": step.outcome}
-    return {**subject, "fields": dict(step.fields)}
+    return {**subject, "fields": dict(step.fields), **({"item": list(step.item)} if step.item else {})}
 
 
 def _restore(state: dict[str, Any]) -> Diagnostic:

@@ -17,6 +17,8 @@ class TraceInput:
     fields: Mapping[str, Json]
     # The tested fields that the artifact lacks.
     absent: tuple[str, ...]
+    # For the entry that opens an item: its position in each list around it.
+    item: tuple[int, ...] = ()
 
 
 @frozen
@@ -27,6 +29,9 @@ class TraceStep:
     absent: tuple[str, ...]
     # The edge that the run then takes; None if no edge is true.
     edge: Edge | None
+    item: tuple[int, ...] = ()
+    # Whether it lies in a branch, which `done` and `failed` end.
+    is_in_branch: bool = False
 
 
 @frozen
@@ -34,6 +39,10 @@ class Trace:
     steps: tuple[TraceInput | TraceStep, ...]
     # The stage whose real visit count this run disregards, if any.
     miscounted: str | None
+    # Whether that is instead a group, and the count is that of its items.
+    miscounts_items: bool = False
+    # The flags of the analysis that are set at its end, such as a gate's doubts.
+    flags: tuple[tuple[str, ...], ...] = ()
 
 
 @frozen

@@ -1,15 +1,36 @@
-"""What the arrows alone say of a plan: what is reachable, its loops, and the limits that end them."""
+"""What the arrows alone say of a plan: its branches, what is reachable, its loops, and what follows each stage."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import Final
+from typing import TYPE_CHECKING, Final, NamedTuple
 
-import networkx as nx
-
+from plan_compiler.base.graphs import cyclic_components, reverse_postorder
 from plan_compiler.base.json_values import LARGEST_EXACT_INTEGER
-from plan_compiler.plan.model import ALWAYS, Edge, Outcome, Plan, Test, Validated, tests_in
+from plan_compiler.base.limits import MAX_GROUP_DEPTH
+from plan_compiler.plan.branches import Branch, Siblings
+from plan_compiler.plan.model import ALWAYS, DONE, FAILED, Edge, Outcome, Plan, Stage, Test, tests_in
+from plan_compiler.plan.slot_index import SlotIndex
+
+if TYPE_CHECKING:
+    import networkx as nx
 
 DEFAULT_MAX_VISITS: Final = 10
+
+
+class Exits(NamedTuple):
+    """What follows a stage: the one table that the stepper and the analysis both read.
+
+    A failure or an exhaustion that has no edge ends the stage's branch `failed`.
+    """
+
+    #: Tried in order.
+    success: list[Edge]
+    #: The end that its branch comes to if none of those is true.
+    otherwise: str
+    failure: Edge | None
+    limit: int | None
+    #: Taken once in each pass through the branch.
+    exhaustion: Edge | None
 
 
 class Flow:
@@ -17,39 +38,56 @@ class Flow:
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
-        self.stages = {stage.id: stage for stage in plan.stages}
-        self.outgoing: dict[str, list[Edge]] = {name: [] for name in self.stages}
-        #: For each stage, the stages that have an edge to it.
-        self.sources: dict[str, dict[str, None]] = {name: {} for name in self.stages}
-        arrows = []
+        self.stages = stages = {stage.id: stage for stage in plan.stages}
+        self.outgoing: dict[str, list[Edge]] = {name: [] for name in stages}
+        #: For each stage, the stages that its edges lead to, and those that have an edge to it.
+        self.targets: dict[str, dict[str, None]] = {name: {} for name in stages}
+        self.sources: dict[str, dict[str, None]] = {name: {} for name in stages}
         for edge in plan.edges:
-            if edge.source in self.stages:
-                self.outgoing[edge.source].append(edge)
-                if edge.target in self.stages:
-                    self.sources[edge.target][edge.source] = None
-                    arrows.append((edge.source, edge.target))
-        self.graph: nx.DiGraph[str] = nx.DiGraph()
-        self.graph.add_edges_from(arrows)
-        #: The reachable stages. Each comes after all that lead to it, loops aside; a loop's stay together.
+            if (source := edge.source) in stages:
+                self.outgoing[source].append(edge)
+                if (target := edge.target) in stages:
+                    self.targets[source][target] = self.sources[target][source] = None
+        self.main = Branch(plan.start)
+        #: By group, as listed. A first stage that is unknown, or lies in another branch, has none.
+        self.branches: dict[str, list[Branch]] = {}
+        #: For each reachable stage. One that lies in several branches counts for the outermost.
+        self.branch_of: dict[str, Branch] = {}
+        #: The groups whose branches lie too deep to be followed.
+        self.too_deep: list[Stage] = []
+        #: The reachable stages, by branch. Each follows all that lead to it, loops aside; a loop's stay together.
         self.order: list[str] = []
-        if plan.start in self.stages:
-            self.graph.add_node(plan.start)
-            self.order = list(nx.dfs_postorder_nodes(self.graph, plan.start))[::-1]
+        self.loops: list[tuple[str, ...]] = []
+        pending = [self.main] if plan.start in stages else []
+        for branch in pending:
+            self._follow(branch)
+            pending += (inner for name in branch.order if stages[name].starts for inner in self._open(name, branch))
         self.position = {name: index for index, name in enumerate(self.order)}
-        self._back_arrows = [(a, b) for a, b in arrows if self.position.get(a, -1) >= self.position.get(b, 0)]
-        self.loops = self._cyclic_groups(self.graph) if self._back_arrows else []
         self.loop_of = {name: loop for loop in self.loops for name in loop}
-        #: A number that the stages of one loop share, and that grows along every other edge.
-        self.component = self.position | {name: self.position[loop[0]] for name, loop in self.loop_of.items()}
-        if self.loops:
-            self.order.sort(key=self.component.__getitem__)
-            self.position = {name: index for index, name in enumerate(self.order)}
 
     def in_same_loop(self, one: str, other: str) -> bool:
         return one in self.loop_of and self.loop_of[one] is self.loop_of.get(other)
 
     def edges(self, name: str, outcome: Outcome = "succeeded") -> list[Edge]:
         return [edge for edge in self.outgoing[name] if edge.outcome == outcome]
+
+    @cached_property
+    def exits(self) -> dict[str, Exits]:
+        """For each reachable stage."""
+        table, limits = {}, self.limits
+        for name, branch in self.branch_of.items():
+            success: list[Edge] = []
+            failure = exhaustion = None
+            for edge in self.outgoing[name]:
+                if edge.condition is ALWAYS or (outcome := edge.outcome) == "succeeded":
+                    success.append(edge)
+                elif outcome == "failed":
+                    failure = failure or edge
+                elif name in limits:
+                    exhaustion = exhaustion or edge
+            otherwise = FAILED if success or branch is self.main else DONE
+            table[name] = Exits(success, otherwise, failure, limits.get(name), exhaustion)
+        return table
 
     @cached_property
     def first_edge(self) -> dict[tuple[str, Outcome], Edge]:
@@ -62,6 +100,10 @@ class Flow:
         return {stage.id: index for index, stage in enumerate(self.plan.stages)}
 
     @cached_property
+    def slots(self) -> SlotIndex:
+        return SlotIndex(self.plan, self.branch_of, self.branches)
+
+    @cached_property
     def tests(self) -> dict[int, list[Test]]:
         """What each conditional edge tests, by the edge's index."""
         conditional = (edge for edge in self.plan.edges if edge.condition is not ALWAYS)
@@ -71,29 +113,68 @@ class Flow:
     def tested_fields(self) -> set[tuple[str, str]]:
         """Each slot and field that some edge tests."""
         tests = (test for found in self.tests.values() for test in found)
-        return {(test.artifact, test.field) for test in tests if not isinstance(test, Validated)}
+        return {(test.artifact, field) for test in tests if (field := getattr(test, "field", None))}
 
     @cached_property
-    def slot_kinds(self) -> dict[str, str]:
-        kinds = {stage.produces: stage.kind for stage in self.plan.stages}
-        return kinds | {entry.name: entry.kind for entry in self.plan.inputs}
+    def reads(self) -> dict[str, list[str]]:
+        """The slots that each stage needs, may use, goes through or tests on its edges."""
+        return {
+            name: [
+                *stage.required_slots,
+                *stage.optional_needs,
+                *(test.artifact for edge in self.outgoing[name] for test in self.tests.get(edge.index, ())),
+            ]
+            for name, stage in self.stages.items()
+        }
 
     @cached_property
-    def writers(self) -> dict[str, list[str]]:
-        writers: dict[str, list[str]] = {}
-        for stage in self.plan.stages:
-            writers.setdefault(stage.produces, []).append(stage.id)
-        return writers
+    def within(self) -> dict[Branch, list[Stage]]:
+        """The stages of each branch, with those of the groups inside it."""
+        found: dict[Branch, list[Stage]] = {}
+        for name in self.order:
+            for branch in self.branch_of[name].lineage:
+                found.setdefault(branch, []).append(self.stages[name])
+        return found
+
+    @cached_property
+    def siblings(self) -> dict[str, Siblings]:
+        """By group."""
+        return {name: Siblings(branches, self.within, self.reads) for name, branches in self.branches.items()}
+
+    def company(self, is_wanted: Callable[[Stage], bool]) -> Callable[[str], Iterator[tuple[Stage, Branch]]]:
+        """For a stage: wanted stages that can run at the same time, one for each branch around it where they part."""
+        wanted = {b: stage for b, stages in self.within.items() if (stage := next(filter(is_wanted, stages), None))}
+        bits = {name: sum(s.bits[b] for b in s.branches if b in wanted) for name, s in self.siblings.items()}
+
+        def concurrent(name: str) -> Iterator[tuple[Stage, Branch]]:
+            for branch in self.branch_of[name].lineage:
+                if branch.runs_items_at_once and branch in wanted:
+                    yield wanted[branch], branch
+                elif branch.group:
+                    siblings = self.siblings[branch.group.id]
+                    if other := next(siblings.among(siblings.beside(branch) & bits[branch.group.id]), None):
+                        yield wanted[other], branch
+
+        return concurrent
+
+    @cached_property
+    def graph(self) -> "nx.DiGraph[str]":
+        import networkx as nx
+
+        graph: nx.DiGraph[str] = nx.DiGraph()
+        graph.add_nodes_from(self.stages)
+        graph.add_edges_from((source, target) for source, targets in self.targets.items() for target in targets)
+        return graph
 
     @cached_property
     def unbounded(self) -> list[tuple[str, ...]]:
-        """The groups that still hold a cycle when the stages that state `max_visits` are taken out."""
-        stages = self.stages
-        # Every cycle has an arrow that points backward.
-        if all(stages[a].max_visits or stages[b].max_visits for a, b in self._back_arrows):
-            return []
-        free = {name for name in self.loop_of if not stages[name].max_visits}
-        return self._cyclic_groups(nx.DiGraph((a, b) for a, b in self.graph.edges if a in free and b in free))
+        """The sets of stages that still hold a cycle when those that state `max_visits` are taken out."""
+        return self._cycles_among({name for name in self.loop_of if not self.stages[name].max_visits})
+
+    @cached_property
+    def idle_loops(self) -> list[tuple[str, ...]]:
+        """The sets of routers and groups that hold a cycle by themselves."""
+        return self._cycles_among({name for name in self.loop_of if not self.stages[name].is_step})
 
     @cached_property
     def limits(self) -> dict[str, int]:
@@ -101,50 +182,39 @@ class Flow:
         limits = {stage.id: stage.max_visits for stage in self.plan.stages if stage.max_visits}
         if self.unbounded:
             largest = {loop[0]: max(limits.get(name, 1) for name in loop) for loop in self.loops}
-            for group in self.unbounded:
-                default = DEFAULT_MAX_VISITS * largest[self.loop_of[group[0]][0]]
-                limits |= dict.fromkeys(group, min(default, LARGEST_EXACT_INTEGER))
+            for part in self.unbounded:
+                default = DEFAULT_MAX_VISITS * largest[self.loop_of[part[0]][0]]
+                limits |= dict.fromkeys(part, min(default, LARGEST_EXACT_INTEGER))
         return limits
 
-    @cached_property
-    def max_steps(self) -> int:
-        """No run executes more stages than this."""
-        ahead: dict[str, int] = {}
-        for group in self._components_from_last():
-            exits = (ahead.get(edge.target, 0) for name in group for edge in self.outgoing[name])
-            steps = max(exits, default=0) + (self._steps_within(group) if group[0] in self.loop_of else 1)
-            ahead |= dict.fromkeys(group, steps)
-        return ahead.get(self.plan.start, 0)
+    def _cycles_among(self, chosen: set[str]) -> list[tuple[str, ...]]:
+        position = self.position
+        # Every cycle has an arrow that points backward.
+        if not any(b in chosen and position[b] <= position[a] for a in chosen for b in self.targets[a]):
+            return []
+        targets = {a: [b for b in self.targets[a] if b in chosen] for a in self.loop_of if a in chosen}
+        order = reverse_postorder("", targets | {"": list(targets)})[1:]
+        found = (sorted(part, key=position.__getitem__) for part in cyclic_components(order, self.sources))
+        return sorted(map(tuple, found), key=lambda part: position[part[0]])
 
-    def _components_from_last(self) -> Iterator[Sequence[str]]:
-        for name in reversed(self.order):
-            group = self.loop_of.get(name, (name,))
-            if group[0] == name:
-                yield group
+    def _follow(self, branch: Branch) -> None:
+        order = reverse_postorder(branch.start, self.targets, self.branch_of)
+        if loops := cyclic_components(order, self.sources):
+            loop_of = {name: loop for loop in loops for name in loop}
+            parts = (loop_of.get(name, (name,)) for name in order)
+            order = [name for first, part in zip(order, parts, strict=True) if part[0] == first for name in part]
+        branch.order = order
+        self.order += order
+        self.loops += loops
+        self.branch_of |= dict.fromkeys(order, branch)
 
-    def _steps_within(self, loop: Sequence[str]) -> int:
-        """Stages without a limit form no cycle, so a run crosses each stretch of them once per visit before it."""
-        free: nx.DiGraph[str] = nx.DiGraph(self.graph.subgraph(name for name in loop if name not in self.limits))
-        stretch: dict[str, int] = {}
-
-        def longest(targets: Iterable[str]) -> int:
-            return max((stretch.get(target, 0) for target in targets), default=0)
-
-        for name in reversed(list(nx.topological_sort(free))):
-            stretch[name] = 1 + longest(free[name])
-        entries = [n for n in loop if n == self.plan.start or any(not self.in_same_loop(n, p) for p in self.sources[n])]
-        steps = longest(entries)
-        for name in loop:
-            if name in self.limits:
-                after_running = (edge.target for edge in self.outgoing[name] if edge.outcome != "exhausted")
-                steps += self.limits[name] * (1 + longest(after_running))
-                steps += longest(edge.target for edge in self.edges(name, "exhausted"))
-        return steps
-
-    def _cyclic_groups(self, graph: "nx.DiGraph[str]") -> list[tuple[str, ...]]:
-        returns = {target for _, target in self._back_arrows}
-        groups = []
-        for group in nx.strongly_connected_components(graph):
-            if not returns.isdisjoint(group) and (len(group) > 1 or graph.has_edge(*group, *group)):
-                groups.append(tuple(sorted(group, key=self.position.__getitem__)))
-        return sorted(groups, key=lambda group: self.position[group[0]])
+    def _open(self, name: str, parent: Branch) -> list[Branch]:
+        group = self.stages[name]
+        if len(parent.lineage) > MAX_GROUP_DEPTH:
+            self.too_deep.append(group)
+            return []
+        starts = (start for start in group.starts if start in self.stages and start not in self.branch_of)
+        self.branches[name] = [Branch(start, group, parent, bool(self.edges(name, "failed"))) for start in starts]
+        # Claimed at once, so that an edge to a sibling's first stage is seen to leave its branch.
+        self.branch_of |= {branch.start: branch for branch in self.branches[name]}
+        return self.branches[name]

@@ -16,6 +16,7 @@ START: Final = "start"
 DONE: Final = "done"
 FAILED: Final = "failed"
 ENDS: Final = (DONE, FAILED)
+DEFAULT_MAX_ITEMS: Final = 100
 
 Outcome: TypeAlias = Literal["succeeded", "failed", "exhausted"]
 
@@ -95,7 +96,20 @@ class Input:
 
 
 @frozen
+class ForEach:
+    artifact: str
+    field: str
+    #: The slot that holds the item; `as` in the format.
+    as_: str
+    start: str
+    max_items: int = DEFAULT_MAX_ITEMS
+    in_order: bool = False
+
+
+@frozen
 class Stage:
+    """Work that fills a slot; or a router or a group, whose `produces` and `kind` are empty."""
+
     id: str
     produces: str
     kind: str
@@ -107,6 +121,27 @@ class Stage:
     # Kept as text, so that nothing nested in it can be changed.
     _extra: str = "{}"
     kind_is_stated: bool = attrs.field(default=True, eq=False, repr=False)
+    router: bool = False
+    parallel: tuple[str, ...] = ()
+    for_each: ForEach | None = None
+
+    @property
+    def is_step(self) -> bool:
+        return bool(self.produces)
+
+    @property
+    def starts(self) -> tuple[str, ...]:
+        """The first stage of each branch, for a group."""
+        return (self.for_each.start,) if self.for_each else self.parallel
+
+    @property
+    def required_slots(self) -> tuple[str, ...]:
+        return (self.for_each.artifact,) if self.for_each else self.needs
+
+    @property
+    def written_slot(self) -> str:
+        """Empty for a router or a parallel group."""
+        return self.for_each.as_ if self.for_each else self.produces
 
     @property
     def extra(self) -> Mapping[str, Json]:

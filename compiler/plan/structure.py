@@ -8,6 +8,7 @@ from attrs import asdict, evolve
 from plan_compiler.base.json_values import Json
 from plan_compiler.plan.model import (
     ALWAYS,
+    DEFAULT_MAX_ITEMS,
     START,
     AllOf,
     AnyOf,
@@ -15,6 +16,7 @@ from plan_compiler.plan.model import (
     Edge,
     FieldCompare,
     FieldEquals,
+    ForEach,
     Input,
     Not,
     Plan,
@@ -30,7 +32,7 @@ _BARE: Final[dict[str, Condition]] = {bare.type: bare for bare in (ALWAYS, Stage
 
 def structure(data: Json, extra_keys: Callable[[Json], str] | None = None) -> Plan:
     inputs = tuple(Input(entry["name"], entry["kind"]) for entry in data.get("inputs") or ())
-    stages = [_stage(stage, extra_keys(stage) if extra_keys else "{}") for stage in data["stages"]]
+    stages = [_stage(stage, extra_keys) for stage in data["stages"]]
     if any(stage.overwrites for stage in stages):
         stages = _with_inherited_kinds(stages, inputs)
     slots = {stage.id: stage.produces for stage in reversed(stages)}
@@ -69,9 +71,13 @@ def objects_under(data: dict[str, Json], key: str) -> list[tuple[int, Json]]:
     return [(index, item) for index, item in enumerate(items) if type(item) is dict]
 
 
-def _stage(data: Json, extra: str) -> Stage:
+def _stage(data: Json, extra_keys: Callable[[Json], str] | None) -> Stage:
     get = data.get
-    slot, kind, visits = data["produces"], get("kind"), get("max_visits")
+    slot, kind, visits = get("produces"), get("kind"), get("max_visits")
+    if slot is None:
+        each = _for_each(data["for_each"]) if get("for_each") else None
+        router, parallel, visits = bool(get("router")), tuple(get("parallel") or ()), visits and int(visits)
+        return Stage(data["id"], "", "", max_visits=visits, router=router, parallel=parallel, for_each=each)
     if type(slot) is dict:
         slot, kind = slot["name"], slot.get("kind") if kind is None else kind
     return Stage(
@@ -83,9 +89,14 @@ def _stage(data: Json, extra: str) -> Stage:
         tuple(get("optional_needs") or ()),
         visits and int(visits),
         bool(get("overwrites")),
-        extra,
+        extra_keys(data) if extra_keys else "{}",
         kind is not None,
     )
+
+
+def _for_each(data: Json) -> ForEach:
+    most, in_order = int(data.get("max_items") or DEFAULT_MAX_ITEMS), bool(data.get("in_order"))
+    return ForEach(data["artifact"], data["field"], data["as"], data["start"], most, in_order)
 
 
 def _with_inherited_kinds(stages: list[Stage], inputs: tuple[Input, ...]) -> list[Stage]:
@@ -117,6 +128,12 @@ def _condition(data: Json, own_slot: str) -> Condition:
 
 
 def _stage_data(stage: Stage) -> dict[str, Json]:
+    visits = {"max_visits": stage.max_visits} if stage.max_visits else {}
+    if stage.for_each:
+        each = {key.removesuffix("_"): value for key, value in asdict(stage.for_each).items()}
+        return {"id": stage.id, "for_each": each, **visits}
+    if not stage.is_step:
+        return {"id": stage.id, **({"router": True} if stage.router else {"parallel": list(stage.parallel)}), **visits}
     return {
         "id": stage.id,
         "prompt": stage.prompt,
@@ -124,7 +141,7 @@ def _stage_data(stage: Stage) -> dict[str, Json]:
         "kind": stage.kind,
         "needs": list(stage.needs),
         "optional_needs": list(stage.optional_needs),
-        **({"max_visits": stage.max_visits} if stage.max_visits else {}),
+        **visits,
         "overwrites": stage.overwrites,
         **stage.extra,
     }

@@ -52,5 +52,8 @@ def in_words(condition: Condition, own_slot: str | None = None) -> str:
 
 
 def gate_in_words(gate: Gate) -> str:
+    """What it demands."""
+    if gate.kind is None or gate.field is None:
+        return f"a run with no {quote(gate.after or '')} stage"
     since = f" since the last {quote(gate.after)} stage" if gate.after else ""
     return f"a {quote(gate.kind)} with {clipped(gate.field)} = {literal(gate.value)}{since}"

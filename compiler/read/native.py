@@ -21,12 +21,19 @@ from plan_compiler.registry.shapes import allowed_values
 from plan_compiler.schemas import published
 
 _ORDER_BY_EDGES: Final = "stages are ordered by `edges`; `needs` lists the slots that a stage reads"
+_ROLES: Final = ("router", "parallel", "for_each")
+_WAIT_BY_READING: Final = (
+    f"{_ORDER_BY_EDGES}. For a dependency graph, list the stages in one group, "
+    '{"id": ..., "parallel": [...]}: each then waits for those whose slots it needs'
+)
 _MISPLACED: Final = {
+    **{("stage", key): _WAIT_BY_READING for key in ("depends_on", "dependsOn", "dependencies", "wait_for", "join")},
+    **{("stage", key): f"`{key}` belongs inside `for_each`" for key in ("max_items", "in_order", "as")},
+    ("stage", "branches"): "list the first stage of each branch under `parallel`",
     ("plan", "plan"): "do not wrap the plan: `goal`, `stages` and `edges` belong at the top",
     ("stage", "max_retries"): "use `max_visits`, which counts the first try too, and an edge that leads back",
     ("stage", "condition"): "a condition belongs on the edge that leads to this stage",
     ("stage", "inputs"): "list the slots that a stage reads under `needs`",
-    ("stage", "depends_on"): _ORDER_BY_EDGES,
     ("stage", "next"): _ORDER_BY_EDGES,
     ("edge", "max_visits"): "`max_visits` belongs on the stage that this edge leads to",
 }
@@ -46,6 +53,7 @@ def shape_faults(data: Json, registry: Registry) -> Iterator[Fault]:
         yield evolve(fault, stage=_stage_at(data, fault.keys or ()))
     if isinstance(data, dict):
         yield from _kind_conflicts(data)
+        yield from _role_conflicts(data, registry)
         yield from _start_conflicts(data)
         if registry.stage_fields:
             yield from _extra_key_faults(data, registry)
@@ -60,8 +68,10 @@ def plan_schema(registry: Registry) -> Json:
         own = field.to_dict()
         own = own | {"$id": f"urn:stage-field:{index}"} if "$ref" in json.dumps(own) else own
         is_required = name in registry.required_stage_fields
-        stage["properties"][name] = own if is_required else {"anyOf": [own, {"type": "null"}]}
-    stage["required"] += registry.required_stage_fields
+        stage["properties"][name] = True if is_required else {"anyOf": [own, {"type": "null"}]}
+        stage["then"]["properties"][name] = {"type": "null"}
+        stage["else"]["properties"] |= {name: own} if is_required else {}
+    stage["else"]["required"] += registry.required_stage_fields
     return schema
 
 
@@ -87,6 +97,8 @@ def refuse_too_many(data: dict[str, Json], limits: dict[str, int]) -> None:
 def _checker(extra_keys: tuple[str, ...]) -> ShapeChecker:
     schema = copy.deepcopy(published("execution_plan"))
     schema["$defs"]["stage"]["properties"] |= dict.fromkeys(extra_keys, True)
+    # `_role_conflicts` says the same in better words.
+    del schema["$defs"]["stage"]["then"]
     return ShapeChecker(schema, _MISPLACED)
 
 
@@ -117,12 +129,29 @@ def _kind_conflicts(data: dict[str, Json]) -> Iterator[Fault]:
                 yield _invalid(data, ("stages", index, "kind"), message, "keep one of the two")
 
 
+def _roles(stage: dict[str, Json]) -> list[str]:
+    """The keys that make it a router or a group."""
+    return [key for key in _ROLES if (stage.get(key) is True if key == "router" else stage.get(key) is not None)]
+
+
+def _role_conflicts(data: dict[str, Json], registry: Registry) -> Iterator[Fault]:
+    work_keys = {*published("execution_plan")["$defs"]["stage"]["then"]["properties"], *registry.stage_fields}
+    for index, stage in objects_under(data, "stages"):
+        if stage.keys().isdisjoint(_ROLES) or not (roles := _roles(stage)):
+            continue
+        for key in (key for key in stage if key in roles[1:] or (key in work_keys and stage[key] is not None)):
+            message = f"a stage with {quote(roles[0])} does no work of its own, so it cannot have {quote(key)}"
+            advice = f"remove {quote(key)}, or give it to a stage of its own; only `id` and `max_visits` stay here"
+            yield _invalid(data, ("stages", index, key), message, advice)
+
+
 def _start_conflicts(data: dict[str, Json]) -> Iterator[Fault]:
     for number, (index, edge) in enumerate(start_edges(data)):
         start, target = data.get("start"), edge.get("to")
         if number:
-            message = "a second edge leads from `start`, but stages run one at a time"
-            yield _invalid(data, ("edges", index), message, "keep one, and chain the other stage after it")
+            message = "a second edge leads from `start`, but a run starts at one stage"
+            advice = 'keep one; to run several at once, start at a group, {"id": ..., "parallel": [...]}'
+            yield _invalid(data, ("edges", index), message, advice)
         elif isinstance(condition := edge.get("condition"), dict) and condition.get("type") != "always":
             message = "the edge from `start` has a condition, but a run always starts at one stage"
             yield _invalid(data, ("edges", index, "condition"), message, "branch after the first stage instead")
@@ -138,6 +167,8 @@ def _extra_key_faults(data: dict[str, Json], registry: Registry) -> Iterator[Fau
         choices = [value for branch in branches for value in branch.values or ()]
         for index, stage in objects_under(data, "stages"):
             keys = ("stages", index, name)
+            if _roles(stage):
+                continue
             if _is_given(stage, name, registry):
                 for inner, problem in schema.admit(stage[name])[1][:1]:
                     message = f"{quote(name)} does not fit its schema in the config: {printable(problem)}"

@@ -1,6 +1,7 @@
 """A published schema's verdict on some data, as faults. The schema's titles and descriptions supply the words."""
 
 from collections.abc import Iterator, Mapping
+from typing import Final
 
 import jsonschema_rs
 
@@ -10,6 +11,8 @@ from plan_compiler.base.spelling import Misspelling
 from plan_compiler.base.words import listing, literal, one_of, quote
 from plan_compiler.diagnostics.faults import Fault
 from plan_compiler.registry.shapes import TYPE_WORDS
+
+_STAND_INS: Final = {"produces": ("produces", "router", "parallel", "for_each")}
 
 
 class ShapeChecker:
@@ -23,7 +26,7 @@ class ShapeChecker:
         if self._validator.is_valid(data):
             return
         faults: dict[tuple[Keys, str | None], Fault] = {}
-        meant: set[tuple[Keys, str | None]] = set()
+        unknown: dict[Keys, list[Misspelling]] = {}
         for error in self._validator.iter_errors(data):
             keys, node = _true_keys(data, error.instance_path), at(self._schema, tuple(error.schema_path[:-1]))
             value, details = at(data, keys), error.kind.as_dict()
@@ -32,13 +35,16 @@ class ShapeChecker:
                 for name in details["unexpected"]:
                     spelling = Misspelling(name, unused)
                     faults[(*keys, name), None] = self._unknown_key(keys, value, node, spelling)
-                    if any(required not in value for required in node.get("required", ())):
-                        meant.update((keys, slip) for slip in spelling.slips())
+                    unknown.setdefault(keys, []).append(spelling)
             elif error.kind.name == "required":
                 faults[keys, details["property"]] = self._missing_key(keys, value, node, details["property"])
             else:
                 faults.setdefault((keys, None), _wrong_value(keys, value, node, error.kind.name))
-        yield from (fault for place, fault in faults.items() if place not in meant)
+        for (keys, missing), fault in faults.items():
+            # A misspelt key also leaves one missing, and the misspelling is the cause.
+            slips = (slip for spelling in unknown.get(keys, ()) for slip in spelling.slips())
+            if missing is None or not any(slip in _STAND_INS.get(missing, (missing,)) for slip in slips):
+                yield fault
 
     def _unknown_key(self, keys: Keys, value: Json, node: Json, spelling: Misspelling) -> Fault:
         name = spelling.written
@@ -103,6 +109,8 @@ def _wrong_value(keys: Keys, value: Json, node: Json, keyword: str) -> Fault:
         stated = [node["type"]] if isinstance(node["type"], str) else node["type"]
         wanted = listing((TYPE_WORDS[name] for name in stated if name != "null" or "string" not in stated), "or")
         problem = f"is {found}, but must be {wanted.removesuffix(' or null')}"
+    elif keyword == "uniqueItems":
+        problem = "lists something twice"
     elif keyword == "minItems":
         problem = "is empty"
     elif keyword == "pattern" and not value.strip():

@@ -6,6 +6,7 @@ import networkx as nx
 
 from plan_compiler.base.words import clipped, counted, listing, names, printable, quote
 from plan_compiler.diagnostics.report import FORMAT_TITLES, Reach, Report
+from plan_compiler.plan.bounds import max_steps
 from plan_compiler.plan.flow import Flow
 from plan_compiler.plan.model import ALWAYS, ENDS, Stage
 from plan_compiler.plan.wording import gate_in_words
@@ -34,7 +35,8 @@ def explanation(report: Report) -> str:
         lines += ["", f"{title}:", *(f"  {entry}" for entry in entries)] if entries else []
     reached = len(reach.stages if reach else flow.order)
     lines += ["", f"Reachable: {reached:,} of {counted(len(flow.plan.stages), 'stage')}."]
-    return "\n".join([*lines, f"A run executes at most {counted(flow.max_steps, 'stage')} (max_steps).", "", ""])
+    steps = max_steps(flow, report.criteria.registry.kinds)
+    return "\n".join([*lines, f"A run executes at most {counted(steps, 'stage')} (max_steps).", "", ""])
 
 
 def kind_origin(stage: Stage) -> str:

@@ -15,6 +15,7 @@ from plan_compiler.base.words import MOST_LISTED, clipped, counted, printable
 from plan_compiler.diagnostics.diagnostic import Diagnostic, for_output, step_in_words
 from plan_compiler.diagnostics.faults import TraceStep
 from plan_compiler.diagnostics.report import Report
+from plan_compiler.plan.bounds import max_steps
 from plan_compiler.plan.flow import Flow
 from plan_compiler.plan.model import Stage
 from plan_compiler.registry import Registry
@@ -39,7 +40,12 @@ def page(report: Report) -> str:
         config=_text(report.config),
         goal=_text(clipped(flow.plan.goal, 300) if flow else report.source),
         status="accepted" if report.ok else "rejected",
-        summary=tally(report) + (f". A run executes at most {counted(flow.max_steps, 'stage')}." if flow else "."),
+        summary=tally(report)
+        + (
+            f". A run executes at most {counted(max_steps(flow, report.criteria.registry.kinds), 'stage')}."
+            if flow
+            else "."
+        ),
         graph=draw(picture) or too_large,
         faults="\n".join(_fault(found, picture, flow) for found in for_output(report.diagnostics)) or "<p>None.</p>",
         choices="".join(f'<option value="{picture.boxes[stage.id].id}">{_text(stage.id)}</option>' for stage in stages),

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any, Final
+from typing import Any
 
 import attrs
 from attrs import evolve, frozen
@@ -15,21 +15,21 @@ from attrs import evolve, frozen
 from plan_compiler.base.errors import LockError
 from plan_compiler.base.files import write_atomically
 from plan_compiler.base.json_values import is_number
+from plan_compiler.base.limits import MAX_STORED_BYTES
 from plan_compiler.base.text import decode, unique_keys
 from plan_compiler.base.words import counted, literal
 from plan_compiler.diagnostics.diagnostic import Diagnostic, for_output
+from plan_compiler.plan.bounds import max_steps
 from plan_compiler.plan.flow import Flow
 from plan_compiler.plan.model import Edge, FieldCompare, FieldTest, Input, Plan, Stage, field_tests_in
 from plan_compiler.plan.structure import unstructure
 from plan_compiler.registry import Gate, Kind, Registry
-from plan_compiler.registry.demands import Demands, deciding_fields
+from plan_compiler.registry.demands import EACH_ITEM, Demands, deciding_fields
 from plan_compiler.registry.schema import Schema
 from plan_compiler.runtime.digest import digested, fingerprint
 from plan_compiler.runtime.lock_format import seal, unseal, with_registry
+from plan_compiler.runtime.revision import adopt
 from plan_compiler.runtime.run import Run, resume
-
-# Written out in full, the largest plan that compiles is several times the size of its text.
-_LARGEST_LOCK: Final = 256 * 1024 * 1024
 
 
 @frozen(slots=False, eq=False, repr=False)
@@ -44,6 +44,9 @@ class CompiledPlan:
     warnings: tuple[Diagnostic, ...] = ()
     #: The file or spec directory that it was compiled from, if any.
     path: Path | None = None
+    #: Its place among the revisions of a plan, and the digest of the one before.
+    revision: int = 1
+    parent: str | None = None
 
     @classmethod
     def of(
@@ -54,8 +57,11 @@ class CompiledPlan:
         if flow.unbounded:
             stages = tuple(evolve(stage, max_visits=flow.limits.get(stage.id)) for stage in plan.stages)
             plan = evolve(plan, stages=stages)
-        kinds = {name: registry.kinds[name] for name in sorted(set(flow.slot_kinds.values()))}
-        return cls(plan, kinds, registry.gates, registry.stage_fields, warnings, path)
+        kinds = {name: registry.kinds[name] for name in sorted(set(flow.slots.kinds.values()))}
+        compiled = cls(plan, kinds, registry.gates, registry.stage_fields, warnings, path)
+        if plan is flow.plan:
+            vars(compiled)["_flow"] = flow
+        return compiled
 
     @property
     def goal(self) -> str:
@@ -79,10 +85,10 @@ class CompiledPlan:
         """Changes with anything that can change a run, and not with spelling."""
         return fingerprint(digested(self.normalised, self.kinds, self.gates))
 
-    @property
+    @cached_property
     def max_steps(self) -> int:
-        """No run executes more stages than this."""
-        return self._flow.max_steps
+        """No run has more steps than this."""
+        return max_steps(self._flow, self.kinds)
 
     def to_dict(self) -> dict[str, Any]:
         """The normalised plan, in the native format."""
@@ -95,10 +101,18 @@ class CompiledPlan:
         """Go on from `Run.to_dict()`. The run must have been started on a plan with this digest."""
         return resume(self, saved)
 
+    def adopt(self, run: Run) -> Run:
+        """A run of this plan with the history of a run of another. Raises `RunError` if that would change it."""
+        return adopt(self, run)
+
     def lock(self, parent: Lock | None = None) -> Lock:
         """With a parent, the revision after it."""
-        revision, parent_digest = (parent.revision + 1, parent.digest) if parent else (1, None)
-        return Lock(self, _text(seal(self, revision, parent_digest)))
+        plan = self.following(parent.plan) if parent else self
+        return Lock(plan, _text(seal(plan, plan.revision, plan.parent)))
+
+    def following(self, parent: CompiledPlan) -> CompiledPlan:
+        """The same plan, as the revision after another."""
+        return evolve(self, revision=parent.revision + 1, parent=parent.digest)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, CompiledPlan) and self.digest == other.digest
@@ -111,7 +125,7 @@ class CompiledPlan:
 
     def __reduce__(self) -> tuple[Any, ...]:
         parts = self.normalised, dict(self.kinds), self.gates, dict(self.stage_fields)
-        return CompiledPlan, (*parts, tuple(for_output(self.warnings)), self.path)
+        return CompiledPlan, (*parts, tuple(for_output(self.warnings)), self.path, self.revision, self.parent)
 
     def _repr_svg_(self) -> str | None:
         """What a notebook shows."""
@@ -128,13 +142,14 @@ class CompiledPlan:
     def _demands(self) -> Mapping[str, Demands]:
         tests: dict[str, list[FieldTest]] = {name: [] for name in self.kinds}
         for test in (test for edge in self.edges for test in field_tests_in(edge.condition)):
-            tests[self._flow.slot_kinds[test.artifact]].append(test)
+            kind, lists = self._flow.slots.origin(test.artifact)
+            tests[kind or ""].append(evolve(test, field=EACH_ITEM.join([*lists, test.field])) if lists else test)
         return {name: self._demands_on(name, tests[name]) for name in self.kinds}
 
     def _demands_on(self, kind: str, tests: list[FieldTest]) -> Demands:
         asked: list[FieldTest | Gate] = [*tests, *(gate for gate in self.gates if gate.kind == kind)]
         textual = {test.field for test in asked if isinstance(test.value, str)}
-        numeric = sorted({test.field for test in asked if is_number(test.value)} - textual)
+        numeric = sorted({test.field for test in asked if test.field and is_number(test.value)} - textual)
         compared = sorted({test.field for test in tests if isinstance(test, FieldCompare)})
         return Demands(deciding_fields(kind, self.kinds[kind], self.gates), tuple(numeric), tuple(compared))
 
@@ -150,6 +165,7 @@ class Lock:
     def from_dict(cls, data: Mapping[str, Any], *, registry: Registry | str | Path | None = None) -> Lock:
         """A `registry` with the lock's schemas brings back its pydantic classes and `decides`."""
         document, plan = unseal(data, CompiledPlan)
+        plan = evolve(plan, revision=int(document["revision"]), parent=document["parent"])
         if registry is not None:
             plan = with_registry(plan, registry if isinstance(registry, Registry) else Registry.load(registry))
         return cls(plan, _text(document))
@@ -165,7 +181,7 @@ class Lock:
     @classmethod
     def read(cls, path: str | Path, *, registry: Registry | str | Path | None = None) -> Lock:
         try:
-            if Path(path).stat().st_size > _LARGEST_LOCK:
+            if Path(path).stat().st_size > MAX_STORED_BYTES:
                 raise LockError("this is not a lock: it is over 256 MiB")
             return cls.from_json(Path(path).read_bytes(), registry=registry)
         except LockError as error:

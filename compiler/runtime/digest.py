@@ -3,8 +3,6 @@
 import hashlib
 from collections.abc import Mapping
 
-from attrs import asdict
-
 from plan_compiler.base.json_values import LARGEST_EXACT_INTEGER, Json
 from plan_compiler.plan.model import Plan
 from plan_compiler.plan.structure import unstructure
@@ -14,7 +12,7 @@ from plan_compiler.registry import Gate, Kind
 def digested(plan: Plan, kinds: Mapping[str, Kind], gates: tuple[Gate, ...]) -> dict[str, Json]:
     """Stored locks and runs rest on this form, so it must never change."""
     stored = {name: {"schema": kind.schema.to_dict(), "llm_emitted": kind.llm_emitted} for name, kind in kinds.items()}
-    return {"plan": unstructure(plan), "kinds": stored, "gates": sorted(map(asdict, gates), key=_canonical)}
+    return {"plan": unstructure(plan), "kinds": stored, "gates": sorted(map(Gate.to_dict, gates), key=_canonical)}
 
 
 def fingerprint(data: Json) -> str:

@@ -1,50 +1,35 @@
-"""The stepper: what it means to run a plan. It does no I/O; the caller does each step's work."""
+"""The stepper. It does no I/O; the caller does each step's work."""
 
 import json
 from collections import Counter
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Final, Literal, assert_never
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal
 
 import attrs
 from attrs import frozen
 
 from plan_compiler.base.errors import InvalidArtifact, RunError
-from plan_compiler.base.json_values import ABSENT, COMPARISONS, Json, comparable, is_number, lookup
-from plan_compiler.base.words import MOST_LISTED, clipped, counted, listing, literal, names, quote
-from plan_compiler.plan.model import (
-    DONE,
-    ENDS,
-    AllOf,
-    Always,
-    AnyOf,
-    Condition,
-    Edge,
-    FieldCompare,
-    FieldEquals,
-    Not,
-    Stage,
-    StageFailed,
-    Validated,
-    VisitsExhausted,
-    field_tests_in,
-)
+from plan_compiler.base.json_values import Json
+from plan_compiler.base.words import clipped, counted, names, quote
+from plan_compiler.plan.model import DONE, FAILED, Stage
 from plan_compiler.registry import Kind
 from plan_compiler.registry.admission import admit_fresh, admit_stored
 from plan_compiler.registry.demands import Demands
 from plan_compiler.registry.kind_format import format_if_any
 from plan_compiler.registry.problems import Refused
+from plan_compiler.runtime.passes import Due, Progress
+from plan_compiler.runtime.ready import Queue
+from plan_compiler.runtime.saved_runs import Entry, SavedRun, read_saved_run
 
 if TYPE_CHECKING:
     from plan_compiler.runtime.compiled import CompiledPlan
-
-RUN_VERSION: Final = 1
 
 
 @frozen
 class Step:
     """One visit to a stage."""
 
-    #: Unique within the run, and the same after a resume.
+    #: Unique within the run, and the same after a resume and in any order of answers.
     id: str
     stage: Stage
     #: The filled slots that the stage needs, as copies.
@@ -53,6 +38,11 @@ class Step:
     last_failure: str | None
     kind: Kind = attrs.field(repr=False)
     demands: Demands = attrs.field(default=Demands(), repr=False)
+    #: Its position, from 0, in the list of each `for_each` around it, outermost first.
+    item: tuple[int, ...] = ()
+    #: Set by an engine: which try this is, from 1, and what was wrong with the artifact of the one before.
+    attempt: int = 1
+    feedback: str | None = None
 
     @property
     def response_format(self) -> dict[str, Any] | None:
@@ -63,187 +53,158 @@ class Step:
 class Run:
     """One run of a plan. Get one from `CompiledPlan.start` or `.resume`; use it from one thread at a time."""
 
-    def __init__(self, compiled: "CompiledPlan", inputs: Mapping[str, object], *, is_replaying: bool = False) -> None:
-        self._is_replaying = is_replaying
-        self._compiled, self._flow = compiled, compiled._flow
-        self._inputs = self._admit_inputs(inputs)
-        self._slots = dict(self._inputs)
-        self._log: list[dict[str, Json]] = []
-        self._visits: Counter[str] = Counter()
-        self._exhausted: set[str] = set()
-        self._at = compiled.normalised.start
-        self._reason: str | None = None
-        # The reason of each failure that is not yet made good, by its stage's slot, oldest first.
-        self._failures: dict[str, str] = {}
+    def __init__(self, compiled: "CompiledPlan", inputs: Mapping[str, object], *, is_stored: bool = False) -> None:
+        self._compiled = compiled
+        self._inputs = self._admit_inputs(inputs, is_stored)
+        self._log: list[tuple[Due, Entry]] = []
+        self._retried: tuple[Entry, ...] = ()
+        # A step stays in it until it is answered, even once the run has ended.
+        self._queue = Queue(compiled._flow.index, self._step)
+        # For each step, how long the log was when it became ready.
+        self._ready_since: dict[str, int] = {}
+        self._progress = Progress(compiled._flow, compiled.kinds, self._inputs, self._on_due)
+
+    @property
+    def plan(self) -> "CompiledPlan":
+        return self._compiled
 
     @property
     def status(self) -> Literal["running", "done", "failed"]:
-        return "running" if self._at not in ENDS else "done" if self._at == DONE else "failed"
+        end = self._progress.main.end
+        return "running" if end is None else "done" if end == DONE else "failed"
 
     @property
     def reason(self) -> str | None:
         """Why the run ended `failed`."""
-        return self._reason
+        return self._progress.main.reason or None
 
     @property
     def last_failure(self) -> str | None:
-        """What was given to the latest `fail` whose slot no stage has filled since."""
-        return next(reversed(self._failures.values()), None)
+        """Why the latest stage of the main flow to fail did, unless its slot has been filled since."""
+        return self._progress.main.last_failure
 
     @property
     def artifacts(self) -> dict[str, Json]:
-        """A copy of each filled slot."""
-        return {slot: _copy(value) for slot, value in self._slots.items()}
+        """A copy of each filled slot. A per-item one is a list."""
+        return dict(_copy(self._progress.slots()))
 
     @property
     def visits(self) -> dict[str, int]:
-        """How often each stage has run."""
-        return dict(self._visits)
+        """How many steps each stage has had."""
+        return dict(Counter(due.stage.id for due, _ in self._log))
 
     @property
-    def ready(self) -> tuple[Step, ...]:
-        """The steps that can start now. Stages run one at a time, so there is one until the run ends."""
-        if self._at in ENDS:
-            return ()
-        stage = self._flow.stages[self._at]
-        inputs = {slot: _copy(self._slots[slot]) for slot in stage.needs + stage.optional_needs if slot in self._slots}
-        kind, demands = self._compiled.kinds[stage.kind], self._compiled._demands[stage.kind]
-        return (Step(self._step_id(), stage, inputs, self.last_failure, kind, demands),)
+    def ready(self) -> Sequence[Step]:
+        """The steps that can start now, in the plan's order. Each stays until it is answered."""
+        return () if self._progress.main.end else self._queue.steps()
 
     def advance(self, step_id: str, artifact: object) -> None:
         """The step succeeded with this artifact."""
-        stage = self._ready_stage(step_id)
-        self._slots[stage.produces] = value = self._admit(stage.produces, stage.kind, artifact)
-        self._log.append({"step": step_id, "artifact": value})
-        self._failures.pop(stage.produces, None)
-        self._visits[stage.id] += 1
-        edges = self._flow.edges(stage.id)
-        edge = next((edge for edge in edges if self._holds(edge.condition)), None)
-        if edge and edge.target not in ENDS:
-            self._enter(edge.target)
-        else:
-            event = "its edge leads to `failed`" if edge else "none of its edges is true"
-            self._end(edge, f"stage {quote(stage.id)} succeeded, but {event}{self._tested_values(edges)}")
+        stage = self._due(step_id).stage
+        self._record(Entry(step_id, self._admit(stage.produces, stage.kind, artifact, is_stored=False)))
 
     def fail(self, step_id: str, reason: str) -> None:
         """The step failed, for this reason."""
-        stage = self._ready_stage(step_id)
-        self._failures.pop(stage.produces, None)
-        self._failures[stage.produces] = reason = str(reason).encode(errors="replace").decode()
-        self._log.append({"step": step_id, "failure": reason})
-        self._visits[stage.id] += 1
-        if stage.failure_empties_slot:
-            self._slots.pop(stage.produces, None)
-        edge = self._flow.first_edge.get((stage.id, "failed"))
-        if edge and edge.target not in ENDS:
-            self._enter(edge.target)
-        else:
-            self._end(edge, f"stage {quote(stage.id)} failed: {reason}")
+        self._record(Entry(step_id, failure=str(reason).encode(errors="replace").decode()))
+
+    def retry(self) -> "Run":
+        """A run without the failures that ended this one, whose steps are ready again. This one is untouched."""
+        if self.status != FAILED:
+            raise RunError(f"only a run that has ended `failed` can be retried, and this one is {quote(self.status)}")
+        exits = self._compiled._flow.exits
+        fatal = {
+            entry.step: entry
+            for due, entry in self._log
+            if entry.failure is not None and not (exits[due.stage.id].failure or due.owner.branch.is_caught)
+        }
+        again = Run(self._compiled, self._inputs, is_stored=True)
+        for _, entry in self._log:
+            if entry.step not in fatal:
+                again._record(entry)
+        if again.status == FAILED:
+            raise RunError(
+                f"a retry cannot help, since the plan itself ends the run: {clipped(again.reason or '', 400)}"
+            )
+        again._retried = (*self._retried, *fatal.values())
+        return again
 
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON, for `CompiledPlan.resume`."""
-        saved = {"run_version": RUN_VERSION, "digest": self._compiled.digest, "inputs": self._inputs, "log": self._log}
-        return dict(_copy(saved))
+        saved = SavedRun(self._compiled.digest, self._inputs, tuple(entry for _, entry in self._log), self._retried)
+        return dict(_copy(saved.to_dict()))
 
     def __repr__(self) -> str:
         return f"<Run {self.status} after {counted(len(self._log), 'step')}>"
 
-    def _step_id(self) -> str:
-        return f"{self._at}#{self._visits[self._at] + 1}"
+    def __reduce__(self) -> tuple[Any, ...]:
+        return resume, (self._compiled, self.to_dict())
 
-    def _ready_stage(self, step_id: str) -> Stage:
-        if self._at in ENDS:
-            raise RunError(f"step {quote(str(step_id))} is not ready: the run has ended {quote(self._at)}")
-        if step_id != self._step_id():
-            raise RunError(f"step {quote(str(step_id))} is not ready; {quote(self._step_id())} is")
-        return self._flow.stages[self._at]
+    def _on_due(self, due: Due) -> None:
+        self._ready_since[due.id] = len(self._log)
+        self._queue.add(due)
 
-    def _enter(self, name: str) -> None:
-        while self._visits[name] == (limit := self._flow.stages[name].max_visits):
-            edge = None if name in self._exhausted else self._flow.first_edge.get((name, "exhausted"))
-            self._exhausted.add(name)
-            if edge is None or edge.target in ENDS:
-                return self._end(edge, f"stage {quote(name)} has used up its {counted(limit or 0, 'visit')}")
-            name = edge.target
-        self._at = name
-        return None
+    def _step(self, due: Due) -> Step:
+        kind, demands = self._compiled.kinds[due.stage.kind], self._compiled._demands[due.stage.kind]
+        return Step(due.id, due.stage, _copy(due.inputs), due.last_failure, kind, demands, due.owner.item)
 
-    def _end(self, edge: Edge | None, reason_if_failed: str) -> None:
-        self._at, self._reason = (DONE, None) if edge and edge.target == DONE else ("failed", reason_if_failed)
+    def _due(self, step_id: str) -> Due:
+        ready = self._queue.by_id
+        if isinstance(step_id, str) and step_id in ready:
+            return ready[step_id]
+        if end := self._progress.main.end:
+            raise RunError(f"step {quote(str(step_id))} is not ready: the run has ended {quote(end)}")
+        raise RunError(f"step {quote(str(step_id))} is not ready; {names(ready)} {'is' if len(ready) == 1 else 'are'}")
 
-    def _holds(self, condition: Condition) -> bool:
-        match condition:
-            case Always():
-                return True
-            case Validated(slot):
-                return slot in self._slots
-            case FieldEquals(slot, field, value):
-                return comparable(lookup(self._slots.get(slot), field)) == comparable(value)
-            case FieldCompare(slot, field, op, value):
-                found = lookup(self._slots.get(slot), field)
-                return is_number(found) and COMPARISONS[op](found, value)
-            case AllOf(parts):
-                return all(map(self._holds, parts))
-            case AnyOf(parts):
-                return any(map(self._holds, parts))
-            case Not(inner):
-                return not self._holds(inner)
-            case StageFailed() | VisitsExhausted():
-                return False
-        assert_never(condition)
+    def _record(self, entry: Entry) -> None:
+        """Of an artifact that has been admitted."""
+        due = self._due(entry.step)
+        self._queue.remove(due)
+        self._log.append((due, entry))
+        if entry.failure is None:
+            self._progress.succeed(due, entry.artifact)
+        else:
+            self._progress.fail(due, entry.failure)
 
-    def _tested_values(self, edges: list[Edge]) -> str:
-        tests = (test for edge in edges for test in field_tests_in(edge.condition))
-        values = {f"{test.artifact}.{test.field}": lookup(self._slots.get(test.artifact), test.field) for test in tests}
-        told = [
-            f"{clipped(name)} is {'absent' if value is ABSENT else literal(value)}" for name, value in values.items()
-        ]
-        return f" when {listing(told[:MOST_LISTED])}" if told else ""
+    def _replay(self, entries: Iterable[Entry]) -> None:
+        """Of entries that were stored. They are checked against their kind's schema, and by no later rule."""
+        for entry in entries:
+            if entry.failure is None:
+                stage = self._due(entry.step).stage
+                self._record(Entry(entry.step, self._admit(stage.produces, stage.kind, entry.artifact, is_stored=True)))
+            else:
+                self.fail(entry.step, entry.failure)
 
-    def _admit_inputs(self, inputs: Mapping[str, object]) -> dict[str, Json]:
-        kinds = {entry.name: entry.kind for entry in self._compiled.normalised.inputs}
+    def _admit_inputs(self, inputs: Mapping[str, object], is_stored: bool) -> dict[str, Json]:
+        kinds = {entry.name: entry.kind for entry in self._compiled.inputs}
         if not isinstance(inputs, Mapping):
             raise RunError("the inputs are a mapping from slot names to artifacts")
         if missing := [name for name in kinds if name not in inputs]:
             raise RunError(f"the plan needs the input {names(missing)}, which was not given")
         # The caller may offer more than the plan asks for.
-        return {name: self._admit(name, kind, inputs[name]) for name, kind in kinds.items()}
+        return {name: self._admit(name, kind, inputs[name], is_stored) for name, kind in kinds.items()}
 
-    def _admit(self, slot: str, kind: str, artifact: object) -> Json:
+    def _admit(self, slot: str, kind: str, artifact: object, is_stored: bool) -> Json:
         schema, demands = self._compiled.kinds[kind].schema, self._compiled._demands[kind]
         try:
-            return admit_stored(schema, artifact) if self._is_replaying else admit_fresh(schema, artifact, demands)
+            return admit_stored(schema, artifact) if is_stored else admit_fresh(schema, artifact, demands)
         except Refused as refused:
             raise InvalidArtifact(slot, kind, refused.args) from refused.__cause__
 
 
-def resume(compiled: "CompiledPlan", saved: Mapping[str, Any]) -> Run:
-    """Replay a saved run's log, so that nothing in it is taken on trust."""
-    match saved:
-        case {"run_version": version} if type(version) is not int or version != RUN_VERSION:
-            raise RunError(f"the saved run has format version {clipped(repr(version))}; only {RUN_VERSION} can be read")
-        case {"run_version": _, "digest": str(digest)} if digest != compiled.digest:
-            raise RunError(f"the saved run belongs to plan {clipped(digest)}, not to {compiled.digest}")
-        case {"run_version": _, "digest": str(), "inputs": inputs, "log": [*log]}:
-            try:
-                run = Run(compiled, inputs, is_replaying=True)
-                for entry in log:
-                    _replay(run, entry)
-            except (InvalidArtifact, RunError) as error:
-                raise RunError(f"the saved run does not replay: {error}") from None
-            run._is_replaying = False
-            return run
-    raise RunError("a saved run is an object with `run_version`, `digest`, `inputs` and `log`")
-
-
-def _replay(run: Run, entry: Json) -> None:
-    match entry:
-        case {"step": str(step), "artifact": artifact} if len(entry) == 2:
-            run.advance(step, artifact)
-        case {"step": str(step), "failure": str(reason)} if len(entry) == 2:
-            run.fail(step, reason)
-        case _:
-            raise RunError("an entry of `log` has `step`, and either `artifact` or `failure`")
+def resume(compiled: "CompiledPlan", data: Mapping[str, Any]) -> Run:
+    saved = read_saved_run(data)
+    if saved.digest != compiled.digest:
+        raise RunError(f"the saved run belongs to plan {clipped(saved.digest)}, not to {compiled.digest}")
+    try:
+        run = Run(compiled, saved.inputs, is_stored=True)
+        run._replay(saved.log)
+    except (InvalidArtifact, RunError) as error:
+        raise RunError(f"the saved run does not replay: {error}") from None
+    known = {entry.step for entry in saved.log} | run._queue.by_id.keys()
+    if unknown := [entry.step for entry in saved.retried if entry.step not in known or entry.failure is None]:
+        raise RunError(f"the saved run does not replay: `retried` has {names(unknown)}, which is no failure of it")
+    run._retried = saved.retried
+    return run
 
 
 def _copy(value: Json) -> Json:

@@ -37,10 +37,10 @@ def test_a_plan_may_ask_only_for_the_inputs_on_offer():
         compile(data, inputs={"ticket": "nonsense"})
 
 
-def test_a_second_unconditional_edge_is_told_to_chain():
+def test_a_second_unconditional_edge_is_told_how_to_fan_out():
     found = errors(plan([stage("a"), stage("b"), stage("c")], ("a", "b"), ("a", "c"), ("b", "done"), ("c", "done")))
     assert [entry.code for entry in found] == ["unreachable-stage", "dead-edge"]
-    assert "one at a time" in found[1].help
+    assert '"parallel": ["b", "c"]' in found[1].help
     assert found[1].fix is None
 
 

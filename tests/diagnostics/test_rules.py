@@ -4,8 +4,9 @@ import json
 import shlex
 
 import pytest
-from plans import ROOT, commit_all, write_files
+from plans import PATCH, ROOT, commit_all, write_files
 
+from plan_compiler import Lock
 from plan_compiler.base.codes import WARNINGS, Code
 from plan_compiler.diagnostics.rules import rules
 
@@ -27,8 +28,12 @@ def test_the_wrong_plan_has_the_fault_and_the_corrected_one_has_none(command, pr
         config.write(rule.config)
     plan = next(iter(rule.right)).split("/")[0]
     write_files(project, rule.right | {".gitignore": ".env\n*.json\n"})
-    if "--locked" in rule.flags:
+    if "plan.lock.json" in rule.flags:
         command("--emit", "lock", plan, "-o", "plan.lock.json")
+    if "--continuing" in rule.flags:
+        run = Lock.read("plan.lock.json").plan.start()
+        run.advance("implement#1", PATCH)
+        write_files(project, {"run.json": json.dumps(run.to_dict())})
     if "--baseline" in rule.flags:
         write_files(project, {"live.json": json.dumps(json.loads(rule.right[plan])["baseline"])})
     if "--scope" in rule.flags:

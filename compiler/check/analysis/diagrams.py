@@ -40,6 +40,7 @@ class Diagrams:
         self._results: defaultdict[Hashable, dict[_Pair, int]] = defaultdict(dict)
         # Each as its lowest variable and the bits from there, which keeps late variables small.
         self._groups: list[_Pair] = [_NOTHING]
+        self._supports = {NO_STATES: 0, BLANK_STATE: 0}
         self._group_numbers: dict[_Pair, Group] = {}
 
     def group(self, mask: int) -> Group:
@@ -68,6 +69,19 @@ class Diagrams:
                 variables.append(variable)
             states = low or high
         return variables
+
+    def support(self, states: States) -> int:
+        """The variables that are true in some of the states, as a mask."""
+        known, nodes, pending = self._supports, self._nodes, [states]
+        while states not in known:
+            variable, low, high = nodes[node := pending[-1]]
+            if low not in known or high not in known:
+                pending.append(high if low in known else low)
+            else:
+                self.budget.spend(1)
+                known[node] = known[low] | known[high] | 1 << variable
+                pending.pop()
+        return known[states]
 
     def union(self, a: States, b: States) -> States:
         return a or b if not a or not b or a == b else self._apply("union", self._union, a, b)

@@ -1,180 +1,258 @@
-"""What each outcome of each stage does to a set of states.
+"""What each move does to a set of states, forward and backward.
 
 A machine follows at most one gate. Gates do not steer a run, so following them one by one is exact, and
 their states never multiply.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple, TypeAlias
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Final, NamedTuple, TypeAlias
 
 from plan_compiler.base.limits import BUDGET_PER_PART
-from plan_compiler.check.analysis.agenda import Agenda
 from plan_compiler.check.analysis.budget import Budget
 from plan_compiler.check.analysis.diagrams import (
     BLANK_STATE,
+    FALSE,
     NO_STATES,
-    NO_VARIABLES,
     TRUE,
     Diagrams,
     Group,
     Predicate,
     States,
 )
-from plan_compiler.check.analysis.layout import BINDS, FILLED, HAS_RUN, OBJECTS, UNCHECKED, Layout, cell_of, gate_test
-from plan_compiler.check.analysis.slots import Slots
+from plan_compiler.check.analysis.doubts import Doubts
+from plan_compiler.check.analysis.layout import Layout
+from plan_compiler.check.analysis.lowering import Lowering
+from plan_compiler.check.analysis.moves import Atom, Cell, Effect, Formula, Move, Route, Rule, Store, atoms, cell_of
+from plan_compiler.check.analysis.variables import Variables
+from plan_compiler.check.analysis.worklist import Worklist
 from plan_compiler.plan.flow import Flow
-from plan_compiler.plan.model import ALWAYS, DONE, Edge, Outcome, Stage
-from plan_compiler.registry import Gate, Registry
+from plan_compiler.plan.model import ALWAYS, DONE
+from plan_compiler.registry import Registry
 
-# An outcome, the edges that are tried after it, and the variables that it replaces.
-_Outcome: TypeAlias = tuple[Outcome, list[Edge], int]
+Link: TypeAlias = tuple[Move, Route]
+# What the rules will ask of the states at each point, and at `done`.
+Probes: TypeAlias = Mapping[str, Sequence[Formula]]
 
-
-class Route(NamedTuple):
-    edge: Edge
-    condition: Predicate
-    # What no edge, need or gate past this edge can read before it is written again.
-    forgotten: Group
+# With more updates than this in a move, it pays to look first at which variables the states have.
+_FEW_UPDATES: Final = 6
 
 
-class Move(NamedTuple):
-    """One outcome of a stage."""
-
-    outcome: Outcome
-    possible: Predicate
+class _Update(NamedTuple):
+    when: Predicate
     replaced: Group
     written: States
-    routes: list[Route]
+    # If it has any of these, it does nothing to states in which they are all false.
+    only_with: int
 
 
 class Machine:
     def __init__(
-        self, flow: Flow, registry: Registry, budget: Budget, needs: Mapping[str, Sequence[str]], gate: Gate | None
+        self, flow: Flow, registry: Registry, budget: Budget, probes: Probes, doubts: Doubts | None = None
     ) -> None:
-        budget.grant(BUDGET_PER_PART * (len(flow.plan.stages) + len(flow.plan.edges)))
-        self.flow, self.registry, self._gate = flow, registry, gate
-        self.diagrams = Diagrams(budget)
-        self.layout = layout = Layout(flow, registry, needs, gate, budget)
-        self.slots = Slots(layout, self.diagrams)
-        self._doubts = layout.mask(UNCHECKED) | sum(layout.mask(c) for c in layout.variables if c[0] == OBJECTS)
-        self._gate_mask = self._doubts | layout.mask(BINDS)
-        outcomes = {name: self._outcomes(flow.stages[name]) for name in flow.order}
-        live = self._live_variables(outcomes, needs) if layout.variables else {}
-        self.moves = {name: self._moves(flow.stages[name], outcomes[name], live) for name in flow.order}
+        self.flow, self.registry, self.diagrams = flow, registry, Diagrams(budget)
+        self.lowering = lowering = Lowering(flow)
+        self.moves, self.ranks = lowering.moves, lowering.ranks
+        #: By point: the ways on from it, and the ways to it.
+        self.onward = {point: [(m, r) for m in moves for r in m.routes] for point, moves in self.moves.items()}
+        self.inward: dict[str, list[Link]] = {point: [] for point in self.moves}
+        for links in self.onward.values():
+            for link in links:
+                if (target := link[1].target) in self.inward:
+                    self.inward[target].append(link)
+        budget.grant(BUDGET_PER_PART * (len(self.moves) + sum(map(len, self.onward.values()))))
+        for move in (move for moves in self.moves.values() for move in moves) if doubts else ():
+            move.effects += tuple(doubts.effects(move)) if doubts else ()
+
+        read = {id(formula): list(atoms(formula)) for formula in self._formulas(probes)}
+        order = filter(flow.stages.__contains__, self.moves)
+        everything: Iterator[Atom] = (atom for found in read.values() for atom in found)
+        self.layout = layout = Layout(flow, registry.kinds, order, everything, budget)
+        self.variables = Variables(layout, self.diagrams)
+        self._reads = {key: layout.mask(map(cell_of, found)) for key, found in read.items()} | {id(ALWAYS): 0}
+        self._writes: dict[Effect, int] = {}
+        self._live = self._live_variables(probes)
+        self._compiled: dict[Move, tuple[Predicate, list[_Update]]] = {}
+        self._latest: tuple[Move, States, States] | None = None
+        self._compile_all()
+
+        unread = ~self._live[flow.plan.start]
         #: For each input, every way to fill it, and which of its variables nothing reads.
         self.inputs = {
             entry.name: (
-                self.slots.artifacts(entry.name),
-                self.diagrams.group(self.slots.mask(entry.name) & ~live.get(flow.plan.start, 0)),
+                self.variables.artifacts(entry.name),
+                self.diagrams.group(self.variables.mask(entry.name) & unread),
             )
             for entry in flow.plan.inputs
         }
-        parts = [self.diagrams.forget(*found) for found in self.inputs.values()]
-        if gate and gate.after is None:
-            opening = self.diagrams.join(self.slots.flag(BINDS), self.slots.flag(UNCHECKED))
-            parts.append(self.diagrams.forget(opening, self.diagrams.group(self._gate_mask & ~live[flow.plan.start])))
-        self.initial = self.diagrams.join_all(parts)
+        opening = [cell for cell in (doubts.opening if doubts else ()) if not layout.mask([cell]) & unread]
+        parts = (self.diagrams.forget(*found) for found in self.inputs.values())
+        self.initial = self.diagrams.join_all([*parts, self.variables.flags(opening)])
 
     def after(self, move: Move, entering: States) -> States:
-        diagrams = self.diagrams
-        return diagrams.join(diagrams.forget(diagrams.select(entering, move.possible), move.replaced), move.written)
+        """The states once the move's effects have happened."""
+        if move not in self._compiled:
+            return entering
+        latest = self._latest
+        if latest is None or latest[0] is not move or latest[1] != entering:
+            latest = self._latest = move, entering, self._stages(move, entering)[-1]
+        return latest[2]
+
+    def taking(self, link: Link, entering: States) -> States:
+        """Those of `after` that take the route."""
+        return self.diagrams.select(self.after(link[0], entering), link[1].predicate)
+
+    def forward(self, link: Link, entering: States) -> States:
+        return self.diagrams.forget(self.taking(link, entering), link[1].forgotten)
 
     def before(self, move: Move, entering: States, after: States) -> States:
         """Those of the entering states from which the move can lead into `after`."""
         diagrams = self.diagrams
-        possible = diagrams.select(entering, move.possible)
-        return diagrams.matching(possible, diagrams.forget(after, move.replaced), move.replaced)
+        if move not in self._compiled:
+            return diagrams.matching(entering, after)
+        stages = self._stages(move, entering)
+        after = diagrams.matching(stages.pop(), after)
+        for update in reversed(self._compiled[move][1]):
+            states = stages.pop()
+            changed = diagrams.select(states, update.when)
+            results = diagrams.matching(self._written(changed, update), after)
+            sources = diagrams.matching(changed, diagrams.forget(results, update.replaced), update.replaced)
+            after = diagrams.union(sources, diagrams.matching(diagrams.without(states, changed), after))
+        return after
 
-    def branch(self, move: Move, entering: States) -> Iterator[tuple[Route | None, States]]:
-        """The states that take each route, and last, under None, those that take none."""
-        left = self.after(move, entering)
-        for route in move.routes:
-            if not left:
-                return
-            if taken := self.diagrams.select(left, route.condition):
-                left = self.diagrams.without(left, taken)
-                yield route, taken
-        if left:
-            yield None, left
+    def backward(self, link: Link, entering: States, arriving: States) -> States:
+        """Those of the entering states from which the route can lead into `arriving`."""
+        taken = self.diagrams.matching(self.taking(link, entering), arriving, link[1].forgotten)
+        return self.before(link[0], entering, taken) if taken else NO_STATES
 
-    def barred(self, states: States) -> States:
-        """The states in which the gate may not be passed."""
-        bound = self.diagrams.select(states, self.slots.is_set(BINDS))
-        # Forgetting leaves a state as it is only if none of those variables was true in it.
-        return self.diagrams.without(bound, self.diagrams.forget(bound, self.diagrams.group(self._doubts)))
+    def is_read_after(self, move: Move, cell: Cell) -> bool:
+        return bool(self._live_after(move) & self.layout.mask([cell]))
 
-    def _outcomes(self, stage: Stage) -> list[_Outcome]:
-        """A failure or an exhaustion with no edge ends the run, and needs no move."""
-        edges: dict[Outcome, list[Edge]] = {"succeeded": []}
-        for edge in self.flow.outgoing[stage.id]:
-            if (outcome := edge.outcome) == "succeeded":
-                edges[outcome].append(edge)
-            elif outcome == "failed" or stage.id in self.flow.limits:
-                edges.setdefault(outcome, [edge])
-        writes = self._gate or len(edges) > 1 or stage.produces in self.layout.cells
-        return [(outcome, tried, self._replaced(stage, outcome) if writes else 0) for outcome, tried in edges.items()]
+    def _stages(self, move: Move, entering: States) -> list[States]:
+        """The states that may make the move, and what each update leaves of them."""
+        diagrams = self.diagrams
+        guard, updates = self._compiled[move]
+        stages = [states := diagrams.select(entering, guard)]
+        for update in updates:
+            if update.when == TRUE:
+                states = self._written(states, update)
+            elif len(updates) > _FEW_UPDATES and update.only_with and not update.only_with & diagrams.support(states):
+                pass
+            elif changed := diagrams.select(states, update.when):
+                states = diagrams.union(diagrams.without(states, changed), self._written(changed, update))
+            stages.append(states)
+        return stages
 
-    def _replaced(self, stage: Stage, outcome: Outcome) -> int:
-        if outcome == "exhausted":
-            return 0
-        mask = self.layout.mask((HAS_RUN, stage.id))
-        if outcome == "succeeded" or stage.failure_empties_slot:
-            mask |= self.slots.mask(stage.produces)
-        if self._gate and stage.kind == self._gate.after:
-            mask |= self._gate_mask
-        elif self._gate and stage.kind == self._gate.kind:
-            mask |= self.layout.mask(UNCHECKED) | self.layout.mask((OBJECTS, stage.produces))
-        return mask
+    def _written(self, states: States, update: _Update) -> States:
+        return self.diagrams.join(self.diagrams.forget(states, update.replaced), update.written)
 
-    def _written(self, stage: Stage, outcome: Outcome) -> States:
-        diagrams, slots, gate = self.diagrams, self.slots, self._gate
-        states = slots.artifacts(stage.produces) if outcome == "succeeded" else BLANK_STATE
-        if gate and stage.kind == gate.after:
-            states = diagrams.join_all([states, slots.flag(BINDS), slots.flag(UNCHECKED)])
-        elif gate and stage.kind == gate.kind:
-            test = slots.predicate(gate_test(gate, stage.produces))
-            passing = diagrams.select(states, test) if outcome == "succeeded" else NO_STATES
-            objecting = diagrams.join(diagrams.without(states, passing), slots.flag((OBJECTS, stage.produces)))
-            states = diagrams.union(passing, objecting)
-        return diagrams.join(states, slots.flag((HAS_RUN, stage.id)))
+    def _formulas(self, probes: Probes) -> Iterable[Formula]:
+        """All that are read anywhere, once each."""
+        found = {id(formula): formula for formulas in probes.values() for formula in formulas}
+        for moves in self.moves.values():
+            for move in moves:
+                found[id(move.guard)] = move.guard
+                for route in move.routes:
+                    found[id(route.condition)] = route.condition
+                for effect in move.effects:
+                    if type(effect) is Rule:
+                        found[id(effect.when)] = effect.when
+        return found.values()
 
-    def _moves(self, stage: Stage, outcomes: list[_Outcome], live: dict[str, int]) -> list[Move]:
-        group, tests, moves = self.diagrams.group, self.flow.tests, []
-        for outcome, tried, replaced in outcomes:
-            known, routes = live.get(stage.id, 0) | replaced, []
-            for edge in tried:
-                condition = self.slots.predicate(edge.condition) if edge.index in tests else TRUE
-                forgotten = group(known & ~live[edge.target]) if known and edge.target in live else NO_VARIABLES
-                routes.append(Route(edge, condition, forgotten))
-            possible = self.slots.is_set((HAS_RUN, stage.id)) if outcome == "exhausted" else TRUE
-            effect = (group(replaced), self._written(stage, outcome)) if replaced else (NO_VARIABLES, BLANK_STATE)
-            moves.append(Move(outcome, possible, *effect, routes))
-        return moves
+    def _write_mask(self, effect: Effect) -> int:
+        if isinstance(effect, Store):
+            return self.variables.mask(effect.slot) if effect.slot in self.layout.cells else 0
+        if effect not in self._writes:
+            self._writes[effect] = self.layout.mask(effect.clears + effect.sets)
+        return self._writes[effect]
 
-    def _live_variables(
-        self, outcomes: dict[str, list[_Outcome]], needs: Mapping[str, Sequence[str]]
-    ) -> dict[str, int]:
-        """For each stage, the variables that may be read from its start on, before they are replaced."""
-        flow, mask, gate = self.flow, self.layout.mask, self._gate
-        at_done = self._gate_mask if gate and gate.before is None else 0
-        live = dict.fromkeys(flow.order, 0)
-        # With no gate, only a stage with a doubtful need or a condition reads anything of its own.
-        readers = flow.order if gate else {*needs, *(e.source for e in flow.plan.edges if e.condition is not ALWAYS)}
-        agenda = Agenda(flow, self.diagrams.budget, filter(live.__contains__, readers), backward=True)
-        for name in agenda:
-            reads = mask((HAS_RUN, name)) | (self._gate_mask if gate and flow.stages[name].kind == gate.before else 0)
-            for slot in needs.get(name, ()):
-                reads |= mask((FILLED, slot))
-            for _, tried, replaced in outcomes[name]:
-                later = 0
-                for edge in tried:
-                    later |= at_done if edge.target == DONE else live.get(edge.target, 0)
-                    for test in flow.tests.get(edge.index, ()):
-                        later |= mask(cell_of(test))
-                reads |= later & ~replaced
-            if reads != live[name]:
-                live[name] = reads
-                for source in flow.sources[name]:
-                    if source in live:
-                        agenda.add(source)
+    def _live_variables(self, probes: Probes) -> dict[str, int]:
+        """For each point, the variables that may be read from there on, before they are replaced."""
+        reads = self._reads
+        probed = {point: _all_of(reads[id(formula)] for formula in formulas) for point, formulas in probes.items()}
+        self._live = live = dict.fromkeys(self.moves, 0) | {DONE: probed.get(DONE, 0)}
+        if not self.layout.variables:
+            return live
+        worklist = Worklist(self.ranks, self.diagrams.budget, self.moves, backward=True)
+        for point in worklist:
+            found = probed.get(point, 0)
+            for move in self.moves[point]:
+                later = self._live_after(move)
+                found |= reads[id(move.guard)] | (later and self._live_before(move.effects, later))
+            if found != live[point]:
+                live[point] = found
+                for move, _ in self.inward[point]:
+                    worklist.add(move.source)
         return live
+
+    def _live_after(self, move: Move) -> int:
+        later = 0
+        for route in move.routes:
+            later |= self._live.get(route.target, 0) | self._reads[id(route.condition)]
+        return later
+
+    def _live_before(self, effects: Sequence[Effect], live: int, keep: Callable[[Effect], None] | None = None) -> int:
+        """`keep` is told of each effect that matters, the last one first."""
+        for effect in reversed(effects):
+            writes = self._write_mask(effect)
+            if isinstance(effect, Store) or effect.when is ALWAYS:
+                live &= ~writes
+            elif writes & live:
+                live |= self._reads[id(effect.when)]
+            else:
+                continue
+            if keep and writes:
+                keep(effect)
+        return live
+
+    def _compile_all(self) -> None:
+        diagrams, predicate, live = self.diagrams, self.variables.predicate, self._live
+        for point, moves in self.moves.items():
+            for move in moves:
+                effects: list[Effect] = []
+                self._live_before(move.effects, self._live_after(move), effects.append)
+                known = live[point]
+                if effects or move.guard is not ALWAYS:
+                    updates, written = self._updates(reversed(effects))
+                    self._compiled[move] = predicate(move.guard), updates
+                    known |= written
+                untaken = TRUE
+                for route in move.routes:
+                    route.predicate = untaken
+                    if route.condition is ALWAYS:
+                        untaken = FALSE
+                    else:
+                        route.predicate = diagrams.combine((untaken, predicate(route.condition)), FALSE)
+                        untaken = diagrams.combine((untaken, predicate(route.condition, False)), FALSE)
+                    if known and route.target in self.moves:
+                        route.forgotten = diagrams.group(known & ~live[route.target])
+
+    def _updates(self, effects: Iterable[Effect]) -> tuple[list[_Update], int]:
+        """With effects that always happen merged, and all the variables that they write."""
+        diagrams, variables = self.diagrams, self.variables
+        updates: list[_Update] = []
+        merged = everything = 0
+        for effect in effects:
+            mask, when, only_with = self._write_mask(effect), TRUE, 0
+            everything |= mask
+            if isinstance(effect, Store):
+                written = variables.artifacts(effect.slot) if effect.fills else BLANK_STATE
+            else:
+                written, when = variables.flags(effect.sets), variables.predicate(effect.when)
+                only_with = mask if written == BLANK_STATE else self._needed_by(when, effect)
+            if when == TRUE and updates and updates[-1].when == TRUE:
+                written = diagrams.join(diagrams.forget(updates.pop().written, diagrams.group(mask)), written)
+                mask |= merged
+            merged = mask
+            updates.append(_Update(when, diagrams.group(mask), written, only_with))
+        return updates, everything
+
+    def _needed_by(self, when: Predicate, rule: Rule) -> int:
+        """If the rule never applies while all that it reads is false, what it reads."""
+        return 0 if self.diagrams.select(BLANK_STATE, when) else self._reads[id(rule.when)]
+
+
+def _all_of(masks: Iterable[int]) -> int:
+    union = 0
+    for mask in masks:
+        union |= mask
+    return union

@@ -6,9 +6,10 @@ from typing import Final, TypeAlias
 
 from attrs import frozen
 
-from plan_compiler.base.json_values import ABSENT, Json, Scalar, comparable, is_number
+from plan_compiler.base.json_values import ABSENT, LENGTH, Json, Scalar, comparable, is_number
 from plan_compiler.check.analysis.budget import Budget
-from plan_compiler.plan.model import FieldCompare, FieldEquals, FieldTest
+from plan_compiler.check.analysis.moves import HoldsNoList, ValueTest
+from plan_compiler.plan.model import FieldCompare, FieldEquals
 from plan_compiler.registry.shapes import Branch, Shape
 
 FieldPath: TypeAlias = tuple[str, ...]
@@ -20,8 +21,9 @@ OTHER: Final = 0
 class Classes:
     """Numbers the classes of one field so that each test is true on a range of them."""
 
-    def __init__(self, tests: Iterable[FieldTest]) -> None:
-        tests = list(tests)
+    def __init__(self, asked: Iterable[ValueTest]) -> None:
+        asked = list(asked)
+        tests = [test for test in asked if not isinstance(test, HoldsNoList)]
         self.tested: list[Scalar] = list({comparable(test.value): test.value for test in tests}.values())
         is_compared = any(isinstance(test, FieldCompare) for test in tests)
         self._cuts: list[Json] = sorted(v for v in self.tested if is_compared and is_number(v))
@@ -29,15 +31,19 @@ class Classes:
         self._constants = {comparable(value): number for number, value in enumerate(constants, OTHER + 1)}
         self._first_number = len(self._constants) + 1
         self._last = len(self._constants) + (2 * len(self._cuts) + 1 if is_compared else 0)
-        self.width = self._last.bit_length()
+        # The class of the untested values that are no lists, where those have to be told from lists.
+        self._no_list = self._last + 1 if len(tests) < len(asked) else OTHER
+        self.width = max(self._last, self._no_list).bit_length()
 
     def of(self, value: Json) -> int:
         if self._cuts and is_number(value):
             # Gaps and cuts alternate: below the first cut, on it, between it and the second, ...
             return self._first_number + bisect_left(self._cuts, value) + bisect_right(self._cuts, value)
-        return self._constants.get(comparable(value), OTHER)
+        return OTHER if isinstance(value, list) else self._constants.get(comparable(value), self._no_list)
 
-    def where_true(self, test: FieldTest) -> tuple[int, int]:
+    def where_true(self, test: ValueTest) -> tuple[int, int]:
+        if isinstance(test, HoldsNoList):
+            return OTHER + 1, self._no_list
         own = self.of(test.value)
         if isinstance(test, FieldEquals):
             return own, own
@@ -58,8 +64,8 @@ class Choice:
 class Encoding:
     """The tested fields of a kind. Slots of one kind that are tested alike share it."""
 
-    def __init__(self, shape: Shape, tests: Iterable[FieldTest], budget: Budget) -> None:
-        by_path: dict[FieldPath, list[FieldTest]] = {}
+    def __init__(self, shape: Shape, tests: Iterable[ValueTest], budget: Budget) -> None:
+        by_path: dict[FieldPath, list[ValueTest]] = {}
         for test in tests:
             by_path.setdefault(tuple(test.field.split(".")), []).append(test)
         self.classes = {".".join(path): Classes(found) for path, found in by_path.items()}
@@ -68,30 +74,37 @@ class Encoding:
         for path in by_path:
             for length, name in enumerate(path):
                 self._beneath.setdefault(path[:length], {})[name] = None
+        self._measured = {path[:-1] for path in by_path if shape.is_length(".".join(path))}
         self._budget = budget
         self._known: dict[tuple[Shape, FieldPath], tuple[Choice, ...]] = {}
         self.choices = self._choices(shape, ())
 
-    def artifact(self, numbers: Mapping[str, int]) -> Json:
-        """An artifact whose fields are of those classes."""
-        known: dict[tuple[int, FieldPath], Json] = {}
+    @staticmethod
+    def signature(test: ValueTest) -> Hashable:
+        """What an encoding depends on."""
+        return type(test).__name__, test.field, None if isinstance(test, HoldsNoList) else comparable(test.value)
 
-        def build(choices: tuple[Choice, ...], path: FieldPath) -> Json:
+    def values(self, numbers: Mapping[str, int]) -> dict[str, Json]:
+        """By dotted path, with "" for the whole: an artifact whose fields are of those classes."""
+        known: dict[tuple[int, FieldPath], dict[str, Json] | None] = {}
+
+        def build(choices: tuple[Choice, ...], path: FieldPath) -> dict[str, Json] | None:
             if (id(choices), path) not in known:
                 fitting = (c for c in choices if c.number == numbers.get(".".join(path), OTHER))
-                built = (value for choice in fitting if (value := fill(choice, path)) is not _NO_FIT)
-                known[id(choices), path] = next(built, _NO_FIT)
+                known[id(choices), path] = next(filter(None, (fill(choice, path) for choice in fitting)), None)
             return known[id(choices), path]
 
-        def fill(choice: Choice, path: FieldPath) -> Json:
-            names = self._beneath.get(path, ())
-            fields = {name: build(choice.children.get(name, (_MISSING,)), (*path, name)) for name in names}
-            if any(value is _NO_FIT for value in fields.values()):
-                return _NO_FIT
-            present = {name: value for name, value in fields.items() if value is not ABSENT}
-            return choice.sample | present if present else choice.sample
+        def fill(choice: Choice, path: FieldPath) -> dict[str, Json] | None:
+            found, own = dict[str, Json](), choice.sample
+            for name in self._beneath.get(path, ()):
+                if (inner := build(choice.children.get(name, _ONLY_MISSING), (*path, name))) is None:
+                    return None
+                found |= inner
+                if isinstance(own, dict) and (value := inner[".".join((*path, name))]) is not ABSENT:
+                    own = own | {name: value}
+            return found | {".".join(path): own}
 
-        return build(self.choices, ())
+        return build(self.choices, ()) or {}
 
     def _choices(self, shape: Shape, path: FieldPath) -> tuple[Choice, ...]:
         if (shape, path) not in self._known:
@@ -100,24 +113,32 @@ class Encoding:
             for branch in shape.branches:
                 for sample in branch.samples(classes.tested if classes else ()):
                     self._budget.spend(1)
-                    is_open = isinstance(sample, dict) and branch.values is None
-                    choice = self._object(branch, sample, path) if is_open else self._exactly(sample, path)
+                    is_open = isinstance(sample, dict | list) and branch.values is None
+                    choice = self._open(branch, sample, path) if is_open else self._exactly(sample, path)
                     found.setdefault(choice if choice.children else choice.number, choice)
             self._known[shape, path] = tuple(found.values())
         return self._known[shape, path]
 
-    def _object(self, branch: Branch, sample: Json, path: FieldPath) -> Choice:
+    def _open(self, branch: Branch, sample: Json, path: FieldPath) -> Choice:
+        """An object or a list, of which the sample is only one."""
         children = {}
-        for name in self._beneath.get(path, ()):
-            present = self._choices(branch.child(name), (*path, name))
-            children[name] = present if name in branch.always_present else (_MISSING, *present)
-        return Choice(OTHER, sample, children)
+        if isinstance(sample, dict):
+            for name in self._beneath.get(path, ()):
+                present = self._choices(branch.child(name), (*path, name))
+                children[name] = present if name in branch.always_present else (_MISSING, *present)
+        elif path in self._measured:
+            children[LENGTH] = self._choices(branch.length, (*path, LENGTH))
+        return Choice(self._class_of(sample, path), sample, children)
 
     def _exactly(self, value: Json, path: FieldPath) -> Choice:
-        names = [name for name in self._beneath.get(path, ()) if isinstance(value, dict) and name in value]
-        children = {name: (self._exactly(value[name], (*path, name)),) for name in names}
-        return Choice(self._by_path[path].of(value) if path in self._by_path else OTHER, value, children)
+        fields = {LENGTH: len(value)} if isinstance(value, list) and path in self._measured else value
+        names = [name for name in self._beneath.get(path, ()) if isinstance(fields, dict) and name in fields]
+        children = {name: (self._exactly(fields[name], (*path, name)),) for name in names}
+        return Choice(self._class_of(value, path), value, children)
+
+    def _class_of(self, value: Json, path: FieldPath) -> int:
+        return self._by_path[path].of(value) if path in self._by_path else OTHER
 
 
 _MISSING: Final = Choice(OTHER, ABSENT, {})
-_NO_FIT: Final = object()
+_ONLY_MISSING: Final = (_MISSING,)

@@ -47,11 +47,12 @@ def respell_kind(fault: Fault, scope: Scope) -> Iterator[Fix]:
 
 
 def respell_slot(fault: Fault, scope: Scope) -> Iterator[Fix]:
-    written = at(scope.data, fault.place)
+    if not isinstance(written := at(scope.data, fault.place), str):
+        return
     if "produces" in fault.place or fault.place[0] == "inputs":
         if written not in _read_by_name(scope):
             yield from respell(fault)
-    elif stage := scope.flow.stages.get(written):
+    elif (stage := scope.flow.stages.get(written)) and stage.is_step:
         description = f"change {quote(written)} to {quote(stage.produces)}, the slot that this stage fills"
         yield Fix(description, [replace(fault.place, stage.produces)])
     else:
@@ -65,9 +66,9 @@ def declare_field(fault: Fault, scope: Scope) -> Iterator[Fix]:
     yield from respell(fault)
     assert isinstance(fault.subject, tuple)
     slot, field = fault.subject
-    owner, kinds = scope.declarers[slot], kinds_declaring(scope.registry, field)
+    owner, kinds = scope.flow.slots.declarers[slot], kinds_declaring(scope.registry, field)
     # If another slot has the field and no edge tests it, this edge may just as well have meant that slot.
-    if isinstance(owner, Stage) and kinds and not _has_untested_slot(scope, field):
+    if isinstance(owner, Stage) and owner.is_step and kinds and not _has_untested_slot(scope, field):
         yield from (_set_kind(scope, scope.flow.index[owner.id], kind) for kind in kinds)
 
 
@@ -76,10 +77,10 @@ def rename_unread_slot(fault: Fault, scope: Scope) -> Iterator[Fix]:
         return
     index = int(fault.place[1])
     stage = scope.plan.stages[index]
-    if stage.overwrites or stage.produces in _read_by_name(scope):
+    if stage.overwrites or stage.for_each or stage.produces in _read_by_name(scope):
         return
     names = (stage.id, f"{stage.id}_{stage.produces}"[:64])
-    if name := next((name for name in names if name not in scope.flow.slot_kinds), None):
+    if name := next((name for name in names if name not in scope.flow.slots.declarers), None):
         keep_kind = [] if stage.kind_is_stated else _set_kind(scope, index, stage.kind).patch
         description = f"give stage {quote(stage.id)} a slot of its own, {quote(name)}"
         yield Fix(description, [replace(scope.slot_keys(index), name), *keep_kind])
@@ -98,13 +99,13 @@ def _set_kind(scope: Scope, index: int, kind: str) -> Fix:
 @once_per_plan
 def _has_untested_slot(scope: Scope, field: str) -> bool:
     kinds, tested = kinds_declaring(scope.registry, field), scope.flow.tested_fields
-    return any(kind in kinds and (slot, field) not in tested for slot, kind in scope.flow.slot_kinds.items())
+    return any(kind in kinds and (slot, field) not in tested for slot, kind in scope.flow.slots.kinds.items())
 
 
 @once_per_plan
 def _read_by_name(scope: Scope) -> set[str | None]:
     """A test with no `artifact` follows its stage's slot under any name."""
-    needed = (slot for stage in scope.plan.stages for slot in (*stage.needs, *stage.optional_needs))
+    needed = (slot for stage in scope.plan.stages for slot in (*stage.required_slots, *stage.optional_needs))
     tests = (
         keys for edge in scope.plan.edges for keys, _ in tests_in(edge.condition, ("edges", edge.index, "condition"))
     )

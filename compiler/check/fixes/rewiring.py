@@ -1,18 +1,19 @@
 """Proposals for wrong wiring: edges, needs and limits."""
 
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
 
-import networkx as nx
-
+from plan_compiler.base.graphs import reverse_postorder
 from plan_compiler.base.json_values import Json
 from plan_compiler.base.words import names, quote
 from plan_compiler.check.fixes.memo import once_per_plan
 from plan_compiler.check.names.namespace import Scope
 from plan_compiler.diagnostics.faults import Fault
 from plan_compiler.diagnostics.fix import Fix, add, move, remove, replace
+from plan_compiler.plan.branches import Branch
 from plan_compiler.plan.flow import Flow
-from plan_compiler.plan.model import ALWAYS, DONE, FAILED, Edge, Not, StageFailed, Validated, field_tests_in
+from plan_compiler.plan.model import ALWAYS, DONE, FAILED, Edge, Not, Stage, StageFailed, Validated, field_tests_in
 
 
 def chain_stages(fault: Fault, scope: Scope) -> Iterator[Fix]:
@@ -23,11 +24,14 @@ def chain_stages(fault: Fault, scope: Scope) -> Iterator[Fix]:
 @once_per_plan
 def _chain(scope: Scope) -> Fix | None:
     """One patch links every stranded stage to the one listed before it."""
-    flow, stages = scope.flow, scope.plan.stages
+    flow, stages = scope.flow, _outside_groups(scope)
     finishing = _stranded_with_an_end(flow)
     patch, linked = [], []
     for before, stage in pairwise(stages):
         if stage.id in flow.position or flow.sources[stage.id] or stage.id not in finishing:
+            continue
+        # Listed after a group's stages, it may as well be one more of them.
+        if flow.index[stage.id] - flow.index[before.id] > 1 and flow.edges(before.id):
             continue
         onward = [edge for edge in flow.edges(before.id) if edge.target != FAILED]
         # After a branch, the stranded stage may as well belong to the other outcome.
@@ -44,7 +48,8 @@ def _chain(scope: Scope) -> Fix | None:
 
 def add_missing_edge(fault: Fault, scope: Scope) -> Iterator[Fix]:
     flow, name = scope.flow, fault.stage or ""
-    following = scope.plan.stages[flow.index[name] + 1 :][:1]
+    outside = _outside_groups(scope)
+    following = outside[bisect_right(outside, flow.index[name], key=lambda stage: flow.index[stage.id]) :][:1]
     if flow.edges(name):
         # With no way to `done` yet, the edge that is missing may be that one.
         if not _can_finish(scope):
@@ -52,7 +57,7 @@ def add_missing_edge(fault: Fault, scope: Scope) -> Iterator[Fix]:
         target = FAILED
     elif following and following[0].id not in flow.position:
         target = following[0].id
-    elif not following and _is_the_only_finish(flow, name):
+    elif not following and _is_the_only_finish(scope, name):
         target = DONE
     else:
         return
@@ -87,20 +92,50 @@ def _move_shadowed_edge(fault: Fault, scope: Scope) -> Iterator[Fix]:
 
 def make_need_optional(fault: Fault, scope: Scope) -> Iterator[Fix]:
     flow, name, slot = scope.flow, fault.stage or "", str(fault.subject)
-    writers = flow.writers[slot]
-    if any(entry.name == slot for entry in scope.plan.inputs) or not any(flow.in_same_loop(name, w) for w in writers):
+    if flow.stages[name].for_each:
         return
-    # A first stage that can finish the run at once is as likely to be listed in the wrong place.
-    if name == scope.plan.start and writers != [name] and _leads_to_done(flow.edges(name)):
-        return
-    behind = _dominated(scope)
-    if any(writer in behind and behind[writer].start not in behind[name] for writer in writers):
+    if _is_a_list_with_gaps(scope, name, slot):
+        reason = "which gives null for an item that left it empty"
+    elif _comes_in_a_later_pass(scope, name, slot):
+        reason = "since only a later pass has it"
+    else:
         return
     stage, keys = flow.stages[name], ("stages", flow.index[name])
     patch = [remove((*keys, "needs", place)) for place, need in enumerate(stage.needs) if need == slot][::-1]
     if slot not in stage.optional_needs:
         patch.append(add((*keys, "optional_needs"), [*stage.optional_needs, slot]))
-    yield Fix(f"move {quote(slot)} to `optional_needs` of {quote(name)}, since only a later pass has it", patch)
+    yield Fix(f"move {quote(slot)} to `optional_needs` of {quote(name)}, {reason}", patch)
+
+
+def _is_a_list_with_gaps(scope: Scope, name: str, slot: str) -> bool:
+    """Rather than one whose group a run can pass by."""
+    home, branch = scope.flow.slots.homes.get(slot), scope.flow.branch_of[name]
+    group = _seen_from(scope.flow, branch, home.start) if home else None
+    if home is None or group is None or branch.is_within(home):
+        return False
+    behind = _dominated(scope, branch)
+    return behind[name].start in behind[group]
+
+
+def _comes_in_a_later_pass(scope: Scope, name: str, slot: str) -> bool:
+    flow, branch = scope.flow, scope.flow.branch_of[name]
+    writers = [_seen_from(flow, branch, writer) for writer in flow.slots.writers[slot] if writer in flow.branch_of]
+    if any(entry.name == slot for entry in scope.plan.inputs) or None in writers:
+        return False
+    # A first stage that can finish the run at once is as likely to be listed in the wrong place.
+    if name == branch.start and flow.slots.writers[slot] != [name] and _leads_to_done(flow.edges(name)):
+        return False
+    behind, own = _dominated(scope, branch), list(filter(None, writers))
+    return any(flow.in_same_loop(name, w) for w in own) and all(behind[w].start in behind[name] for w in own)
+
+
+def _seen_from(flow: Flow, branch: Branch, name: str) -> str | None:
+    """The stage itself if it is the branch's own, or the branch's group that holds it."""
+    for around in flow.branch_of[name].lineage:
+        if around is branch:
+            return name
+        name = around.group.id if around.group else name
+    return None
 
 
 def state_limit(fault: Fault, scope: Scope) -> Iterator[Fix]:
@@ -124,17 +159,26 @@ def _unbounded_groups(scope: Scope) -> dict[str, set[str]]:
 
 @once_per_plan
 def _can_finish(scope: Scope) -> bool:
-    return _leads_to_done(scope.plan.edges)
+    return _leads_to_done(edge for stage in _outside_groups(scope) for edge in scope.flow.outgoing[stage.id])
 
 
 @once_per_plan
-def _dominated(scope: Scope) -> dict[str, range]:
-    """A range for each reachable stage. It holds the ranges of the stages that no path reaches without it."""
-    start = scope.plan.start
+def _outside_groups(scope: Scope) -> list[Stage]:
+    """As listed: the main flow's stages, and the stranded ones that start no branch."""
+    flow, starts = scope.flow, {start for stage in scope.plan.stages for start in stage.starts}
+    return [s for s in scope.plan.stages if flow.branch_of.get(s.id, flow.main) is flow.main and s.id not in starts]
+
+
+@once_per_plan
+def _dominated(scope: Scope, branch: Branch) -> dict[str, range]:
+    """A range for each stage of the branch. It holds the ranges of the stages that no path reaches without it."""
+    import networkx as nx
+
+    start = branch.start
     parents = nx.immediate_dominators(scope.flow.graph, start)
     # A stage comes after its dominators in this order.
-    others = [name for name in scope.flow.order if name != start]
-    sizes = dict.fromkeys(scope.flow.order, 1)
+    others = [name for name in branch.order if name != start]
+    sizes = dict.fromkeys(branch.order, 1)
     for name in reversed(others):
         sizes[parents[name]] += sizes[name]
     ranges, free = {start: range(sizes[start])}, {start: 1}
@@ -167,13 +211,13 @@ def _stranded_with_an_end(flow: Flow) -> set[str]:
     stranded = flow.stages.keys() - flow.position.keys()
     last = [name for name in stranded if not flow.edges(name) or _leads_to_done(flow.edges(name))]
     # Whatever leads to a stranded stage is stranded too.
-    backward = nx.from_dict_of_lists({name: flow.sources[name] for name in stranded}, nx.DiGraph)
-    return {name for layer in nx.bfs_layers(backward, last) for name in layer}
+    return set(reverse_postorder("", flow.sources | {"": dict.fromkeys(last)})[1:])
 
 
-def _is_the_only_finish(flow: Flow, name: str) -> bool:
+def _is_the_only_finish(scope: Scope, name: str) -> bool:
     """If every edge to the stage is a first choice after a success, it is no rollback or escalation."""
-    if _leads_to_done(flow.plan.edges) or sum(not flow.edges(other) for other in flow.order) > 1:
+    flow = scope.flow
+    if _can_finish(scope) or sum(not flow.edges(other) for other in flow.main.order) > 1:
         return False
     arriving = (edge for edge in flow.plan.edges if edge.target == name)
     return all(edge.outcome == "succeeded" and not _tried_before(flow, edge) for edge in arriving)

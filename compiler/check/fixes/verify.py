@@ -7,7 +7,7 @@ from typing import Final
 
 from plan_compiler.base.codes import Code
 from plan_compiler.base.limits import FIX_BUDGET, MOST_DETAILED
-from plan_compiler.check.fixes import renaming, rewiring
+from plan_compiler.check.fixes import listing, regrouping, renaming, rewiring
 from plan_compiler.check.fixes.trials import Trials
 from plan_compiler.check.names.namespace import Scope
 from plan_compiler.diagnostics.faults import Fault
@@ -20,11 +20,14 @@ _MOST_TRIES: Final = 8
 _RIVALS: Final[Mapping[Code, Callable[[Fault, Scope], Iterable[Fix]]]] = {
     Code.UNKNOWN_KIND: renaming.respell_kind,
     Code.UNKNOWN_STAGE: renaming.respell_stage,
-    Code.UNKNOWN_SLOT: renaming.respell_slot,
+    Code.UNKNOWN_SLOT: lambda *given: [*regrouping.name_the_slot(*given), *renaming.respell_slot(*given)],
     Code.UNDECLARED_FIELD: renaming.declare_field,
     Code.IMPOSSIBLE_VALUE: lambda fault, _: renaming.respell(fault),
     Code.DUPLICATE_SLOT: renaming.rename_unread_slot,
-    Code.UNREACHABLE_STAGE: rewiring.chain_stages,
+    Code.UNREACHABLE_STAGE: lambda *given: list(regrouping.add_the_branch(*given)) or rewiring.chain_stages(*given),
+    Code.SHARED_STAGE: regrouping.end_the_branch,
+    Code.RACE: regrouping.take_items_in_order,
+    Code.NOT_A_LIST: regrouping.name_the_list,
     Code.MISSING_INPUT: rewiring.make_need_optional,
     Code.UNHANDLED_OUTCOME: rewiring.add_missing_edge,
     Code.IMPLICIT_FAILURE: rewiring.add_missing_edge,
@@ -33,6 +36,7 @@ _RIVALS: Final[Mapping[Code, Callable[[Fault, Scope], Iterable[Fix]]]] = {
 # These come best first, and the first that works is offered.
 _RANKED: Final[Mapping[Code, Callable[[Fault, Scope], Iterable[Fix]]]] = {
     Code.DEAD_EDGE: rewiring.revive_edge,
+    Code.GATE_BYPASSED: listing.give_the_check_its_work,
 }
 
 
@@ -79,7 +83,7 @@ class Fixer:
     @cached_property
     def _scope(self) -> Scope | None:
         flow, criteria = self._report.flow, self._report.criteria
-        return Scope(flow.plan, self._report.document.data, criteria.registry, criteria.offered) if flow else None
+        return Scope(flow, self._report.document.data, criteria.registry, criteria.offered) if flow else None
 
     def _proposals(self, fault: Fault) -> list[Fix]:
         scope = self._scope

@@ -13,58 +13,106 @@ from plan_compiler.diagnostics.faults import Fault
 from plan_compiler.plan.model import Edge, FieldEquals, FieldTest, Input, Stage, Validated, tests_in
 from plan_compiler.plan.wording import in_words
 from plan_compiler.registry import Registry
-from plan_compiler.registry.shapes import Branch, allowed_values
+from plan_compiler.registry.shapes import Branch, Shape, allowed_values
 
 
 def bad_field_tests(scope: Scope) -> Iterator[Fault]:
     if not scope.flow.tests:
         return
-    registry = scope.registry
-    fields_of = cache(lambda kind: registry.kinds[kind].schema.shape.fields())
-    declares = cache(lambda kind, field: registry.kinds[kind].declares(field))
-    declaring = cache(lambda field: kinds_declaring(registry, field))
-    branches = cache(lambda kind, field: registry.kinds[kind].branches(field))
-    values_of = cache(lambda kind, field: clipped(allowed_values(branches(kind, field), MOST_LISTED), 400))
-    choices_of = cache(lambda kind, field: registry.kinds[kind].listed_values(field))
-
-    for edge, keys, test, owner in _field_tests(scope):
-        kind, field = owner.kind, test.field
+    fields = _Fields(scope)
+    for edge, keys, test, owner, shape in _field_tests(scope):
+        field, branches = test.field, fields.branches(shape, test.field)
         if field.count(".") >= MAX_DEPTH:
             message = f"this field is nested more than {MAX_DEPTH} deep, which no artifact may be"
             yield Fault(Code.LIMIT_EXCEEDED, (*keys, "field"), message, "test a field nearer the top", edge.source)
-        elif not declares(kind, field):
-            others = declaring(field)
-            advice = f"test a field that {quote(kind)} declares: {one_of(fields_of(kind))}"
-            if others and isinstance(owner, Stage):
-                advice = (
-                    f'in {quote(others[0])}, {quote(field)} is {values_of(others[0], field)}: set "kind": '
-                    f'"{clipped(others[0])}" on {describe(owner)}, name a slot of that kind in `artifact`, or {advice}'
-                )
-            yield Fault(
-                Code.UNDECLARED_FIELD,
-                (*keys, "field"),
-                f"{describe(owner)} has kind {quote(kind)}, which does not declare {quote(field)}, so that field "
-                f"is never emitted and this test on the edge to {quote(edge.target)} is never true"
-                + (f"; it is declared by {names(others)}" if others else ""),
-                advice,
-                edge.source,
-                "never emitted",
-                subject=(test.artifact, field),
-                misspelling=Misspelling(field, fields_of(kind)),
-            )
-        elif not _can_hold(test, branches(kind, field)):
-            is_equality = isinstance(test, FieldEquals)
+        elif branches is None:
+            effect = f"this test on the edge to {quote(edge.target)} is never true"
+            yield fields.undeclared(keys, edge.source, owner, shape, (test.artifact, field), effect)
+        elif not _can_hold(test, branches):
+            values, is_equality = fields.values(shape, field), isinstance(test, FieldEquals)
             yield Fault(
                 Code.IMPOSSIBLE_VALUE,
                 (*keys, "value"),
                 f"{in_words(test, test.artifact)} is never true on the edge from {quote(edge.source)} to "
-                f"{quote(edge.target)}: in kind {quote(kind)}, {quote(field)} is {values_of(kind, field)}",
-                f"test for a value that {quote(field)} can have: {values_of(kind, field)}",
+                f"{quote(edge.target)}: in {_type_of(owner)}, {quote(field)} is {values}",
+                f"test for a value that {quote(field)} can have: {values}",
                 edge.source,
                 "never matches",
                 subject=test,
-                misspelling=Misspelling(test.value, choices_of(kind, field), is_value=True) if is_equality else None,
+                misspelling=Misspelling(test.value, fields.choices(shape, field), True) if is_equality else None,
             )
+
+
+def bad_lists(scope: Scope) -> Iterator[Fault]:
+    groups = [(index, stage, stage.for_each) for index, stage in enumerate(scope.plan.stages) if stage.for_each]
+    if not groups:
+        return
+    fields, slots, contested = _Fields(scope), scope.flow.slots, _contested(scope)
+    for index, group, each in groups:
+        shape, keys = slots.shape(each.artifact, scope.registry.kinds), ("stages", index, "for_each")
+        if shape is None or each.artifact in contested:
+            continue
+        owner = slots.declarers[each.artifact]
+        if fields.branches(shape, each.field) is None:
+            effect = f"{quote(group.id)} would never have an item"
+            yield fields.undeclared(keys, group.id, owner, shape, (each.artifact, each.field), effect)
+        elif shape.items_of(each.field) is None:
+            lists = [field for field in fields.declared(shape) if shape.items_of(field)]
+            yield Fault(
+                Code.NOT_A_LIST,
+                (*keys, "field"),
+                f"group {quote(group.id)} goes through {quote(each.field)}, but in {_type_of(owner)} that is "
+                f"{fields.values(shape, each.field)}, so the group would never have an item",
+                f"name a list: {one_of(lists)}"
+                if lists
+                else "have a stage whose kind has a list write it, and name that",
+                group.id,
+                "never a list",
+                subject=(each.artifact, each.field),
+            )
+
+
+class _Fields:
+    """What the shapes of one plan say of their fields, each worked out once."""
+
+    def __init__(self, scope: Scope) -> None:
+        self._registry = scope.registry
+        self.declared = cache(Shape.fields)
+        self.choices = cache(Shape.listed_values)
+        self.branches = cache(lambda shape, field: shape.branches_at(field) if shape.declaring(field) else None)
+        self.values = cache(lambda shape, field: clipped(allowed_values(shape.branches_at(field), MOST_LISTED), 400))
+        self._declaring = cache(lambda field: kinds_declaring(scope.registry, field))
+
+    def undeclared(
+        self, keys: Keys, stage: str, owner: Input | Stage, shape: Shape, place: tuple[str, str], effect: str
+    ) -> Fault:
+        field, is_item = place[1], isinstance(owner, Stage) and bool(owner.for_each)
+        others = [] if is_item else self._declaring(field)
+        advice = f"test a field that {'they declare' if is_item else f'{quote(owner.kind)} declares'}: "
+        advice += one_of(self.declared(shape))
+        if others and isinstance(owner, Stage):
+            values = self.values(self._registry.kinds[others[0]].schema.shape, field)
+            advice = (
+                f'in {quote(others[0])}, {quote(field)} is {values}: set "kind": "{clipped(others[0])}" on '
+                f"{describe(owner)}, name a slot of that kind in `artifact`, or {advice}"
+            )
+        cause = f"{_type_of(owner)} do" if is_item else f"{describe(owner)} has {_type_of(owner)}, which does"
+        return Fault(
+            Code.UNDECLARED_FIELD,
+            (*keys, "field"),
+            f"{cause} not declare {quote(field)}, so that field is never emitted and {effect}"
+            + (f"; it is declared by {names(others)}" if others else ""),
+            advice.replace("test a field", "name a field") if "for_each" in keys else advice,
+            stage,
+            "never emitted",
+            subject=place,
+            misspelling=Misspelling(field, self.declared(shape)),
+        )
+
+
+def _type_of(owner: Input | Stage) -> str:
+    is_item = isinstance(owner, Stage) and owner.for_each
+    return f"the items of {describe(owner)}" if is_item else f"kind {quote(owner.kind)}"
 
 
 def kinds_declaring(registry: Registry, field: str) -> list[str]:
@@ -73,19 +121,24 @@ def kinds_declaring(registry: Registry, field: str) -> list[str]:
     return sorted(found, key=lambda name: registry.kinds[name].decides != field)
 
 
-def _field_tests(scope: Scope) -> Iterator[tuple[Edge, Keys, FieldTest, Input | Stage]]:
-    """Those whose slot has one known kind. The others have a fault of their own."""
-    contested = {later.produces if isinstance(later, Stage) else later.name for _, later in scope.redeclared}
+def _contested(scope: Scope) -> set[str]:
+    return {later.written_slot if isinstance(later, Stage) else later.name for _, later in scope.flow.slots.redeclared}
+
+
+def _field_tests(scope: Scope) -> Iterator[tuple[Edge, Keys, FieldTest, Input | Stage, Shape]]:
+    """Those whose slot has one known shape. The others have a fault of their own."""
+    contested, slots, kinds = _contested(scope), scope.flow.slots, scope.registry.kinds
     for edge in scope.plan.edges:
         if edge.index not in scope.flow.tests:
             continue
         for keys, test in tests_in(edge.condition, ("edges", edge.index, "condition")):
-            owner = scope.declarers.get(test.artifact)
+            owner, shape = slots.declarers.get(test.artifact), slots.shape(test.artifact, kinds)
             if test.artifact in contested:
                 is_own = at(scope.data, keys).get("artifact") is None
                 owner = scope.flow.stages.get(edge.source) if is_own else None
-            if owner and owner.kind in scope.registry.kinds and not isinstance(test, Validated):
-                yield edge, keys, test, owner
+                shape = kinds[owner.kind].schema.shape if owner and owner.kind in kinds else None
+            if owner and shape and not isinstance(test, Validated):
+                yield edge, keys, test, owner, shape
 
 
 def _can_hold(test: FieldTest, branches: list[Branch]) -> bool:

@@ -3,31 +3,20 @@ from functools import cached_property
 
 from plan_compiler.base.json_values import Json, Keys
 from plan_compiler.plan.flow import Flow
-from plan_compiler.plan.model import ENDS, START, Input, Plan, Stage
+from plan_compiler.plan.model import ENDS, START
 from plan_compiler.registry import Registry
 
 
 class Scope:
     """A plan with everything that its names may refer to."""
 
-    def __init__(self, plan: Plan, data: Json, registry: Registry, offered: Mapping[str, str] | None) -> None:
-        self.plan = plan
+    def __init__(self, flow: Flow, data: Json, registry: Registry, offered: Mapping[str, str] | None) -> None:
+        self.flow, self.plan = flow, flow.plan
         #: The plan as written, for telling which spelling a pointer has to follow.
         self.data = data
         self.registry = registry
         #: The inputs that the caller will supply, by kind; None if the caller has not said.
         self.offered = offered
-        self.flow = Flow(plan)
-        #: The first input or stage to declare each slot.
-        self.declarers: dict[str, Input | Stage] = {}
-        self.redeclared: list[tuple[int, Input | Stage]] = []
-        for index, entry in enumerate(plan.inputs):
-            if entry.name in self.declarers:
-                self.redeclared.append((index, entry))
-            self.declarers.setdefault(entry.name, entry)
-        for index, stage in enumerate(plan.stages):
-            if not stage.overwrites and self.declarers.setdefault(stage.produces, stage) is not stage:
-                self.redeclared.append((index, stage))
 
     @cached_property
     def stage_ids_are_sound(self) -> bool:
@@ -37,9 +26,30 @@ class Scope:
             and not any(name in stages for name in (START, *ENDS))
             and self.plan.start in stages
             and all(e.source in stages and (e.target in stages or e.target in ENDS) for e in self.plan.edges)
+            and all(start in stages for stage in self.plan.stages for start in stage.starts)
         )
 
+    @cached_property
+    def has_shared_stages(self) -> bool:
+        flow = self.flow
+        if not flow.branches:
+            return False
+        homes = ((flow.branch_of.get(edge.source), flow.branch_of.get(edge.target)) for edge in self.plan.edges)
+        return any(one and other and one is not other for one, other in homes) or any(
+            len(branches) < len(flow.stages[name].starts) for name, branches in flow.branches.items()
+        )
+
+    @cached_property
+    def groups_are_sound(self) -> bool:
+        """Whether the plan has groups, and it is clear what lies in each and which slot each name means."""
+        flow = self.flow
+        if not flow.branches or flow.too_deep or flow.slots.redeclared:
+            return False
+        return self.stage_ids_are_sound and not self.has_shared_stages
+
     def slot_keys(self, index: int) -> Keys:
+        if self.plan.stages[index].for_each:
+            return ("stages", index, "for_each", "as")
         nested = isinstance(self.data["stages"][index]["produces"], dict)
         return ("stages", index, "produces", "name") if nested else ("stages", index, "produces")
 

@@ -12,12 +12,17 @@ from plan_compiler.plan.model import Input, Stage, tests_in
 
 
 def describe(declarer: Input | Stage) -> str:
-    return f"stage {quote(declarer.id)}" if isinstance(declarer, Stage) else f"input {quote(declarer.name)}"
+    if isinstance(declarer, Input):
+        return f"input {quote(declarer.name)}"
+    return f"{'group' if declarer.starts else 'stage'} {quote(declarer.id)}"
 
 
 def duplicate_slots(scope: Scope) -> Iterator[Fault]:
-    for index, later in scope.redeclared:
-        if isinstance(later, Stage):
+    for index, later in scope.flow.slots.redeclared:
+        if isinstance(later, Stage) and later.for_each:
+            slot, keys, stage = later.written_slot, scope.slot_keys(index), later.id
+            advice = "`as` declares a slot: give the item a name of its own, and use that in the branch"
+        elif isinstance(later, Stage):
             slot, keys, stage = later.produces, scope.slot_keys(index), later.id
             advice = (
                 "`produces` names a slot and `kind` its type: give this stage a slot of its own or, "
@@ -26,29 +31,29 @@ def duplicate_slots(scope: Scope) -> Iterator[Fault]:
         else:
             slot, keys, stage, advice = later.name, ("inputs", index, "name"), None, "list each input once"
         message = (
-            f"{describe(later)} declares the slot {quote(slot)}, as {describe(scope.declarers[slot])} does, "
+            f"{describe(later)} declares the slot {quote(slot)}, as {describe(scope.flow.slots.declarers[slot])} does, "
             "so one artifact would silently replace the other"
         )
         yield Fault(Code.DUPLICATE_SLOT, keys, message, advice, stage, "declared twice")
 
 
 def bad_overwrites(scope: Scope) -> Iterator[Fault]:
-    kinds = scope.registry.kinds
+    kinds, declarers = scope.registry.kinds, scope.flow.slots.declarers
     for index, stage in enumerate(scope.plan.stages):
         if not stage.overwrites:
             continue
-        declarer = scope.declarers.get(stage.produces)
+        declarer = declarers.get(stage.produces)
         if declarer is None:
             yield Fault(
                 Code.UNKNOWN_SLOT,
                 scope.slot_keys(index),
                 f"stage {quote(stage.id)} overwrites {quote(stage.produces)}, which no other stage or input "
                 "declares, so there is nothing to replace",
-                f"drop `overwrites` from the stage that first writes the slot, or name {one_of(scope.declarers)}",
+                f"drop `overwrites` from the stage that first writes the slot, or name {one_of(declarers)}",
                 stage.id,
                 "no such slot",
                 subject=stage.produces,
-                misspelling=Misspelling(stage.produces, scope.declarers),
+                misspelling=Misspelling(stage.produces, declarers),
             )
         elif stage.kind != declarer.kind and stage.kind in kinds and declarer.kind in kinds:
             yield Fault(
@@ -75,7 +80,7 @@ def unknown_kinds(scope: Scope) -> Iterator[Fault]:
             message = f"{describe(entry)} has the unregistered kind {quote(entry.kind)}, so it cannot be validated"
             yield fault(("inputs", index, "kind"), entry.kind, message, "set `kind` to", None)
     for index, stage in enumerate(scope.plan.stages):
-        if stage.kind in kinds or (stage.overwrites and not stage.kind_is_stated):
+        if stage.kind in kinds or not stage.is_step or (stage.overwrites and not stage.kind_is_stated):
             continue
         if stage.kind_is_stated:
             cause, advice = f"has the unregistered kind {quote(stage.kind)}", "set `kind` to"
@@ -116,12 +121,15 @@ def inputs_not_offered(scope: Scope) -> Iterator[Fault]:
 
 def unknown_slots(scope: Scope) -> Iterator[Fault]:
     # A slot that is only overwritten has been reported at the stage that overwrites it.
-    slots = scope.flow.slot_kinds
+    slots = scope.flow.slots.declarers.keys() | scope.flow.slots.kinds.keys()
     for index, stage in enumerate(scope.plan.stages):
+        if stage.for_each and (slot := stage.for_each.artifact) not in slots:
+            keys: Keys = ("stages", index, "for_each", "artifact")
+            yield _unknown_slot(scope, keys, slot, stage.id, f"{describe(stage)} goes through", "would have no list")
         for key, wanted in (("needs", stage.needs), ("optional_needs", stage.optional_needs)):
             for place, slot in enumerate(wanted):
                 if slot not in slots:
-                    keys: Keys = ("stages", index, key, place)
+                    keys = ("stages", index, key, place)
                     yield _unknown_slot(scope, keys, slot, stage.id, f"{describe(stage)} needs", "would never get it")
     for edge in scope.plan.edges:
         if any(test.artifact not in slots for test in scope.flow.tests.get(edge.index, ())):
@@ -130,15 +138,27 @@ def unknown_slots(scope: Scope) -> Iterator[Fault]:
                     use = f"an edge from {quote(edge.source)} tests"
                     effect = "would always find it empty"
                     yield _unknown_slot(scope, (*keys, "artifact"), test.artifact, edge.source, use, effect)
+                elif not test.artifact and edge.source in scope.flow.stages:
+                    message = f"this test names no `artifact`, and {quote(edge.source)} has no slot of its own to test"
+                    advice = (
+                        f"a router or a group fills no slot, so add `artifact`: {one_of(scope.flow.slots.declarers)}"
+                    )
+                    yield Fault(Code.UNKNOWN_SLOT, keys, message, advice, edge.source, "tests no slot", subject=test)
 
 
 def _unknown_slot(scope: Scope, keys: Keys, slot: str, stage: str, use: str, effect: str) -> Fault:
     spelling: Misspelling | None = None
-    if slot in scope.flow.stages:
+    if slot in scope.flow.branches:
+        inside = scope.flow.siblings[slot].writers
+        advice = f"{quote(slot)} is a group and has no slot; name those that its branches fill: {names(inside)}"
+    elif slot in scope.flow.stages and scope.flow.stages[slot].is_step:
         advice = f"{quote(slot)} is a stage; name its slot, {quote(scope.flow.stages[slot].produces)}"
     elif scope.offered and slot in scope.offered:
         advice = f"the caller supplies it: list it under `inputs`, with kind {quote(scope.offered[slot])}"
     else:
-        advice, spelling = f"name a slot: {one_of(scope.declarers)}", Misspelling(slot, scope.declarers)
+        advice, spelling = (
+            f"name a slot: {one_of(scope.flow.slots.declarers)}",
+            Misspelling(slot, scope.flow.slots.declarers),
+        )
     message = f"{use} {quote(slot)}, a slot that no stage produces and no input declares, so it {effect}"
     return Fault(Code.UNKNOWN_SLOT, keys, message, advice, stage, "no such slot", subject=slot, misspelling=spelling)

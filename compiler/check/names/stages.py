@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator
 
-import networkx as nx
-
 from plan_compiler.base.codes import Code
+from plan_compiler.base.graphs import reverse_postorder
 from plan_compiler.base.json_values import Keys
 from plan_compiler.base.spelling import Misspelling
 from plan_compiler.base.words import names, one_of, quote
@@ -41,6 +40,15 @@ def unknown_stages(scope: Scope) -> Iterator[Fault]:
         keys: Keys = ("start",) if scope.data.get("start") is not None else ("edges", next(openings), "to")
         message = f"the plan starts at {quote(scope.plan.start)}, which is not a stage, so no run can begin"
         yield _unknown(keys, message, f"start at {one_of(stages)}", Misspelling(scope.plan.start, stages))
+    for index, group in enumerate(scope.plan.stages):
+        for place, start in enumerate(group.starts):
+            if start not in stages:
+                keys = (
+                    ("stages", index, "for_each", "start") if group.for_each else ("stages", index, "parallel", place)
+                )
+                message = f"a branch of {quote(group.id)} starts at {quote(start)}, which is not a stage"
+                advice = f"name the first stage of the branch: {one_of(stages)}"
+                yield _unknown(keys, message, advice, Misspelling(start, stages), group.id)
     for edge in scope.plan.edges:
         if edge.source in ENDS and edge.source not in stages:
             message = f"an edge leads from {quote(edge.source)}, but a run is over once it gets there"
@@ -72,15 +80,17 @@ def _unknown(keys: Keys, message: str, advice: str, spelling: Misspelling, stage
 
 def stages_without_a_path(scope: Scope) -> Iterator[Fault]:
     flow = scope.flow
-    if len(flow.order) == len(flow.stages) or not scope.stage_ids_are_sound:
+    if len(flow.order) == len(flow.stages) or not scope.stage_ids_are_sound or scope.has_shared_stages or flow.too_deep:
         return
-    finishers = [name for name in flow.order if any(edge.target == DONE for edge in flow.outgoing[name])]
+    finishers = [name for name in flow.main.order if any(edge.target == DONE for edge in flow.outgoing[name])]
     effect = f"a run would report success after {one_of(finishers)} without it" if finishers else "it never runs"
-    before_the_start = nx.ancestors(flow.graph, scope.plan.start)
+    before_the_start = set(reverse_postorder(scope.plan.start, flow.sources))
+    groups = {start: stage.id for stage in scope.plan.stages for start in stage.starts}
+    parallels = [name for name in flow.branches if flow.stages[name].parallel]
     for index, stage in enumerate(scope.plan.stages):
         if stage.id in flow.position:
             continue
-        sources = [name for name in flow.sources[stage.id] if name != stage.id]
+        sources = [name for name in (*flow.sources[stage.id], groups.get(stage.id)) if name and name != stage.id]
         cause = f"no edge leads to stage {quote(stage.id)}"
         if sources:
             cause = f"stage {quote(stage.id)} follows only {names(sources)}, which no run reaches"
@@ -96,5 +106,7 @@ def stages_without_a_path(scope: Scope) -> Iterator[Fault]:
                 "stages run only where edges lead, not in listed order: chain them, as in "
                 f'{{"from": "{before}", "to": "{stage.id}"}}, and let only the last one lead to `done`'
             )
+            if parallels:
+                advice += f"; or, to run it as a branch, add it to `parallel` of {one_of(parallels)}"
         keys = ("stages", index, "id")
         yield Fault(Code.UNREACHABLE_STAGE, keys, f"{cause}, so {effect}", advice, stage.id, "never runs")

@@ -14,7 +14,7 @@ from plan_compiler.registry.kind_format import portable_format
 def kinds_without_a_format(plan: Plan, registry: Registry) -> Iterator[Fault]:
     seen: set[str] = set()
     for index, stage in enumerate(plan.stages):
-        if stage.kind in seen:
+        if stage.kind in seen or not stage.is_step:
             continue
         seen.add(stage.kind)
         kind = registry.kinds[stage.kind]

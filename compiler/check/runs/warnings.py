@@ -3,16 +3,15 @@
 from collections.abc import Iterator
 from functools import cache
 
-import networkx as nx
-
 from plan_compiler.base.codes import Code
 from plan_compiler.base.words import counted, names, quote
-from plan_compiler.check.analysis.runs import Runs
+from plan_compiler.check.analysis.exploration import Exploration
+from plan_compiler.check.analysis.moves import FIELD
 from plan_compiler.diagnostics.faults import Fault
 from plan_compiler.plan.model import DONE
 
 
-def unbounded_loops(runs: Runs) -> Iterator[Fault]:
+def unbounded_loops(runs: Exploration) -> Iterator[Fault]:
     flow = runs.flow
     for group in flow.unbounded:
         yield Fault(
@@ -26,9 +25,11 @@ def unbounded_loops(runs: Runs) -> Iterator[Fault]:
         )
 
 
-def done_after_failure(runs: Runs) -> Iterator[Fault]:
+def done_after_failure(runs: Exploration) -> Iterator[Fault]:
     for edge in runs.flow.plan.edges:
-        if edge.target == DONE and edge.outcome != "succeeded":
+        # In a branch, that is the way to tolerate a failure.
+        is_in_main_flow = edge.target == DONE and runs.flow.branch_of.get(edge.source, runs.flow.main).group is None
+        if is_in_main_flow and edge.outcome != "succeeded":
             event = "fails" if edge.outcome == "failed" else "has used up its visits"
             yield Fault(
                 Code.DONE_AFTER_FAILURE,
@@ -40,16 +41,20 @@ def done_after_failure(runs: Runs) -> Iterator[Fault]:
             )
 
 
-def ignored_verdicts(runs: Runs) -> Iterator[Fault]:
+def ignored_verdicts(runs: Exploration) -> Iterator[Fault]:
     flow = runs.flow
     deciding = {name: kind.decides for name, kind in runs.registry.kinds.items() if kind.decides}
     for index, stage in enumerate(flow.plan.stages):
         field = deciding.get(stage.kind)
-        if field and (stage.produces, field) not in flow.tested_fields and stage.id in runs.explored.entering:
+        if not field or stage.id not in runs.entering:
+            continue
+        slot = stage.produces
+        if not runs.machine.is_read_after(runs.machine.lowering.successes[stage.id], (FIELD, slot, field)):
+            when = " between this answer and the next" if (slot, field) in flow.tested_fields else ""
             yield Fault(
                 Code.IGNORED_VERDICT,
                 ("stages", index, "id"),
-                f"no edge tests {quote(field)} of {quote(stage.produces)}, so the run goes on alike whatever "
+                f"no edge tests {quote(field)} of {quote(slot)}{when}, so the run goes on alike whatever "
                 f"stage {quote(stage.id)} decides",
                 f"branch on {quote(field)}, and lead the bad outcome back for another try or to `failed`",
                 stage.id,
@@ -57,13 +62,18 @@ def ignored_verdicts(runs: Runs) -> Iterator[Fault]:
             )
 
 
-def fragile_limits(runs: Runs) -> Iterator[Fault]:
+def fragile_limits(runs: Exploration) -> Iterator[Fault]:
     flow = runs.flow
     escapes = {name: edge for name in flow.loop_of if (edge := flow.first_edge.get((name, "exhausted")))}
-    distances = cache(lambda: nx.single_source_shortest_path_length(flow.graph, flow.plan.start))
+
+    @cache
+    def distances(start: str) -> dict[str, int]:
+        import networkx as nx
+
+        return dict(nx.single_source_shortest_path_length(flow.graph, start))
 
     def runs_out(name: str) -> tuple[int, int]:
-        return flow.limits[name], distances()[name]
+        return flow.limits[name], distances(flow.branch_of[name].start)[name]
 
     for loop in flow.loops if escapes else ():
         unsaved = (name for name in loop if flow.stages[name].max_visits and name not in escapes)

@@ -6,45 +6,55 @@ from functools import cache
 from plan_compiler.base.codes import Code
 from plan_compiler.base.json_values import Keys
 from plan_compiler.base.words import clipped, counted, names, one_of, quote
-from plan_compiler.check.analysis.layout import FILLED
-from plan_compiler.check.analysis.runs import Runs
+from plan_compiler.check.analysis.exploration import Exploration
 from plan_compiler.diagnostics.faults import Fault
-from plan_compiler.plan.model import DONE
+from plan_compiler.plan.flow import Flow
+from plan_compiler.plan.model import DONE, Stage, Validated
 from plan_compiler.plan.wording import in_words
 
 
-def missing_inputs(runs: Runs) -> Iterator[Fault]:
-    flow, explored, machine = runs.flow, runs.explored, runs.explored.machine
+def missing_inputs(runs: Exploration) -> Iterator[Fault]:
+    flow, writers = runs.flow, runs.flow.slots.writers
     inputs = {entry.name for entry in flow.plan.inputs}
-    is_written = cache(lambda slot: slot in inputs or any(name in explored.entering for name in flow.writers[slot]))
+    is_written = cache(lambda slot: slot in inputs or any(name in runs.entering for name in writers[slot]))
     for name, slots in runs.doubtful_needs.items():
-        places = {slot: place for place, slot in reversed(list(enumerate(flow.stages[name].needs)))}
-        for slot in slots:
-            if name not in explored.entering or not is_written(slot):
-                continue
-            if lacking := machine.diagrams.select(explored.entering[name], machine.slots.is_set((FILLED, slot), False)):
-                writers = flow.writers[slot]
-                detour = f"let every run reach it only after {one_of(writers)} has succeeded or, "
-                if name == flow.plan.start:
-                    detour = "the run starts here: list another stage first or, "
+        stage = flow.stages[name]
+        places = {slot: place for place, slot in reversed(list(enumerate(stage.needs)))}
+        for slot in filter(is_written, slots):
+            if lacking := runs.where(runs.at(name), Validated(slot), wanted=False):
+                keys: Keys = ("for_each", "artifact") if stage.for_each else ("needs", places[slot])
+                home = flow.slots.homes.get(slot)
+                is_list = home is not None and not flow.branch_of[name].is_within(home)
+                state = "empty, or with a gap where an item left it empty" if is_list else "empty"
                 yield Fault(
                     Code.MISSING_INPUT,
-                    ("stages", flow.index[name], "needs", places[slot]),
-                    f"stage {quote(name)} needs {quote(slot)}, but a run can reach it with that slot empty",
-                    ("" if writers == [name] else detour)
-                    + f"if {quote(name)} can work without it, move {quote(slot)} to `optional_needs`",
+                    ("stages", flow.index[name], *keys),
+                    f"stage {quote(name)} needs {quote(slot)}, but a run can reach it with that slot {state}",
+                    _how_to_fill(flow, stage, slot, is_list),
                     name,
-                    f"filled by {names(writers)}",
+                    f"filled by {names(writers[slot])}",
                     subject=slot,
-                    trace=explored.tracer.to_stage({name: lacking}),
-                    ending=f"so {quote(name)} starts without {quote(slot)}",
+                    trace=runs.tracer.to_stage({name: lacking}),
+                    ending=f"so {quote(name)} starts without {'all of ' * is_list}{quote(slot)}",
                 )
 
 
-def unhandled_outcomes(runs: Runs) -> Iterator[Fault]:
-    flow, explored = runs.flow, runs.explored
-    for name, states in explored.unhandled.items():
-        success, edges = explored.machine.moves[name][0], flow.edges(name)
+def _how_to_fill(flow: Flow, stage: Stage, slot: str, is_list: bool) -> str:
+    name, writers = stage.id, flow.slots.writers[slot]
+    optional = f"if {quote(name)} can work without it, move {quote(slot)} to `optional_needs`"
+    if is_list:
+        return f"let each item end `done` only once it has filled the slot or, {optional}, which gives null for a gap"
+    if name == flow.plan.start:
+        detour = "the run starts here: list another stage first"
+    else:
+        detour = f"let every run reach it only after {one_of(writers)} has succeeded"
+    return detour if stage.for_each else optional if writers == [name] else f"{detour} or, {optional}"
+
+
+def unhandled_outcomes(runs: Exploration) -> Iterator[Fault]:
+    flow = runs.flow
+    for name, link in runs.unhandled.items():
+        edges, whole = flow.exits[name].success, "branch" if flow.branch_of[name].group else "run"
         keys: Keys = ("stages", flow.index[name], "id")
         fallback = f'end its edges with one that has no condition, such as {{"from": "{name}", "to": "failed"}}'
         if not edges:
@@ -54,13 +64,14 @@ def unhandled_outcomes(runs: Runs) -> Iterator[Fault]:
             keys = ("edges", edges[0].index, "condition")
             clause = clipped(in_words(edges[0].condition, flow.stages[name].produces), 200)
             message = (
-                f"stage {quote(name)} goes on only if {clause}; otherwise the run ends `failed` with no edge to say so"
+                f"stage {quote(name)} goes on only if {clause}; "
+                f"otherwise the {whole} ends `failed` with no edge to say so"
             )
             advice = f"say what happens otherwise: {fallback}"
         else:
             message = (
                 f"stage {quote(name)} can succeed with none of its {counted(len(edges), 'edge')} true, "
-                "so the run would end `failed` there"
+                f"so the {whole} would end `failed` there"
             )
             advice = f"add an edge for the case that is left out, or {fallback}"
         yield Fault(
@@ -70,12 +81,12 @@ def unhandled_outcomes(runs: Runs) -> Iterator[Fault]:
             advice,
             name,
             "the only way on" if len(edges) == 1 else "a run can stop here",
-            trace=explored.tracer.through(name, success, explored.entering[name], states, None),
-            ending=f"no edge from {quote(name)} is true, so the run ends `failed`",
+            trace=runs.tracer.through(link, runs.at(link[0].source), runs.along(link)),
+            ending=f"no edge from {quote(name)} is true, so the {whole} ends `failed`",
         )
 
 
-def endless_loops(runs: Runs) -> Iterator[Fault]:
+def endless_loops(runs: Exploration) -> Iterator[Fault]:
     for trap in runs.traps:
         first = next(iter(trap))
         yield Fault(
@@ -86,16 +97,17 @@ def endless_loops(runs: Runs) -> Iterator[Fault]:
             "give the loop an exit that tests something that a stage inside it writes, or a `visits_exhausted` edge",
             first,
             "no way out",
-            trace=runs.explored.tracer.to_stage(trap),
+            trace=runs.tracer.to_stage(trap),
             ending="from here, no success leads out of the loop",
         )
 
 
-def never_done(runs: Runs) -> Iterator[Fault]:
-    flow, explored = runs.flow, runs.explored
-    if any(edge.target == DONE and edge.index in explored.taking for edge in flow.plan.edges):
+def never_done(runs: Exploration) -> Iterator[Fault]:
+    if any(route.target == DONE for _, route in runs.taken.values()):
         return
-    if not runs.traps and all(len(flow.edges(name)) == 1 for name in explored.unhandled):
+    if not runs.traps and all(len(runs.flow.exits[name].success) == 1 for name in runs.unhandled):
         message = "no run of this plan ends `done`, so it can only fail"
         advice = "lead an edge that a run can take from the stage that meets the goal to `done`"
+        if runs.flow.branches:
+            advice += "; a group succeeds only if each of its branches ends `done`"
         yield Fault(Code.NEVER_DONE, ("edges",), message, advice, at_key=True)

@@ -1,0 +1,52 @@
+"""The proposal for a gate whose check passed, and was only not given the work."""
+
+from collections.abc import Iterator
+
+from plan_compiler.base.words import names, quote
+from plan_compiler.check.analysis.doubts import DOUBTS, REJECTED, UNSEEN, listed
+from plan_compiler.check.names.namespace import Scope
+from plan_compiler.diagnostics.faults import Fault, TraceStep
+from plan_compiler.diagnostics.fix import Fix, add
+from plan_compiler.registry import Gate
+
+
+def give_the_check_its_work(fault: Fault, scope: Scope) -> Iterator[Fix]:
+    """To the first check after the work, else the last; in `needs` if the slots are sure to be filled."""
+    gate = fault.subject[0] if isinstance(fault.subject, tuple) else fault.subject
+    assert isinstance(gate, Gate)
+    flow, trace = scope.flow, fault.trace() if fault.trace else None
+    doubts = [flag for flag in trace.flags if flag[0] in DOUBTS] if trace else []
+    if not trace or not doubts or any(flag[0] not in (UNSEEN, REJECTED) for flag in doubts):
+        return
+    steps = [flow.stages[s.stage] for s in trace.steps if isinstance(s, TraceStep) and s.outcome == "succeeded"]
+    checks = [stage for stage in flow.plan.stages if stage.kind == gate.kind]
+    never_listed = {
+        slot for slot, kind in flow.slots.kinds.items() if kind == gate.after and slot in flow.slots.writers
+    }
+    never_listed -= {slot for check in checks for slot in listed(check)}
+    unseen = {flag[2] for flag in doubts}
+    waiting: list[str] = []
+    nearest: dict[str, str] = {}
+    for stage in steps:
+        if stage.kind == gate.kind:
+            nearest |= dict.fromkeys(waiting, stage.id)
+            waiting = []
+        elif stage.produces in unseen:
+            waiting.append(stage.produces)
+    if waiting or not nearest:
+        return
+    last = next(stage.id for stage in reversed(steps) if stage.kind == gate.kind)
+    for key, owners in (
+        ("needs", nearest),
+        ("optional_needs", nearest),
+        ("needs", dict.fromkeys(nearest, last)),
+        ("optional_needs", dict.fromkeys([*nearest, *sorted(never_listed)], last)),
+    ):
+        added: dict[str, list[str]] = {}
+        for slot, name in owners.items():
+            if slot not in listed(flow.stages[name]):
+                added.setdefault(name, []).append(slot)
+        if added:
+            told = (f"{names(slots)} to `{key}` of {quote(name)}" for name, slots in added.items())
+            patch = [add(("stages", flow.index[n], key), [*getattr(flow.stages[n], key), *s]) for n, s in added.items()]
+            yield Fix(f"add {', and '.join(told)}, so that the check is given that work", patch)

@@ -1,0 +1,125 @@
+"""Groups: each stage in one branch, and each slot used only where it has one value."""
+
+from collections.abc import Iterator
+
+from plan_compiler.base.codes import Code
+from plan_compiler.base.json_values import Keys
+from plan_compiler.base.limits import MAX_GROUP_DEPTH, MAX_IDLE_VISITS
+from plan_compiler.base.words import quote
+from plan_compiler.check.names.namespace import Scope
+from plan_compiler.diagnostics.faults import Fault
+from plan_compiler.plan.branches import Branch
+from plan_compiler.plan.flow import Flow
+from plan_compiler.plan.model import Edge, Stage, Validated, tests_in
+
+
+def groups_past_limits(scope: Scope) -> Iterator[Fault]:
+    flow = scope.flow
+    for group in flow.too_deep:
+        message = f"group {quote(group.id)} lies inside {MAX_GROUP_DEPTH} others, so its branches were not checked"
+        keys: Keys = ("stages", flow.index[group.id], "id")
+        yield Fault(Code.LIMIT_EXCEEDED, keys, message, "list independent branches in one group", group.id)
+    for loop in flow.idle_loops:
+        name = max(loop, key=lambda name: flow.limits.get(name, 0))
+        if flow.limits[name] > MAX_IDLE_VISITS:
+            message = f"a run could go round through {quote(name)} over {MAX_IDLE_VISITS:,} times without a step"
+            keys = ("stages", flow.index[name], "id")
+            yield Fault(Code.LIMIT_EXCEEDED, keys, message, f"give {quote(name)} a lower `max_visits`", name)
+
+
+def shared_stages(scope: Scope) -> Iterator[Fault]:
+    flow = scope.flow
+    if not scope.has_shared_stages or not scope.stage_ids_are_sound:
+        return
+    for name, branches in flow.branches.items():
+        group, own = flow.stages[name], {branch.start for branch in branches}
+        for place, start in enumerate(group.starts):
+            if start not in own:
+                keys: Keys = ("for_each", "start") if group.for_each else ("parallel", place)
+                yield Fault(
+                    Code.SHARED_STAGE,
+                    ("stages", flow.index[name], *keys),
+                    f"stage {quote(start)} starts a branch of {quote(name)}, but also lies in "
+                    f"{_named(flow.branch_of[start])}, so it would run for both",
+                    f"lead edges to the group, {quote(name)}, and never to a stage inside it; its own edges say "
+                    "what follows once its branches have ended",
+                    start,
+                    "lies in two flows",
+                    subject=name,
+                )
+    for edge in flow.plan.edges:
+        source, target = flow.branch_of.get(edge.source), flow.branch_of.get(edge.target)
+        if source and target and source is not target:
+            yield Fault(
+                Code.SHARED_STAGE,
+                ("edges", edge.index, "to"),
+                f"this edge puts stage {quote(edge.target)} in {_named(source)}, but it also lies in "
+                f"{_named(target)}, so it would run for both",
+                _how_to_join(flow, edge, source, target),
+                edge.target,
+                "lies in two flows",
+                subject=edge,
+            )
+
+
+def _how_to_join(flow: Flow, edge: Edge, source: Branch, target: Branch) -> str:
+    assert source.group is not None, "the main flow claims all that its edges lead to"
+    group, name = quote(source.group.id), quote(edge.target)
+    if target.group is source.group and edge.target == target.start:
+        slot = flow.stages[edge.source].produces
+        return f"lead it to `done`: a branch waits for a sibling by listing its slot, {quote(slot)}, in `needs`"
+    if edge.target == source.group.id and source.is_item:
+        return f"lead this edge to `done`, which ends the item: {group} goes through the list by itself"
+    if flow.in_same_loop(source.group.id, edge.target):
+        return f"a branch cannot jump out: lead this edge to `done`, and test on an edge from {group} to {name}"
+    return (
+        f"a join is never wired: lead this edge to `done`, which ends the branch, and give {group} the edge to {name}"
+    )
+
+
+def _named(branch: Branch) -> str:
+    return f"the branch {quote(branch.start)} of {quote(branch.group.id)}" if branch.group else "the main flow"
+
+
+def per_item_slots(scope: Scope) -> Iterator[Fault]:
+    if not scope.groups_are_sound:
+        return
+    flow, homes = scope.flow, scope.flow.slots.homes
+
+    def outside(name: str, slot: str) -> bool:
+        return slot in homes and not flow.branch_of[name].is_within(homes[slot])
+
+    for name in flow.order if homes else ():
+        stage, place = flow.stages[name], ("stages", flow.index[name])
+        slot, owner = stage.produces, flow.slots.declarers.get(stage.produces)
+        if stage.overwrites and isinstance(owner, Stage) and owner.for_each:
+            message = f"stage {quote(name)} overwrites {quote(slot)}, which holds the item of {quote(owner.id)}"
+            yield _per_item(scope.slot_keys(flow.index[name]), message, "give the stage a slot of its own", name, slot)
+        elif stage.overwrites and outside(name, slot):
+            message = f"stage {quote(name)} overwrites {_as_a_list(slot, homes[slot])}"
+            yield _per_item(scope.slot_keys(flow.index[name]), message, "give the stage a slot of its own", name, slot)
+        if stage.for_each and outside(name, slot := stage.for_each.artifact):
+            message = f"group {quote(name)} goes through a field of {_as_a_list(slot, homes[slot])}"
+            advice = (
+                f"move {quote(name)} into that group's branch, or have a stage that needs {quote(slot)} "
+                "write one list, and go through that"
+            )
+            yield _per_item((*place, "for_each", "artifact"), message, advice, name, slot)
+        for edge in flow.outgoing[name]:
+            for keys, test in tests_in(edge.condition, ("edges", edge.index, "condition")):
+                if not isinstance(test, Validated) and outside(name, slot := test.artifact):
+                    message = f"an edge from {quote(name)} tests {quote(test.field)} of {_as_a_list(slot, homes[slot])}"
+                    advice = (
+                        "test it inside the branch, and lead a bad item to `failed`, which fails the group; or have "
+                        f"a stage that needs {quote(slot)} sum the items up, and test its slot"
+                    )
+                    yield _per_item((*keys, "artifact"), message, advice, name, slot)
+
+
+def _as_a_list(slot: str, home: Branch) -> str:
+    group = quote(home.group.id if home.group else "")
+    return f"{quote(slot)}, of which each item of {group} has its own, so that out here it is a list"
+
+
+def _per_item(keys: Keys, message: str, advice: str, stage: str, slot: str) -> Fault:
+    return Fault(Code.PER_ITEM_SLOT, keys, message, advice, stage, "one for each item", subject=slot)
