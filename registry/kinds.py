@@ -1,8 +1,10 @@
+import math
+
 import attrs
 from attrs import frozen
 
 from plan_compiler.base.errors import RegistryError, concerning
-from plan_compiler.base.json_values import Json, Scalar
+from plan_compiler.base.json_values import Json, Scalar, is_number
 from plan_compiler.registry.schema import Schema, SchemaLike
 from plan_compiler.registry.shapes import Branch
 
@@ -10,6 +12,11 @@ from plan_compiler.registry.shapes import Branch
 def _checked(source: SchemaLike) -> Schema:
     with concerning("schema"):
         return source if isinstance(source, Schema) else Schema(source)
+
+
+def require_amount(key: str, value: float) -> None:
+    if not is_number(value) or not 0 <= value < math.inf:
+        raise RegistryError(f"{key}: it must be a finite number, 0 or more")
 
 
 @frozen
@@ -22,8 +29,11 @@ class Kind:
     decides: str | None = attrs.field(default=None, kw_only=True)
     #: Whether its stages may run at the same time as others.
     concurrent: bool = attrs.field(default=False, kw_only=True)
+    #: Of one step, in any unit.
+    cost: float = attrs.field(default=0, kw_only=True)
 
     def __attrs_post_init__(self) -> None:
+        require_amount("cost", self.cost)
         if not isinstance(self.concurrent, bool):
             raise RegistryError("concurrent: it must be true or false")
         if self.decides is not None:

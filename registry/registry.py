@@ -11,7 +11,7 @@ from plan_compiler.base.json_values import ABSENT
 from plan_compiler.base.text import read_capped
 from plan_compiler.registry.config import BUNDLED_CONFIG, find_config, read_config, read_file
 from plan_compiler.registry.gate import Gate, checked_gate
-from plan_compiler.registry.kinds import Kind
+from plan_compiler.registry.kinds import Kind, require_amount
 from plan_compiler.registry.schema import Schema, SchemaLike
 from plan_compiler.schemas import published
 
@@ -21,7 +21,8 @@ _MOST_REMEMBERED: Final = 32
 class Registry:
     """Everything that a plan is judged against. Read-only, and safe across threads.
 
-    Each kind is a `Kind`, a JSON Schema or a pydantic model class.
+    Each kind is a `Kind`, a JSON Schema or a pydantic model class. A plan of which a run might pass `max_steps` or
+    `max_cost` is rejected.
     """
 
     def __init__(
@@ -32,6 +33,8 @@ class Registry:
         stage_fields: Mapping[str, SchemaLike] = MappingProxyType({}),
         required_stage_fields: Iterable[str] = (),
         warnings: Mapping[str, str] = MappingProxyType({}),
+        max_steps: int | None = None,
+        max_cost: float | None = None,
         source: str = "<registry built in Python>",
     ) -> None:
         if not kinds:
@@ -44,6 +47,12 @@ class Registry:
         )
         self.required_stage_fields: Final = tuple(dict.fromkeys(required_stage_fields))
         self.warnings: Final = MappingProxyType(dict(warnings))
+        self.max_steps: Final = max_steps
+        self.max_cost: Final = max_cost
+        if max_steps is not None and (type(max_steps) is not int or max_steps < 1):
+            raise RegistryError("plan.max_steps: it must be a whole number, 1 or more")
+        if max_cost is not None:
+            require_amount("plan.max_cost", max_cost)
         for name in self.required_stage_fields:
             if name not in self.stage_fields:
                 raise RegistryError(f"plan.required_stage_fields: `{name}` is not under plan.stage_fields")
@@ -106,5 +115,6 @@ def _kind(name: str, stated: Kind | SchemaLike) -> Kind:
 def _stage_field(name: str, stated: SchemaLike) -> Schema:
     with concerning(f"plan.stage_fields.{name}"):
         if name in published("execution_plan")["$defs"]["stage"]["properties"]:
-            raise RegistryError("the plan format has this stage key itself; rename yours, in the config and in plans")
+            advice = "rename yours, in the config and in plans; locks that have it still open"
+            raise RegistryError(f"the plan format has this stage key itself; {advice}")
         return Schema(stated)

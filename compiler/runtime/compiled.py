@@ -19,7 +19,7 @@ from plan_compiler.base.limits import MAX_STORED_BYTES
 from plan_compiler.base.text import decode, unique_keys
 from plan_compiler.base.words import counted, literal
 from plan_compiler.diagnostics.diagnostic import Diagnostic, for_output
-from plan_compiler.plan.bounds import max_steps
+from plan_compiler.plan.bounds import max_cost, max_steps
 from plan_compiler.plan.flow import Flow
 from plan_compiler.plan.model import Edge, FieldCompare, FieldTest, Input, Plan, Stage, field_tests_in
 from plan_compiler.plan.structure import unstructure
@@ -89,6 +89,11 @@ class CompiledPlan:
     def max_steps(self) -> int:
         """No run has more steps than this."""
         return max_steps(self._flow, self.kinds)
+
+    @cached_property
+    def max_cost(self) -> float:
+        """No run costs more than this, by the `cost` of each kind."""
+        return max_cost(self._flow, self.kinds)
 
     def to_dict(self) -> dict[str, Any]:
         """The normalised plan, in the native format."""
