@@ -8,9 +8,17 @@ from plan_compiler.base.version import VERSION
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from plan_compiler.api import Draft, ExecutionPlanCompiler, check_baseline, check_scope, compile
-    from plan_compiler.base.errors import InvalidArtifact, LockError, PlanCompilerError, RunError
+    from plan_compiler.base.errors import (
+        InvalidArtifact,
+        LockError,
+        PlanCompilerError,
+        RunError,
+        TransientError,
+        WaitForAnswer,
+    )
     from plan_compiler.diagnostics.diagnostic import Diagnostic
     from plan_compiler.diagnostics.rejection import ExecutionPlanRejected
+    from plan_compiler.engines.policy import Policy
     from plan_compiler.registry import Gate, Kind, Registry, RegistryError
     from plan_compiler.runtime.compiled import CompiledPlan, Lock
     from plan_compiler.runtime.run import Run, Step
@@ -20,7 +28,8 @@ else:
         """The package loads on first use, so that the command can take charge of Ctrl-C before that."""
         if name in __all__:
             # Lowest first, so that a worker that only runs locks loads no checks.
-            for home in ("base.errors", "registry", "runtime.run", "runtime.compiled", "diagnostics.rejection", "api"):
+            running = ("base.errors", "registry", "runtime.run", "runtime.compiled", "engines.policy")
+            for home in (*running, "diagnostics.rejection", "api"):
                 module = __import__(f"{__name__}.{home}", fromlist=["__name__"])
                 globals().update({key: value for key, value in vars(module).items() if key in __all__})
                 if name in globals():
@@ -44,11 +53,14 @@ __all__ = [
     "Lock",
     "LockError",
     "PlanCompilerError",
+    "Policy",
     "Registry",
     "RegistryError",
     "Run",
     "RunError",
     "Step",
+    "TransientError",
+    "WaitForAnswer",
     "check_baseline",
     "check_scope",
     "compile",

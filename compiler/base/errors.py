@@ -44,6 +44,22 @@ class RegistryError(PlanCompilerError):
     """The registry cannot be used as it stands. The message names the file and the key."""
 
 
+class TransientError(PlanCompilerError):
+    """A handler raises it to be tried again, no sooner than `retry_after` seconds from now."""
+
+    def __init__(self, *args: object, retry_after: float | None = None) -> None:
+        super().__init__(*args)
+        self.retry_after = retry_after
+
+
+class WaitForAnswer(PlanCompilerError):
+    """A handler raises it to have a person give the step's artifact. `question` is JSON data to show them."""
+
+    def __init__(self, question: object = None) -> None:
+        super().__init__(question)
+        self.question = question
+
+
 @contextmanager
 def concerning(subject: str) -> Iterator[None]:
     """Put a file or a key in front of any `RegistryError` raised inside."""

@@ -18,8 +18,15 @@ _log = logging.getLogger("plan_compiler")
 
 
 class Outcome(TypedDict, total=False):
+    """What came of a try, as plain JSON: one of `artifact`, `question` and `failure`."""
+
     artifact: Json
+    question: Json
     failure: str
+    #: With a transient failure: the seconds that the other side asked for, or 0.
+    retry_after: float
+    #: With the failure of an invalid artifact: what to tell the next try.
+    feedback: str
 
 
 class Progress(TypedDict, total=False):

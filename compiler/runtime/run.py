@@ -62,6 +62,7 @@ class Run:
         self._queue = Queue(compiled._flow.index, self._step)
         # For each step, how long the log was when it became ready.
         self._ready_since: dict[str, int] = {}
+        self._ever_due: list[Due] = []
         self._progress = Progress(compiled._flow, compiled.kinds, self._inputs, self._on_due)
 
     @property
@@ -100,8 +101,7 @@ class Run:
 
     def advance(self, step_id: str, artifact: object) -> None:
         """The step succeeded with this artifact."""
-        stage = self._due(step_id).stage
-        self._record(Entry(step_id, self._admit(stage.produces, stage.kind, artifact, is_stored=False)))
+        self._record(Entry(step_id, self.check(step_id, artifact)))
 
     def fail(self, step_id: str, reason: str) -> None:
         """The step failed, for this reason."""
@@ -133,6 +133,34 @@ class Run:
         saved = SavedRun(self._compiled.digest, self._inputs, tuple(entry for _, entry in self._log), self._retried)
         return dict(_copy(saved.to_dict()))
 
+    # For engines, which must not go through `ready` or the log after each step.
+
+    @property
+    def finished(self) -> list[str]:
+        """The ids of the answered steps, in the order of the log."""
+        return [entry.step for _, entry in self._log]
+
+    def due_since(self, count: int) -> list[Due]:
+        """Each step that has ever become ready, after the first `count` of them."""
+        return self._ever_due[count:]
+
+    def is_open(self, step_id: str) -> bool:
+        """Whether it has become ready and has no result, even if the run has ended since."""
+        return step_id in self._queue.by_id
+
+    def step(self, step_id: str) -> Step:
+        """An open step, with fresh copies of its inputs."""
+        return self._step(self._due(step_id))
+
+    def check(self, step_id: str, artifact: object) -> Json:
+        """The artifact as `advance` would record it. The run is unchanged."""
+        stage = self._due(step_id).stage
+        return self._admit(stage.produces, stage.kind, artifact, is_stored=False)
+
+    def advance_checked(self, step_id: str, artifact: Json) -> None:
+        """With what `check` returned, here or in another process. No class validates it again."""
+        self._replay([Entry(step_id, artifact)])
+
     def __repr__(self) -> str:
         return f"<Run {self.status} after {counted(len(self._log), 'step')}>"
 
@@ -141,6 +169,7 @@ class Run:
 
     def _on_due(self, due: Due) -> None:
         self._ready_since[due.id] = len(self._log)
+        self._ever_due.append(due)
         self._queue.add(due)
 
     def _step(self, due: Due) -> Step:
@@ -189,6 +218,14 @@ class Run:
             return admit_stored(schema, artifact) if is_stored else admit_fresh(schema, artifact, demands)
         except Refused as refused:
             raise InvalidArtifact(slot, kind, refused.args) from refused.__cause__
+
+
+def admit_answer(step: Step, artifact: object) -> Json:
+    """`Run.check`, for a worker that has the step and not the run."""
+    try:
+        return admit_fresh(step.kind.schema, artifact, step.demands)
+    except Refused as refused:
+        raise InvalidArtifact(step.stage.produces, step.stage.kind, refused.args) from refused.__cause__
 
 
 def resume(compiled: "CompiledPlan", data: Mapping[str, Any]) -> Run:

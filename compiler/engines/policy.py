@@ -1,0 +1,93 @@
+"""How often, how long and how many at once. Nothing here reads a clock, so a workflow may use it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Final
+
+from plan_compiler.base.json_values import is_number
+from plan_compiler.base.spelling import Misspelling
+from plan_compiler.base.words import clipped, one_of, quote
+from plan_compiler.runtime.compiled import CompiledPlan
+
+DEFAULT_CONCURRENCY: Final = 8
+# About 30 years: every engine's timers hold it.
+LONGEST_SECONDS: Final = 10**9
+
+
+def require_seconds(key: str, value: float) -> None:
+    if not (is_number(value) and 0 < value <= LONGEST_SECONDS):
+        raise _nonsense(key, f"a number of seconds above 0 and at most {LONGEST_SECONDS:,}", value)
+
+
+def _require_count(key: str, value: int) -> None:
+    if type(value) is not int or value < 1:
+        raise _nonsense(key, "a whole number from 1 up", value)
+
+
+def _nonsense(key: str, wanted: str, value: object) -> ValueError:
+    return ValueError(f"`{key}` must be {wanted}, not {clipped(repr(value))}")
+
+
+# A dataclass, since Temporal's converter takes those as they are.
+@dataclass(frozen=True, kw_only=True)
+class Policy:
+    """How an engine runs the steps of a kind."""
+
+    #: In all. A transient error, the time limit and an invalid artifact each use one.
+    tries: int = 3
+    #: The pause after a first transient error. Each later one is `backoff_factor` times as long, up to the maximum.
+    backoff_seconds: float = 1.0
+    backoff_factor: float = 2.0
+    max_backoff_seconds: float = 60.0
+    #: How long one try may take, from when its handler starts.
+    seconds: float | None = None
+    #: How many steps of one kind may be under way at once.
+    max_concurrency: int | None = None
+
+    def __post_init__(self) -> None:
+        _require_count("tries", self.tries)
+        require_seconds("backoff_seconds", self.backoff_seconds)
+        require_seconds("max_backoff_seconds", self.max_backoff_seconds)
+        if not (is_number(self.backoff_factor) and 1 <= self.backoff_factor <= LONGEST_SECONDS):
+            raise _nonsense("backoff_factor", f"a number from 1 to {LONGEST_SECONDS:,}", self.backoff_factor)
+        if self.seconds is not None:
+            require_seconds("seconds", self.seconds)
+        if self.max_concurrency is not None:
+            _require_count("max_concurrency", self.max_concurrency)
+
+    def backoff(self, attempt: int) -> float:
+        """The pause after this try, counted from 1."""
+        try:
+            return min(self.backoff_seconds * float(self.backoff_factor) ** (attempt - 1), self.max_backoff_seconds)
+        except OverflowError:
+            return self.max_backoff_seconds
+
+
+DEFAULT_POLICY: Final = Policy()
+
+
+class Policies:
+    """The three arguments that every engine takes, checked against a plan."""
+
+    def __init__(
+        self,
+        plan: CompiledPlan,
+        policy: Policy = DEFAULT_POLICY,
+        policies: Mapping[str, Policy] | None = None,
+        max_concurrency: int = DEFAULT_CONCURRENCY,
+    ) -> None:
+        _require_count("max_concurrency", max_concurrency)
+        if not isinstance(policy, Policy):
+            raise _nonsense("policy", "a `Policy`", policy)
+        if not isinstance(policies, Mapping | None):
+            raise _nonsense("policies", "a mapping from kinds to policies", policies)
+        self._default, self._by_kind, self.max_concurrency = policy, dict(policies or {}), max_concurrency
+        for kind, given in self._by_kind.items():
+            if not (isinstance(kind, str) and isinstance(given, Policy)):
+                raise _nonsense("policies", "a mapping from kinds to policies", {kind: given})
+            # One mapping may serve many plans, so a kind that this plan lacks is no fault in itself.
+            if kind not in plan.kinds and (meant := Misspelling(kind, list(plan.kinds)).slips()):
+                raise ValueError(f"`policies` names {quote(kind)}, but the plan's kind is {one_of(meant)}")
+
+    def of(self, kind: str) -> Policy:
+        return self._by_kind.get(kind, self._default)
