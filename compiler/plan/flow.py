@@ -61,7 +61,8 @@ class Flow:
         pending = [self.main] if plan.start in stages else []
         for branch in pending:
             self._follow(branch)
-            pending += (inner for name in branch.order if stages[name].starts for inner in self._open(name, branch))
+            groups = [name for name in branch.order if not stages[name].produces and stages[name].starts]
+            pending += (inner for name in groups for inner in self._open(name, branch))
         self.position = {name: index for index, name in enumerate(self.order)}
         self.loop_of = {name: loop for loop in self.loops for name in loop}
 
@@ -174,7 +175,7 @@ class Flow:
     @cached_property
     def idle_loops(self) -> list[tuple[str, ...]]:
         """The sets of routers and groups that hold a cycle by themselves."""
-        return self._cycles_among({name for name in self.loop_of if not self.stages[name].is_step})
+        return self._cycles_among({name for name in self.loop_of if not self.stages[name].produces})
 
     @cached_property
     def limits(self) -> dict[str, int]:

@@ -1,6 +1,7 @@
 """Native data of the right shape into a plan, and a plan back into data with nothing left implicit."""
 
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Final
 
 from attrs import asdict, evolve
@@ -33,17 +34,19 @@ _BARE: Final[dict[str, Condition]] = {bare.type: bare for bare in (ALWAYS, Stage
 def structure(data: Json, extra_keys: Callable[[Json], str] | None = None) -> Plan:
     inputs = tuple(Input(entry["name"], entry["kind"]) for entry in data.get("inputs") or ())
     stages = [_stage(stage, extra_keys) for stage in data["stages"]]
-    if any(stage.overwrites for stage in stages):
+    if any(map(attrgetter("overwrites"), stages)):
         stages = _with_inherited_kinds(stages, inputs)
     slots = {stage.id: stage.produces for stage in reversed(stages)}
     openings = dict(start_edges(data))
-    edges = tuple(
-        Edge(edge["from"], edge["to"], _condition(edge.get("condition"), slots.get(edge["from"], "")), index)
+    edges = [
+        Edge(edge["from"], edge["to"], _condition(edge["condition"], slots.get(edge["from"], "")), index)
+        if "condition" in edge
+        else Edge(edge["from"], edge["to"], ALWAYS, index)
         for index, edge in enumerate(data["edges"])
         if index not in openings
-    )
+    ]
     start = next((edge["to"] for edge in openings.values()), data.get("start"))
-    return Plan(data["goal"], stages[0].id if start is None else start, inputs, tuple(stages), edges)
+    return Plan(data["goal"], stages[0].id if start is None else start, inputs, tuple(stages), tuple(edges))
 
 
 def unstructure(plan: Plan) -> dict[str, Json]:
@@ -62,7 +65,8 @@ def unstructure(plan: Plan) -> dict[str, Json]:
 
 def start_edges(data: dict[str, Json]) -> list[tuple[int, Json]]:
     """The edges that stand for the `start` key. A stage wrongly called `start` keeps its own."""
-    edges = [(index, edge) for index, edge in objects_under(data, "edges") if edge.get("from") == START]
+    listed = data["edges"] if isinstance(data.get("edges"), list) else ()
+    edges = [(index, edge) for index, edge in enumerate(listed) if type(edge) is dict and edge.get("from") == START]
     return [] if edges and any(stage.get("id") == START for _, stage in objects_under(data, "stages")) else edges
 
 

@@ -81,6 +81,20 @@ def test_hard_plans_are_accepted_within_the_budget(make):
     assert codes(make(), workloads.registry()) == []
 
 
+@pytest.mark.parametrize("is_gated", [False, True])
+@pytest.mark.parametrize("make", workloads.GATED_PLANS.values())
+def test_supervisors_and_groups_are_accepted_within_the_budget(make, is_gated):
+    assert codes(make(), workloads.registry(is_gated)) == []
+
+
+def test_a_faulty_supervisor_still_shows_its_run():
+    data = workloads.supervisor(20)
+    data["edges"][0]["condition"]["conditions"].pop()
+    (found,) = errors(data, workloads.registry())
+    assert (found.code, found.trace[-1].edge.target) == ("missing-input", "last")
+    assert {step.stage for step in found.trace} >= {f"review{n}" for n in range(19)}
+
+
 def test_nothing_recurses_on_the_length_of_a_plan():
     assert compile(workloads.review_chain(5000), registry=workloads.registry(gated=True)).max_steps == 9000
     (found,) = errors(workloads.with_one_fault(5000))

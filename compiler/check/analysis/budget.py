@@ -6,8 +6,8 @@ from plan_compiler.diagnostics.faults import Fault, Refusal
 class Budget:
     """Counts steps rather than seconds, so that a plan gets the same verdict on every machine."""
 
-    def __init__(self) -> None:
-        self.left = self._granted = ANALYSIS_BUDGET
+    def __init__(self, steps: int = ANALYSIS_BUDGET) -> None:
+        self.left = self._granted = steps
 
     @property
     def spent(self) -> int:

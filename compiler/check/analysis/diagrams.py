@@ -87,7 +87,7 @@ class Diagrams:
         return a or b if not a or not b or a == b else self._apply("union", self._union, a, b)
 
     def without(self, a: States, b: States) -> States:
-        return NO_STATES if a == b else self._apply("without", self._without, a, b)
+        return NO_STATES if a == b else a if not a or not b else self._apply("without", self._without, a, b)
 
     def join(self, a: States, b: States) -> States:
         """Each state of `a` combined with each of `b`. The two share no variable."""
@@ -98,7 +98,9 @@ class Diagrams:
         return reduce(self.join, sorted(factors, key=self._nodes.__getitem__), BLANK_STATE)
 
     def select(self, states: States, predicate: Predicate) -> States:
-        return states if predicate == TRUE else self._apply("select", self._select, states, predicate)
+        if predicate <= TRUE or not states:
+            return states * bool(predicate)
+        return self._apply("select", self._select, states, predicate)
 
     def forget(self, states: States, group: Group) -> States:
         """The states with those variables made false."""
@@ -134,6 +136,13 @@ class Diagrams:
         high = self.between(bits[:-1], least - half, most - half, wanted)
         return low if low == high else self._node(bits[-1], low, high)
 
+    def any_true(self, variables: Iterable[int], wanted: bool) -> Predicate:
+        """Whether it is `wanted` that at least one of these variables is true."""
+        node = int(not wanted)
+        for variable in sorted(set(variables)):
+            node = self._node(variable, node, int(wanted))
+        return node
+
     def combine(self, predicates: Iterable[Predicate], deciding: Predicate) -> Predicate:
         """Their conjunction if FALSE decides, their disjunction if TRUE does."""
 
@@ -151,7 +160,8 @@ class Diagrams:
 
         result = 1 - deciding
         for predicate in sorted(predicates, key=self._nodes.__getitem__):
-            result = self._apply(("combine", deciding), step, result, predicate, is_predicate=True)
+            is_first = result == 1 - deciding
+            result = predicate if is_first else self._apply(("combine", deciding), step, result, predicate, True)
         return result
 
     def _union(self, a: int, b: int) -> _Step:
@@ -204,6 +214,9 @@ class Diagrams:
         self, name: Hashable, step: Callable[[int, int], _Step], a: int, b: int, is_predicate: bool = False
     ) -> int:
         known, budget = self._results[name], self.budget
+        if (found := known.get((a, b))) is not None:
+            return found
+        nodes, numbers = self._nodes, self._numbers
         results: list[int] = []
         # Pairs of operands still to be worked on, and triples that wait for both of their sides.
         tasks: list[tuple[Any, ...]] = [(a, b)]
@@ -225,8 +238,8 @@ class Diagrams:
                     result = self.union(low, high)
                 elif high == (low if is_predicate else NO_STATES):
                     result = low
-                else:
-                    result = self._node(variable, low, high)
+                elif (result := numbers.setdefault(node := (variable, low, high), len(nodes))) == len(nodes):
+                    nodes.append(node)
                 known[pair] = result
             results.append(result)  # type: ignore[arg-type]
         return results[0]

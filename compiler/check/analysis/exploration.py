@@ -1,51 +1,74 @@
 """Every state that a run can be in, at each stage and along each edge: what the rules of the runs phase are given."""
 
+from collections.abc import Sequence
 from functools import cached_property
+from typing import Final
 
+from plan_compiler.check.analysis.arrows import Choice, edges_taken
 from plan_compiler.check.analysis.budget import Budget
 from plan_compiler.check.analysis.diagrams import NO_STATES, States
 from plan_compiler.check.analysis.doubts import Doubts
 from plan_compiler.check.analysis.machine import Link, Machine, Probes
-from plan_compiler.check.analysis.moves import Formula
+from plan_compiler.check.analysis.moves import FIELD, Formula
 from plan_compiler.check.analysis.needs import doubtful_needs
 from plan_compiler.check.analysis.spread import spread
 from plan_compiler.check.analysis.tracer import Tracer
+from plan_compiler.diagnostics.faults import Refusal
 from plan_compiler.plan.flow import Flow
-from plan_compiler.plan.model import DONE, Validated
+from plan_compiler.plan.model import DONE, Edge, Plan, Stage, Validated
 from plan_compiler.registry import Gate, Registry
+
+_CHOICE_BUDGET: Final = 10_000
 
 
 class Exploration:
     """Of a plan whose names are sound. It follows the plan's needs or, if given one, a gate's doubts."""
 
-    def __init__(self, flow: Flow, registry: Registry, budget: Budget, gate: Gate | None = None) -> None:
+    def __init__(
+        self, flow: Flow, registry: Registry, budget: Budget, gate: Gate | None = None, *, tries_arrows: bool = True
+    ) -> None:
         self.flow, self.registry, self._budget = flow, registry, budget
         #: By stage, the needs that the arrows alone do not prove.
         self.doubtful_needs = {} if gate else doubtful_needs(flow, budget)
         #: By guarded stage, or for `done`, the states in which the gate may not be passed.
         self.barred: dict[str, Formula] = {}
-        doubts = Doubts(flow, gate) if gate else None
+        self._doubts = doubts = Doubts(flow, gate) if gate else None
         if gate and doubts:
             guarded = {n: b for n, b in flow.branch_of.items() if flow.stages[n].kind == gate.before}
             self.barred = {n: doubts.barred(b) for n, b in (guarded if gate.before else {DONE: flow.main}).items()}
-        probes: Probes = {name: [Validated(slot) for slot in slots] for name, slots in self.doubtful_needs.items()}
-        probes = {**probes, **{name: [formula] for name, formula in self.barred.items()}}
-        self.machine = machine = Machine(flow, registry, budget, probes, doubts)
-        self.tracer = Tracer(machine)
-        self._reached = spread(machine, {flow.plan.start: machine.initial}, machine.onward, machine.forward)
-        #: By stage, in the flow's order. One that no run reaches has no entry.
-        self.entering = {name: self._reached[name] for name in flow.order if name in self._reached}
-        #: By the edge's index. One that no run takes has no entry.
-        self.taken: dict[int, Link] = {}
+        taken = (
+            edges_taken(flow, registry, self._choice) if tries_arrows and not (gate or self.doubtful_needs) else None
+        )
+        self._needs_no_machine = taken is not None
+        #: The stages that some run reaches.
+        self.entering = set(flow.order if taken is not None else flow.stages.keys() & self._reached)
+        #: The indexes of the edges that some run takes.
+        self.taken = {route.edge.index for _, route in self.links if route.edge} if taken is None else taken
         #: By stage: how it comes to succeed with no edge true.
-        self.unhandled: dict[str, Link] = {}
-        for point, states in self._reached.items():
-            for link in machine.onward[point]:
-                if machine.taking(link, states):
-                    if edge := link[1].edge:
-                        self.taken[edge.index] = link
-                    elif link[1].is_unhandled:
-                        self.unhandled[link[0].stage.id] = link
+        self.unhandled = {} if taken is not None else {k[0].stage.id: k for k in self.links if k[1].is_unhandled}
+
+    @cached_property
+    def machine(self) -> Machine:
+        needs = {name: [Validated(slot) for slot in slots] for name, slots in self.doubtful_needs.items()}
+        probes: Probes = {**needs, **{name: [formula] for name, formula in self.barred.items()}}
+        return Machine(self.flow, self.registry, self._budget, probes, self._doubts)
+
+    @cached_property
+    def tracer(self) -> Tracer:
+        return Tracer(self.machine)
+
+    @cached_property
+    def links(self) -> list[Link]:
+        """Those that some run follows."""
+        onward, taking = self.machine.onward, self.machine.taking
+        return [link for point, states in self._reached.items() for link in onward[point] if taking(link, states)]
+
+    def is_tested_after(self, stage: Stage, field: str) -> bool:
+        """Whether an edge can read that field of the stage's artifact before its slot is written again."""
+        if not self._needs_no_machine:
+            return self.machine.is_read_after(self.machine.lowering.successes[stage.id], (FIELD, stage.produces, field))
+        tests = (test for edge in self.flow.exits[stage.id].success for test in self.flow.tests.get(edge.index, ()))
+        return any(not isinstance(test, Validated) and test.field == field for test in tests)
 
     def following(self, gate: Gate) -> "Exploration":
         return Exploration(self.flow, self.registry, self._budget, gate)
@@ -65,11 +88,27 @@ class Exploration:
         traps: list[dict[str, States]] = []
         caught: set[str] = set()
         # Inner loops come first, and one of them accounts for the loops around it.
-        for first, points in self.machine.lowering.loops.items():
+        for first, points in () if self._needs_no_machine else self.machine.lowering.loops.items():
             if caught.isdisjoint(points) and (trap := self._trapped(points)):
                 traps.append({name: trap[name] for name in self.flow.loop_of[first] if name in trap})
                 caught.update(trap)
         return [trap for trap in traps if trap]
+
+    @cached_property
+    def _reached(self) -> dict[str, States]:
+        machine = self.machine
+        return spread(machine, {self.flow.plan.start: machine.initial}, machine.onward, machine.forward)
+
+    def _choice(self, stage: Stage, edges: Sequence[Edge]) -> Choice:
+        """From the runs of a plan with only that stage."""
+        ends = tuple(Edge(stage.id, DONE, edge.condition, index) for index, edge in enumerate(edges))
+        alone = Plan("", stage.id, (), (Stage(stage.id, stage.produces, stage.kind),), ends)
+        try:
+            # A budget of its own, so that no verdict depends on which choices are remembered.
+            runs = Exploration(Flow(alone), self.registry, Budget(_CHOICE_BUDGET), tries_arrows=False)
+        except Refusal:
+            return None
+        return None if runs.unhandled else tuple(index in runs.taken for index in range(len(edges)))
 
     def _trapped(self, points: list[str]) -> dict[str, States]:
         machine, diagrams, reached = self.machine, self.machine.diagrams, self._reached

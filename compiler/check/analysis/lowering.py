@@ -4,17 +4,17 @@ With no race, branches commute. So they are taken one after another, waiters las
 failed. A `for_each` is a loop over one item, with a flag for each slot that an item has left empty.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Final, TypeAlias
 
 from plan_compiler.base.json_values import LENGTH
+from plan_compiler.check.analysis.failures import Failures
 from plan_compiler.check.analysis.moves import (
     FILLED,
     Cell,
     Effect,
     Event,
     Every,
-    Flag,
     Formula,
     HoldsNoList,
     Move,
@@ -42,7 +42,7 @@ _Ends: TypeAlias = Mapping[str, str]
 class Lowering:
     """A point is a stage about to be entered or, with a space in its name, a place inside a group."""
 
-    def __init__(self, flow: Flow) -> None:
+    def __init__(self, flow: Flow, probed: Collection[str]) -> None:
         self.flow = flow
         #: Each point comes after those that lead to it, loops aside.
         self.moves: dict[str, list[Move]] = {}
@@ -53,7 +53,7 @@ class Lowering:
         self.successes: dict[str, Move] = {}
         self._points: list[str] = []
         self._outermost_loop: int | None = None
-        self._always_finishes: dict[Branch, bool] = {}
+        self._failures = Failures(flow, probed)
         self._add_branch(flow.main, {DONE: DONE, FAILED: FAILED})
 
     def _add(self, point: str, *moves: Move) -> None:
@@ -118,7 +118,7 @@ class Lowering:
         routes = [Route(ends.get(edge.target, edge.target), edge=edge)] if edge else []
         if ends[FAILED] != FAILED and flow.in_same_loop(name, edge.target if edge else name):
             routes.append(Route(ends[FAILED]))
-        guard = Flag((HAS_RUN, name))
+        guard = any_set([(HAS_RUN, name)])
         return [Move(name, Event.STAGE, stage, "exhausted", (), [r], guard, is_setback=not r.edge) for r in routes]
 
     def _add_parallel(self, group: Stage, ends: _Ends, ran: tuple[Effect, ...]) -> None:
@@ -127,11 +127,10 @@ class Lowering:
         points = [*(f"{branch.start} is next" for branch in siblings.order), f"{name} ends"]
         reset = Rule(clears=(has_failed, *((UNFINISHED, branch.start) for branch in siblings.order)))
         self._add(name, _silent(name, Event.GROUP_STARTS, group, (reset, *ran), Route(points[0])))
-        followed: set[Branch] = set()
+        can_fail, followed = self._failures.followed(group), set[Branch]()
         for branch, point, following in zip(siblings.order, points, points[1:], strict=False):
             failing = f"{branch.start} fails"
-            # A failure that ends the run is followed only if siblings could otherwise be hidden behind it.
-            is_followed = branch.is_caught or not self._can_always_finish(branch)
+            is_followed = branch in can_fail
             blockers = [(UNFINISHED, other.start) for other in siblings.awaited[branch] if other in followed]
             routes = [Route(failing, any_set(blockers))] if blockers else []
             self._add(
@@ -180,14 +179,14 @@ class Lowering:
         self._add(between, _silent(between, Event.BOOKKEEPING, group, (), Route(end)), again)
         if is_followed and each.in_order:
             skip = _silent(between, Event.ITEMS_SKIPPED, group, (Rule(sets=tuple(gaps.values())),), Route(end))
-            skip.guard, again.guard = Flag(has_failed), Unless(Flag(has_failed))
+            skip.guard, again.guard = any_set([has_failed]), Unless(any_set([has_failed]))
             self.moves[between].append(skip)
         self._outermost_loop = outer
-        gathered = tuple(Rule(Unless(Flag(gap)), sets=((FILLED, slot),)) for slot, gap in gaps.items())
+        gathered = tuple(Rule(Unless(any_set([gap])), sets=((FILLED, slot),)) for slot, gap in gaps.items())
         self._add_end(group, ends, gathered, is_followed)
 
     def _add_end(self, group: Stage, ends: _Ends, effects: tuple[Effect, ...], can_fail: bool) -> None:
-        point, has_failed = f"{group.id} ends", Flag((HAS_FAILED, group.id))
+        point, has_failed = f"{group.id} ends", any_set([(HAS_FAILED, group.id)])
         guard = Unless(has_failed) if can_fail else ALWAYS
         self._add(point, self._success(point, Event.GROUP_ENDS, group, ends, effects, guard))
         if can_fail:
@@ -196,27 +195,6 @@ class Lowering:
     def _afresh(self, branch: Branch) -> tuple[Effect, ...]:
         visited = tuple((HAS_RUN, name) for name in branch.order if name in self.flow.limits)
         return (Rule(clears=visited),) if visited else ()
-
-    def _can_always_finish(self, branch: Branch) -> bool:
-        """Whether a way to `done` depends on nothing but the answers of the branch's own stages."""
-        if branch not in self._always_finishes:
-            flow, reached = self.flow, {branch.start: None}
-            pending = [branch.start]
-            for name in pending:
-                exits, own = flow.exits.get(name), flow.stages[name].produces if name in flow.stages else None
-                if exits is None or not all(map(self._can_always_finish, flow.branches.get(name, ()))):
-                    continue
-                targets = [] if exits.success else [DONE]
-                for edge in exits.success:
-                    if any(test.artifact != own for test in flow.tests.get(edge.index, ())):
-                        break
-                    targets.append(edge.target)
-                    if edge.condition is ALWAYS:
-                        break
-                pending += (target for target in dict.fromkeys(targets) if target not in reached)
-                reached |= dict.fromkeys(targets)
-            self._always_finishes[branch] = DONE in reached
-        return self._always_finishes[branch]
 
 
 def _silent(point: str, event: Event, stage: Stage, effects: tuple[Effect, ...], *routes: Route) -> Move:

@@ -22,7 +22,7 @@ from plan_compiler.check.analysis.diagrams import (
 from plan_compiler.check.analysis.doubts import Doubts
 from plan_compiler.check.analysis.layout import Layout
 from plan_compiler.check.analysis.lowering import Lowering
-from plan_compiler.check.analysis.moves import Atom, Cell, Effect, Formula, Move, Route, Rule, Store, atoms, cell_of
+from plan_compiler.check.analysis.moves import Atom, Cell, Effect, Formula, Move, Route, Rule, Store, atoms, cells_of
 from plan_compiler.check.analysis.variables import Variables
 from plan_compiler.check.analysis.worklist import Worklist
 from plan_compiler.plan.flow import Flow
@@ -50,7 +50,7 @@ class Machine:
         self, flow: Flow, registry: Registry, budget: Budget, probes: Probes, doubts: Doubts | None = None
     ) -> None:
         self.flow, self.registry, self.diagrams = flow, registry, Diagrams(budget)
-        self.lowering = lowering = Lowering(flow)
+        self.lowering = lowering = Lowering(flow, probes)
         self.moves, self.ranks = lowering.moves, lowering.ranks
         #: By point: the ways on from it, and the ways to it.
         self.onward = {point: [(m, r) for m in moves for r in m.routes] for point, moves in self.moves.items()}
@@ -68,7 +68,7 @@ class Machine:
         everything: Iterator[Atom] = (atom for found in read.values() for atom in found)
         self.layout = layout = Layout(flow, registry.kinds, order, everything, budget)
         self.variables = Variables(layout, self.diagrams)
-        self._reads = {key: layout.mask(map(cell_of, found)) for key, found in read.items()} | {id(ALWAYS): 0}
+        self._reads = {key: layout.mask(cells_of(found)) for key, found in read.items()} | {id(ALWAYS): 0}
         self._writes: dict[Effect, int] = {}
         self._live = self._live_variables(probes)
         self._compiled: dict[Move, tuple[Predicate, list[_Update]]] = {}

@@ -8,7 +8,20 @@ from typing import Final, TypeAlias
 
 from attrs import define, field, frozen
 
-from plan_compiler.plan.model import ALWAYS, AllOf, AnyOf, Condition, Edge, FieldTest, Not, Outcome, Stage, Validated
+from plan_compiler.plan.model import (
+    ALWAYS,
+    AllOf,
+    AnyOf,
+    Condition,
+    Edge,
+    FieldCompare,
+    FieldEquals,
+    FieldTest,
+    Not,
+    Outcome,
+    Stage,
+    Validated,
+)
 
 # One fact of a state: what it says, the slot or stage that it belongs beside, and any detail.
 Cell: TypeAlias = tuple[str, ...]
@@ -17,9 +30,11 @@ FILLED: Final = "filled"
 FIELD: Final = "field"
 
 
-@frozen
-class Flag:
-    cell: Cell
+@frozen(eq=False)
+class AnySet:
+    """At least one of these flags is set."""
+
+    cells: tuple[Cell, ...]
 
 
 @frozen
@@ -45,9 +60,9 @@ class Unless:
     part: Formula
 
 
-Formula: TypeAlias = Condition | Flag | HoldsNoList | Every | Some | Unless
+Formula: TypeAlias = Condition | AnySet | HoldsNoList | Every | Some | Unless
 ValueTest: TypeAlias = FieldTest | HoldsNoList
-Atom: TypeAlias = Validated | ValueTest | Flag
+Atom: TypeAlias = Validated | ValueTest | AnySet
 
 
 @frozen(eq=False)
@@ -114,21 +129,24 @@ class Move:
 
 
 def any_set(cells: Iterable[Cell]) -> Formula:
-    return Some(tuple(map(Flag, cells)))
+    return AnySet(tuple(cells))
 
 
 def atoms(formula: Formula) -> Iterator[Atom]:
     match formula:
+        case FieldEquals() | FieldCompare() | Validated() | AnySet() | HoldsNoList():
+            yield formula
         case AllOf(parts) | AnyOf(parts) | Every(parts) | Some(parts):
             for part in parts:
                 yield from atoms(part)
         case Not(inner) | Unless(inner):
             yield from atoms(inner)
-        case _ if isinstance(formula, Atom):
-            yield formula
 
 
-def cell_of(atom: Atom) -> Cell:
-    if isinstance(atom, Flag):
-        return atom.cell
-    return (FILLED, atom.artifact) if isinstance(atom, Validated) else (FIELD, atom.artifact, atom.field)
+def cell_of(test: Validated | ValueTest) -> Cell:
+    return (FILLED, test.artifact) if isinstance(test, Validated) else (FIELD, test.artifact, test.field)
+
+
+def cells_of(found: Iterable[Atom]) -> Iterator[Cell]:
+    for atom in found:
+        yield from atom.cells if isinstance(atom, AnySet) else (cell_of(atom),)

@@ -1,17 +1,17 @@
 """Most needs are met on every path, whatever the values. Only the rest have to be followed through the runs."""
 
 from collections.abc import Iterable
+from heapq import heappop, heappush
 
 from plan_compiler.check.analysis.budget import Budget
-from plan_compiler.check.analysis.worklist import Worklist
 from plan_compiler.plan.branches import Branch
 from plan_compiler.plan.flow import Flow
-from plan_compiler.plan.model import DONE, FAILED, Stage
+from plan_compiler.plan.model import DONE, Stage
 
 
 def doubtful_needs(flow: Flow, budget: Budget) -> dict[str, list[str]]:
     """For each stage, the needs that some path of arrows leaves empty."""
-    needed = dict.fromkeys(slot for name in flow.order for slot in flow.stages[name].required_slots)
+    needed = dict.fromkeys([slot for stage in flow.plan.stages for slot in stage.needs or stage.required_slots])
     if not needed:
         return {}
     paths = _Paths(flow, budget, {slot: bit for bit, slot in enumerate(needed)})
@@ -24,8 +24,6 @@ class _Paths:
 
     def __init__(self, flow: Flow, budget: Budget, bits: dict[str, int]) -> None:
         self._flow, self._budget, self._bits = flow, budget, bits
-        self._ranks = {name: (place, place) for name, place in flow.position.items()}
-        self._ranks |= {name: (flow.position[loop[0]], flow.position[name]) for name, loop in flow.loop_of.items()}
         self._latest: dict[Branch, tuple[int, int]] = {}
         self.doubtful: dict[str, dict[str, None]] = {}
 
@@ -37,35 +35,39 @@ class _Paths:
         if branch in self._latest and self._latest[branch][0] == opening:
             return self._latest[branch][1]
         flow, bits, filled = self._flow, self._bits, {branch.start: opening}
-        worklist = Worklist(self._ranks, self._budget, [branch.start])
-
-        def arrive(target: str, leaving: int) -> None:
-            before = filled.get(target)
-            if target != FAILED and (after := leaving if before is None else before & leaving) != before:
-                filled[target] = after
-                if target != DONE:
-                    worklist.add(target)
-
-        for name in worklist:
-            stage, exits = flow.stages[name], flow.exits[name]
+        stages, table, position, order = flow.stages, flow.exits, flow.position, flow.order
+        # The positions of the stages that are still to be visited, the earliest first.
+        pending, waiting, furthest = [position[branch.start]], {branch.start}, -1
+        while pending:
+            name = order[place := heappop(pending)]
+            waiting.remove(name)
+            if place <= furthest:
+                self._budget.spend(1 + len(flow.outgoing[name]))
+            furthest = max(place, furthest)
+            stage, (success, otherwise, failure, _, exhaustion) = stages[name], table[name]
             # Outside a loop a stage is visited once, and keeping every mask would take quadratic memory.
             entering = filled[name] if name in flow.loop_of else filled.pop(name)
-            for slot in stage.required_slots:
+            for slot in stage.needs or stage.required_slots:
                 if not entering >> bits[slot] & 1:
                     self.doubtful.setdefault(name, {})[slot] = None
             if name in flow.branches:
                 succeeded, failed = self._through(stage, entering)
             else:
                 own = 1 << bits[stage.produces] if stage.produces in bits else 0
-                succeeded, failed = entering | own, entering & ~own if stage.failure_empties_slot else entering
-            for edge in exits.success:
-                arrive(edge.target, succeeded)
-            if exits.otherwise == DONE:
-                arrive(DONE, succeeded)
-            if exits.failure:
-                arrive(exits.failure.target, failed)
-            if exits.exhaustion:
-                arrive(exits.exhaustion.target, entering)
+                succeeded, failed = (
+                    entering | own,
+                    entering & ~own if failure and stage.failure_empties_slot else entering,
+                )
+            ways = [(edge.target, succeeded) for edge in success] or [(otherwise, succeeded)]
+            if failure or exhaustion:
+                ways += ((edge.target, mask) for edge, mask in ((failure, failed), (exhaustion, entering)) if edge)
+            for target, leaving in ways:
+                before = filled.get(target)
+                if (after := leaving if before is None else before & leaving) != before:
+                    filled[target] = after
+                    if target in position and target not in waiting:
+                        waiting.add(target)
+                        heappush(pending, position[target])
         if branch.group:
             self._latest[branch] = opening, filled.get(DONE, opening)
         return filled.get(DONE, opening)

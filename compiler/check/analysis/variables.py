@@ -8,9 +8,9 @@ from plan_compiler.check.analysis.layout import Layout
 from plan_compiler.check.analysis.moves import (
     FIELD,
     FILLED,
+    AnySet,
     Cell,
     Every,
-    Flag,
     Formula,
     HoldsNoList,
     Some,
@@ -18,7 +18,7 @@ from plan_compiler.check.analysis.moves import (
     cell_of,
 )
 from plan_compiler.check.analysis.values import Choice
-from plan_compiler.plan.model import AllOf, AnyOf, FieldCompare, FieldEquals, Not, Validated
+from plan_compiler.plan.model import ALWAYS, AllOf, AnyOf, FieldCompare, FieldEquals, Not, Validated
 
 
 class Variables:
@@ -66,13 +66,17 @@ class Variables:
 
     def predicate(self, formula: Formula, wanted: bool = True) -> Predicate:
         """Where the formula is as `wanted`. An empty slot's variables are all false, and so are its tests."""
+        if formula is ALWAYS:
+            return int(wanted)
+        variables = self._layout.variables
         match formula:
             case FieldEquals() | FieldCompare() | HoldsNoList():
                 classes = self._layout.encodings[formula.artifact].classes[formula.field]
-                bits = self._layout.variables[cell_of(formula)]
-                return self._diagrams.between(bits, *classes.where_true(formula), wanted)
-            case Validated() | Flag():
-                return self._diagrams.between(self._layout.variables[cell_of(formula)], 1, 1, wanted)
+                return self._diagrams.between(variables[cell_of(formula)], *classes.where_true(formula), wanted)
+            case Validated():
+                return self._diagrams.any_true(variables[cell_of(formula)], wanted)
+            case AnySet(cells):
+                return self._diagrams.any_true([variables[cell].start for cell in cells], wanted)
             case Not(inner) | Unless(inner):
                 return self.predicate(inner, not wanted)
             case AllOf(parts) | AnyOf(parts) | Every(parts) | Some(parts):

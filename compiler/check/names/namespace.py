@@ -20,13 +20,13 @@ class Scope:
 
     @cached_property
     def stage_ids_are_sound(self) -> bool:
-        stages = self.flow.stages
+        stages, edges = self.flow.stages.keys(), self.plan.edges
+        starts = {start for stage in self.plan.stages if not stage.produces for start in stage.starts}
         return (
             len(stages) == len(self.plan.stages)
-            and not any(name in stages for name in (START, *ENDS))
-            and self.plan.start in stages
-            and all(e.source in stages and (e.target in stages or e.target in ENDS) for e in self.plan.edges)
-            and all(start in stages for stage in self.plan.stages for start in stage.starts)
+            and stages.isdisjoint((START, *ENDS))
+            and stages >= {self.plan.start, *starts, *[edge.source for edge in edges]}
+            and stages >= {edge.target for edge in edges}.difference(ENDS)
         )
 
     @cached_property

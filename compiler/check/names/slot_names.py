@@ -8,7 +8,7 @@ from plan_compiler.base.spelling import Misspelling
 from plan_compiler.base.words import names, one_of, quote
 from plan_compiler.check.names.namespace import Scope
 from plan_compiler.diagnostics.faults import Fault
-from plan_compiler.plan.model import Input, Stage, tests_in
+from plan_compiler.plan.model import ALWAYS, Input, Stage, tests_in
 
 
 def describe(declarer: Input | Stage) -> str:
@@ -123,6 +123,8 @@ def unknown_slots(scope: Scope) -> Iterator[Fault]:
     # A slot that is only overwritten has been reported at the stage that overwrites it.
     slots = scope.flow.slots.declarers.keys() | scope.flow.slots.kinds.keys()
     for index, stage in enumerate(scope.plan.stages):
+        if not stage.for_each and slots.issuperset(stage.needs + stage.optional_needs):
+            continue
         if stage.for_each and (slot := stage.for_each.artifact) not in slots:
             keys: Keys = ("stages", index, "for_each", "artifact")
             yield _unknown_slot(scope, keys, slot, stage.id, f"{describe(stage)} goes through", "would have no list")
@@ -132,7 +134,7 @@ def unknown_slots(scope: Scope) -> Iterator[Fault]:
                     keys = ("stages", index, key, place)
                     yield _unknown_slot(scope, keys, slot, stage.id, f"{describe(stage)} needs", "would never get it")
     for edge in scope.plan.edges:
-        if any(test.artifact not in slots for test in scope.flow.tests.get(edge.index, ())):
+        if edge.condition is not ALWAYS and any(test.artifact not in slots for test in scope.flow.tests[edge.index]):
             for keys, test in tests_in(edge.condition, ("edges", edge.index, "condition")):
                 if test.artifact not in slots and at(scope.data, keys).get("artifact") is not None:
                     use = f"an edge from {quote(edge.source)} tests"

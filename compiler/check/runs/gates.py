@@ -40,7 +40,7 @@ def _bypasses(runs: Exploration, gate: Gate) -> Iterator[Fault]:
                 trace=runs.tracer.to_stage({name: barred}),
                 ending=partial(_ending, f"{quote(name)} starts", gate, flow),
             )
-    for link in runs.taken.values() if DONE in runs.barred else ():
+    for link in runs.links if DONE in runs.barred else ():
         move, edge = link[0], link[1].edge
         if edge and link[1].target == DONE and (barred := runs.where(runs.along(link), runs.barred[DONE])):
             yield Fault(

@@ -6,7 +6,6 @@ from functools import cache
 from plan_compiler.base.codes import Code
 from plan_compiler.base.words import counted, names, quote
 from plan_compiler.check.analysis.exploration import Exploration
-from plan_compiler.check.analysis.moves import FIELD
 from plan_compiler.diagnostics.faults import Fault
 from plan_compiler.plan.model import DONE
 
@@ -26,10 +25,14 @@ def unbounded_loops(runs: Exploration) -> Iterator[Fault]:
 
 
 def done_after_failure(runs: Exploration) -> Iterator[Fault]:
-    for edge in runs.flow.plan.edges:
+    flow = runs.flow
+    for edge in flow.plan.edges:
         # In a branch, that is the way to tolerate a failure.
-        is_in_main_flow = edge.target == DONE and runs.flow.branch_of.get(edge.source, runs.flow.main).group is None
-        if is_in_main_flow and edge.outcome != "succeeded":
+        if (
+            edge.target == DONE
+            and edge.outcome != "succeeded"
+            and flow.branch_of.get(edge.source, flow.main) is flow.main
+        ):
             event = "fails" if edge.outcome == "failed" else "has used up its visits"
             yield Fault(
                 Code.DONE_AFTER_FAILURE,
@@ -49,7 +52,7 @@ def ignored_verdicts(runs: Exploration) -> Iterator[Fault]:
         if not field or stage.id not in runs.entering:
             continue
         slot = stage.produces
-        if not runs.machine.is_read_after(runs.machine.lowering.successes[stage.id], (FIELD, slot, field)):
+        if not runs.is_tested_after(stage, field):
             when = " between this answer and the next" if (slot, field) in flow.tested_fields else ""
             yield Fault(
                 Code.IGNORED_VERDICT,
@@ -64,7 +67,7 @@ def ignored_verdicts(runs: Exploration) -> Iterator[Fault]:
 
 def fragile_limits(runs: Exploration) -> Iterator[Fault]:
     flow = runs.flow
-    escapes = {name: edge for name in flow.loop_of if (edge := flow.first_edge.get((name, "exhausted")))}
+    escapes = {name: edge for name in flow.loop_of if (edge := flow.exits[name].exhaustion)}
 
     @cache
     def distances(start: str) -> dict[str, int]:
@@ -79,7 +82,7 @@ def fragile_limits(runs: Exploration) -> Iterator[Fault]:
         unsaved = (name for name in loop if flow.stages[name].max_visits and name not in escapes)
         rival = min(unsaved, key=runs_out, default=None)
         for name in loop:
-            if name not in escapes or name not in flow.limits:
+            if name not in escapes:
                 continue
             edge = escapes[name]
             if flow.in_same_loop(name, edge.target):

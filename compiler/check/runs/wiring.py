@@ -14,6 +14,8 @@ from plan_compiler.plan.wording import in_words
 
 
 def missing_inputs(runs: Exploration) -> Iterator[Fault]:
+    if not runs.doubtful_needs:
+        return
     flow, writers = runs.flow, runs.flow.slots.writers
     inputs = {entry.name for entry in flow.plan.inputs}
     is_written = cache(lambda slot: slot in inputs or any(name in runs.entering for name in writers[slot]))
@@ -103,7 +105,8 @@ def endless_loops(runs: Exploration) -> Iterator[Fault]:
 
 
 def never_done(runs: Exploration) -> Iterator[Fault]:
-    if any(route.target == DONE for _, route in runs.taken.values()):
+    ends = (edge for edge in reversed(runs.flow.plan.edges) if edge.target == DONE and edge.index in runs.taken)
+    if any(runs.flow.branch_of[edge.source] is runs.flow.main for edge in ends):
         return
     if not runs.traps and all(len(runs.flow.exits[name].success) == 1 for name in runs.unhandled):
         message = "no run of this plan ends `done`, so it can only fail"
