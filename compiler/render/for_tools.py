@@ -3,10 +3,10 @@
 import json
 import re
 from collections.abc import Iterable, Iterator
-from pathlib import PurePath
+from pathlib import Path
 from urllib.parse import quote
 
-from plan_compiler.base.codes import Code
+from plan_compiler.base.codes import WARNINGS, Code
 from plan_compiler.base.json_values import Json, Keys
 from plan_compiler.base.version import VERSION
 from plan_compiler.base.words import printable
@@ -34,7 +34,8 @@ def annotations(report: Report) -> str:
 
     lines = []
     for found in for_output(report.diagnostics):
-        stated = {"file": found.file or report.source, "line": found.line, "col": found.column, "title": found.code}
+        file = _from_the_root(found.file or report.source).as_posix()
+        stated = {"file": file, "line": found.line, "col": found.column, "title": found.code}
         place = ",".join(f"{key}={escaped(printable(str(value)), '%:,')}" for key, value in stated.items() if value)
         lines.append(f"::{found.severity} {place}::{escaped(in_full(found))}\n")
     # The verdict comes first, so that no file name can open a line.
@@ -44,23 +45,30 @@ def annotations(report: Report) -> str:
 
 def sarif_results(report: Report) -> Iterator[Json]:
     for found in for_output(report.diagnostics):
-        path = PurePath(found.file or report.source)
+        path = _from_the_root(found.file or report.source)
         uri = path.as_uri() if path.is_absolute() else quote(path.as_posix(), errors="surrogateescape")
-        region = {"region": _region(found)} if found.location else {}
         # Braces would be read as placeholders, and brackets as links.
         text = re.sub(r"[][\\]", r"\\\g<0>", in_full(found)).replace("{", "{{").replace("}", "}}")
         yield {
             "ruleId": found.code,
             "level": found.severity,
             "message": {"text": text},
-            "locations": [{"physicalLocation": {"artifactLocation": {"uri": uri}, **region}}],
+            "locations": [{"physicalLocation": {"artifactLocation": {"uri": uri}, "region": _region(found)}}],
             "properties": {"pointer": found.pointer, "config": report.config},
         }
 
 
 def sarif_log(results: Iterable[Json]) -> str:
     descriptors = [
-        {"id": rule.code, "shortDescription": {"text": rule.catches}, "fullDescription": {"text": rule.why}}
+        {
+            "id": rule.code,
+            "shortDescription": {"text": rule.catches},
+            "fullDescription": {"text": rule.why},
+            "help": {
+                "text": f"{rule.catches} {rule.why} `plan-compile --print rules` has a wrong and a corrected plan."
+            },
+            "defaultConfiguration": {"level": "warning" if rule.code in WARNINGS else "error"},
+        }
         for rule in rules()
     ]
     tool = {"driver": {"name": "plan-compiler", "version": VERSION, "rules": descriptors}}
@@ -99,10 +107,21 @@ def _follow(data: Json, keys: Keys) -> tuple[str, Json]:
     return place[1:] or "<plan>", data
 
 
+def _from_the_root(file: str) -> Path:
+    """A CI service finds a file by its path in the repository, wherever the command was started."""
+    path = Path(file)
+    if not path.exists():
+        return path
+    real = path.resolve() if path.is_dir() else path.parent.resolve() / path.name
+    roots = (folder for folder in (Path.cwd(), *Path.cwd().parents, *real.parents) if (folder / ".git").exists())
+    return next((real.relative_to(root) for root in roots if real.is_relative_to(root)), path)
+
+
 def _region(found: Diagnostic) -> dict[str, int]:
-    assert found.location
-    line, column = found.location.line, found.location.column
-    return {"startLine": line, "startColumn": column, "endColumn": column + len(found.location.marked)}
+    """Code scanning shows no result without one, so a fault of the whole file stands at its start."""
+    place = found.location
+    line, column, width = (place.line, place.column, len(place.marked)) if place else (1, 1, 0)
+    return {"startLine": line, "endLine": line, "startColumn": column, "endColumn": column + width}
 
 
 def _dumps(data: Json) -> str:
