@@ -34,8 +34,9 @@ class Kind:
 
     def __attrs_post_init__(self) -> None:
         require_amount("cost", self.cost)
-        if not isinstance(self.concurrent, bool):
-            raise RegistryError("concurrent: it must be true or false")
+        for key in ("llm_emitted", "concurrent"):
+            if not isinstance(getattr(self, key), bool):
+                raise RegistryError(f"{key}: it must be true or false")
         if self.decides is not None:
             with concerning("decides"):
                 self.require_field(self.decides)

@@ -21,7 +21,7 @@ from plan_compiler.read.load import is_toml
 from plan_compiler.render.notations import dot, mermaid
 from plan_compiler.render.page import page
 from plan_compiler.render.picture import Picture
-from plan_compiler.runtime.compiled import Lock
+from plan_compiler.runtime.lock import Lock
 
 
 def emit(report: Report, path: Path | None, options: Namespace) -> None:

@@ -19,7 +19,7 @@ from plan_compiler.registry import Kind, Registry
 from plan_compiler.registry.admission import admit_fresh
 from plan_compiler.registry.demands import deciding_fields
 from plan_compiler.registry.problems import Refused
-from plan_compiler.runtime.compiled import Lock
+from plan_compiler.runtime.lock import Lock
 from plan_compiler.runtime.lock_format import kind_with_registry
 from plan_compiler.runtime.run import Run, Step
 

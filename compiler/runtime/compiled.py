@@ -1,35 +1,32 @@
-"""A plan that has passed every check, and the lock that stores it."""
+"""A plan that has passed every check."""
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import attrs
 from attrs import evolve, frozen
 
-from plan_compiler.base.errors import LockError
-from plan_compiler.base.files import write_atomically
 from plan_compiler.base.json_values import is_number
-from plan_compiler.base.limits import MAX_STORED_BYTES
-from plan_compiler.base.text import decode, unique_keys
 from plan_compiler.base.words import counted, literal
 from plan_compiler.diagnostics.diagnostic import Diagnostic, for_output
 from plan_compiler.plan.bounds import max_cost, max_steps
 from plan_compiler.plan.flow import Flow
-from plan_compiler.plan.model import Edge, FieldCompare, FieldTest, Input, Plan, Stage, field_tests_in
+from plan_compiler.plan.model import Edge, FieldCompare, FieldTest, Input, Plan, Stage, Validated
 from plan_compiler.plan.structure import unstructure
 from plan_compiler.registry import Gate, Kind, Registry
 from plan_compiler.registry.demands import EACH_ITEM, Demands, deciding_fields
 from plan_compiler.registry.schema import Schema
-from plan_compiler.runtime.digest import digested, fingerprint
-from plan_compiler.runtime.lock_format import seal, unseal, with_registry
+from plan_compiler.runtime.digest import Rows, digest_of, rows_of
 from plan_compiler.runtime.revision import adopt
 from plan_compiler.runtime.run import Run, resume
+
+if TYPE_CHECKING:
+    from plan_compiler.runtime.lock import Lock
 
 
 @frozen(slots=False, eq=False, repr=False)
@@ -83,7 +80,7 @@ class CompiledPlan:
     @cached_property
     def digest(self) -> str:
         """Changes with anything that can change a run, and not with spelling."""
-        return fingerprint(digested(self.normalised, self.kinds, self.gates))
+        return digest_of(self.normalised, self._rows, self.kinds, self.gates)
 
     @cached_property
     def max_steps(self) -> int:
@@ -112,8 +109,9 @@ class CompiledPlan:
 
     def lock(self, parent: Lock | None = None) -> Lock:
         """With a parent, the revision after it."""
-        plan = self.following(parent.plan) if parent else self
-        return Lock(plan, _text(seal(plan, plan.revision, plan.parent)))
+        from plan_compiler.runtime.lock import Lock
+
+        return Lock.of(self.following(parent.plan) if parent else self)
 
     def following(self, parent: CompiledPlan) -> CompiledPlan:
         """The same plan, as the revision after another."""
@@ -144,9 +142,13 @@ class CompiledPlan:
         return Flow(self.normalised)
 
     @cached_property
+    def _rows(self) -> Rows:
+        return rows_of(self.normalised)
+
+    @cached_property
     def _demands(self) -> Mapping[str, Demands]:
         tests: dict[str, list[FieldTest]] = {name: [] for name in self.kinds}
-        for test in (test for edge in self.edges for test in field_tests_in(edge.condition)):
+        for test in (test for found in self._flow.tests.values() for test in found if not isinstance(test, Validated)):
             kind, lists = self._flow.slots.origin(test.artifact)
             tests[kind or ""].append(evolve(test, field=EACH_ITEM.join([*lists, test.field])) if lists else test)
         return {name: self._demands_on(name, tests[name]) for name in self.kinds}
@@ -157,78 +159,3 @@ class CompiledPlan:
         numeric = sorted({test.field for test in asked if test.field and is_number(test.value)} - textual)
         compared = sorted({test.field for test in tests if isinstance(test, FieldCompare)})
         return Demands(deciding_fields(kind, self.kinds[kind], self.gates), tuple(numeric), tuple(compared))
-
-
-@frozen
-class Lock:
-    """A compiled plan with all that it needs to run, as one JSON document."""
-
-    plan: CompiledPlan
-    _text: str = attrs.field(repr=False)
-
-    @classmethod
-    def from_dict(cls, data: Mapping[str, Any], *, registry: Registry | str | Path | None = None) -> Lock:
-        """A `registry` with the lock's schemas brings back its pydantic classes and `decides`."""
-        document, plan = unseal(data, CompiledPlan)
-        plan = evolve(plan, revision=int(document["revision"]), parent=document["parent"])
-        if registry is not None:
-            plan = with_registry(plan, registry if isinstance(registry, Registry) else Registry.load(registry))
-        return cls(plan, _text(document))
-
-    @classmethod
-    def from_json(cls, text: str | bytes, *, registry: Registry | str | Path | None = None) -> Lock:
-        try:
-            data = json.loads(text if isinstance(text, str) else decode(text), object_pairs_hook=unique_keys)
-        except (ValueError, RecursionError) as error:
-            raise LockError(f"this is not a lock: it does not parse as JSON: {error}") from None
-        return cls.from_dict(data, registry=registry)
-
-    @classmethod
-    def read(cls, path: str | Path, *, registry: Registry | str | Path | None = None) -> Lock:
-        try:
-            if Path(path).stat().st_size > MAX_STORED_BYTES:
-                raise LockError("this is not a lock: it is over 256 MiB")
-            return cls.from_json(Path(path).read_bytes(), registry=registry)
-        except LockError as error:
-            raise LockError(f"{path}: {error}") from None
-
-    @property
-    def digest(self) -> str:
-        return self.plan.digest
-
-    @property
-    def revision(self) -> int:
-        return int(self.to_dict()["revision"])
-
-    @property
-    def parent(self) -> str | None:
-        """The digest of the revision before this one."""
-        parent: str | None = self.to_dict()["parent"]
-        return parent
-
-    def to_dict(self) -> dict[str, Any]:
-        return dict(json.loads(self._text))
-
-    def to_json(self) -> str:
-        """The text that `write` stores. Pass this to anything that might reorder keys."""
-        return self._text
-
-    def write(self, path: str | Path) -> None:
-        """Atomically. If the file already holds this revision it is left as it is; any other file is an error."""
-        try:
-            write_atomically(Path(path), self._text.encode(), replace=False)
-        except FileExistsError:
-            try:
-                is_same = Lock.read(path)._content() == self._content()
-            except LockError:
-                is_same = False
-            if not is_same:
-                advice = "a lock never replaces a file, so give each revision a file of its own"
-                raise LockError(f"{path} exists and holds something else; {advice}") from None
-
-    def _content(self) -> dict[str, Any]:
-        return self.to_dict() | {"provenance": None, "checksum": None}
-
-
-def _text(document: dict[str, Any]) -> str:
-    return json.dumps(document, indent=2, ensure_ascii=False) + "\n"

@@ -1,76 +1,50 @@
-"""Lock format 1. Stored locks must open in every later release, so a change here needs a new version."""
+"""Opening a lock of any format. Each must open in every later release, so a change needs a new version."""
 
-from __future__ import annotations
-
-import json
-from datetime import UTC, datetime
 from functools import cache
-from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Final
 
 import jsonschema_rs
 from attrs import evolve
 
 from plan_compiler.base.errors import LockError
-from plan_compiler.base.git import GitError, folder_of, resolve_commit
-from plan_compiler.base.json_values import MAX_DEPTH, Json, NotJson, plain_copy, pointer
-from plan_compiler.base.version import VERSION
+from plan_compiler.base.json_values import MAX_DEPTH, Json, NotJson, is_number, plain_copy, pointer
 from plan_compiler.base.words import clipped, literal, quote
-from plan_compiler.plan.structure import structure
-from plan_compiler.registry import Gate, Kind, Registry, RegistryError
+from plan_compiler.registry import Kind, Registry, RegistryError
 from plan_compiler.registry.schema import Schema
-from plan_compiler.runtime.digest import digested, fingerprint
+from plan_compiler.runtime import lock_format_1, lock_format_2
+from plan_compiler.runtime.canonical import fingerprint
+from plan_compiler.runtime.compiled import CompiledPlan
 from plan_compiler.schemas import published
 
-if TYPE_CHECKING:
-    from plan_compiler.runtime.compiled import CompiledPlan
-
-LOCK_VERSION = 1
 # A lock holds a plan and schemas, each of which may be as deep as anything else.
-_DEEPEST = MAX_DEPTH + 4
+_DEEPEST: Final = MAX_DEPTH + 5
+_EDITED: Final = "the lock was edited or damaged after it was written"
 
 
-def seal(compiled: CompiledPlan, revision: int, parent: str | None) -> dict[str, Json]:
-    body = {
-        "lock_version": LOCK_VERSION,
-        "digest": compiled.digest,
-        "revision": revision,
-        "parent": parent,
-        "provenance": _provenance(compiled.path),
-        **digested(compiled.normalised, compiled.kinds, compiled.gates),
-        "stage_fields": {name: schema.to_dict() for name, schema in compiled.stage_fields.items()},
-    }
-    return body | {"checksum": fingerprint(body)}
-
-
-def unseal(data: object, build: type[CompiledPlan]) -> tuple[dict[str, Json], CompiledPlan]:
+def unseal(data: object) -> tuple[dict[str, Json], CompiledPlan]:
     """A checked copy, and what it holds. The plan is not judged again: newer rules must not unlock it."""
     try:
-        document = plain_copy(data, max_depth=_DEEPEST)
+        stored = plain_copy(data, max_depth=_DEEPEST)
     except NotJson as error:
         raise LockError(clipped(error.located(), 300)) from None
-    if not isinstance(document, dict) or "lock_version" not in document:
+    if not isinstance(stored, dict) or "lock_version" not in stored:
         raise LockError("this is not a lock: it has no `lock_version`")
-    if (version := document["lock_version"]) != LOCK_VERSION or version is True:
-        raise LockError(f"`lock_version` is {literal(version)}, and only version {LOCK_VERSION} can be read")
-    for problem in _validator().iter_errors(document):
-        text = (
-            "it is blank"
-            if problem.instance_path[:1] == ["provenance"] and problem.kind.name == "pattern"
-            else problem.message
-        )
-        raise LockError(clipped(f"{pointer(problem.instance_path) or 'the lock'}: {text}", 300))
-    if document["checksum"] != fingerprint({key: value for key, value in document.items() if key != "checksum"}):
-        raise LockError("the checksum does not match: the lock was edited or damaged after it was written")
-    if (document["revision"] == 1) != (document["parent"] is None):
-        raise LockError("every revision but the first names its parent")
+    if not is_number(version := stored["lock_version"]) or version not in (1, 2):
+        raise LockError(f"`lock_version` is {literal(version)}, and only versions 1 and 2 can be read")
     try:
-        compiled = _compiled(document, build)
-        if compiled.digest == document["digest"]:
-            return document, compiled
-    except (RegistryError, LookupError, TypeError, AttributeError, ValueError) as error:
+        document = _from_format_1(stored) if version == 1 else stored
+        _check(document, "lock")
+        _require_checksum(document, lock_format_2.checksum(document))
+        if (document["revision"] == 1) != (document["parent"] is None):
+            raise LockError("every revision but the first names its parent")
+        compiled = lock_format_2.read(document)
+    except LockError:
+        raise
+    except (RegistryError, LookupError, TypeError, AttributeError, ValueError, OverflowError) as error:
         raise LockError(f"its plan or schemas cannot be read: {clipped(str(error), 300)}") from None
-    raise LockError("the digest is not that of the plan in the lock")
+    if compiled.digest != document["digest"]:
+        raise LockError(f"the digest is not that of the plan in it: {_EDITED}")
+    return stored, compiled
 
 
 def with_registry(compiled: CompiledPlan, registry: Registry) -> CompiledPlan:
@@ -80,32 +54,38 @@ def with_registry(compiled: CompiledPlan, registry: Registry) -> CompiledPlan:
 
 
 def kind_with_registry(name: str, locked: Kind, registry: Registry) -> Kind:
-    """With what a lock does not hold: the class, `decides` and the description. The digest stays."""
+    """With the registry's class and description, and its `decides` and `cost` if it states them. The digest stays."""
     if (live := registry.kinds.get(name)) is None:
         raise LockError(f"the lock has the kind {quote(name)}, which {registry.source} lacks")
     if fingerprint(live.schema.to_dict()) != fingerprint(locked.schema.to_dict()):
         raise LockError(f"the schema of kind {quote(name)} in {registry.source} differs from the lock's")
-    return evolve(live, schema=Schema(locked.schema, live.schema.model), llm_emitted=locked.llm_emitted)
+    return evolve(
+        live,
+        schema=Schema(locked.schema, live.schema.model),
+        llm_emitted=locked.llm_emitted,
+        decides=live.decides or locked.decides,
+        cost=live.cost or locked.cost,
+    )
 
 
-def _provenance(plan: Path | None) -> dict[str, str | None]:
-    """For a plan given as text, the commit is that of the working directory."""
-    try:
-        commit = resolve_commit(folder_of(plan), "HEAD")
-    except GitError:
-        commit = None
-    return {"compiler_version": VERSION, "created_at": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}", "git_commit": commit}
+def _from_format_1(document: dict[str, Json]) -> dict[str, Json]:
+    _check(document, "lock_1")
+    _require_checksum(document, lock_format_1.checksum(document))
+    return lock_format_1.as_format_2(document)
+
+
+def _require_checksum(document: dict[str, Json], checksum: str) -> None:
+    if document["checksum"] != checksum:
+        raise LockError(f"the checksum does not match: {_EDITED}")
+
+
+def _check(document: dict[str, Json], schema: str) -> None:
+    for problem in _validator(schema).iter_errors(document):
+        is_blank = problem.instance_path[:1] == ["provenance"] and problem.kind.name == "pattern"
+        text = "it is blank" if is_blank else problem.message
+        raise LockError(clipped(f"{pointer(problem.instance_path) or 'the lock'}: {text}", 300))
 
 
 @cache
-def _validator() -> jsonschema_rs.Validator:
-    return jsonschema_rs.validator_for(published("lock"), offline=True)
-
-
-def _compiled(document: dict[str, Json], build: type[CompiledPlan]) -> CompiledPlan:
-    fields = {name: Schema(schema) for name, schema in document["stage_fields"].items()}
-    plan = structure(
-        document["plan"], lambda stage: json.dumps({name: stage[name] for name in fields if name in stage})
-    )
-    kinds = {name: Kind(**kind) for name, kind in document["kinds"].items()}
-    return build(plan, kinds, tuple(Gate(**gate) for gate in document["gates"]), fields)
+def _validator(schema: str) -> jsonschema_rs.Validator:
+    return jsonschema_rs.validator_for(published(schema), offline=True)

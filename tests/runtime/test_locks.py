@@ -6,15 +6,15 @@ import pytest
 from plans import BUNDLED, ROOT, commit_all, edge, review_loop, stage, verdict, write_files
 
 from plan_compiler import Lock, LockError, compile
-from plan_compiler.runtime.digest import fingerprint
+from plan_compiler.runtime.canonical import fingerprint
+from plan_compiler.runtime.lock_format_2 import checksum
 
 PLAN = compile(review_loop(), registry=BUNDLED)
 FIXTURES = ROOT / "tests/fixtures"
 
 
 def resealed(document):
-    body = {key: value for key, value in document.items() if key != "checksum"}
-    return body | {"checksum": fingerprint(body)}
+    return document | {"checksum": checksum(document)}
 
 
 def test_format_1_always_opens():
@@ -40,7 +40,8 @@ def test_a_lock_opens_with_no_registry_and_keeps_key_order(project):
 def test_a_lock_is_not_judged_again():
     document = PLAN.lock().to_dict()
     document["plan"]["stages"][0]["needs"] = ["review"]
-    document["digest"] = fingerprint({key: document[key] for key in ("plan", "kinds", "gates")})
+    kinds = {name: {key: kind[key] for key in ("schema", "llm_emitted")} for name, kind in document["kinds"].items()}
+    document["digest"] = fingerprint({"plan": document["plan"], "kinds": kinds, "gates": []})
     assert Lock.from_dict(resealed(document)).plan.stages[0].needs == ("review",)
 
 
@@ -57,11 +58,23 @@ def test_provenance_names_the_commit_where_there_is_one(project, tmp_path):
         (lambda lock: lock["plan"].update(goal="other"), False, "edited"),
         (lambda lock: lock["provenance"].update(created_at="2000"), False, "edited"),
         (lambda lock: lock["plan"].update(goal="other"), True, "digest"),
-        (lambda lock: lock["plan"].pop("stages"), True, "cannot be read"),
-        (lambda lock: lock.update(lock_version=2), True, "`lock_version` is 2"),
+        (lambda lock: lock["plan"].pop("stages"), True, "stages"),
+        (lambda lock: lock["plan"]["stages"][0].update(note="unseen"), True, "note"),
+        (
+            lambda lock: (s := lock["plan"]["stages"][0]).update(extra={"max_visits": s.pop("max_visits")}),
+            True,
+            "extra",
+        ),
+        (lambda lock: lock["kinds"]["review_report"].update(decides=None), False, "edited"),
+        (lambda lock: lock["kinds"]["review_report"].update(decides="nothing"), True, "cannot be read"),
+        (lambda lock: lock["kinds"]["review_report"].update(cost=1), False, "edited"),
+        (lambda lock: lock["kinds"]["review_report"].update(llm_emitted=False), False, "edited"),
+        (lambda lock: lock["stage_fields"].update(role={}), False, "edited"),
+        (lambda lock: lock.update(lock_version=1), True, "decides"),
+        (lambda lock: lock.update(lock_version=3), True, "`lock_version` is 3"),
         (lambda lock: lock.update(revision=2), True, "parent"),
         (lambda lock: lock["provenance"].update(compiler_version=" "), True, "compiler_version: it is blank"),
-        (lambda lock: lock.pop("provenance"), True, "provenance"),
+        (lambda lock: lock.pop("provenance"), False, "provenance"),
         (lambda lock: lock.clear(), False, "not a lock"),
     ],
 )

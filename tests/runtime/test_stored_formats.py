@@ -39,3 +39,11 @@ def test_a_saved_run_resumes_as_it_was(path):
 def test_the_same_plan_compiles_to_the_digest_that_it_had(name, example):
     expected = read(ROOT / "tests/fixtures/format-1" / name / "expected.json")
     assert compile(ROOT / "examples" / example).digest == expected["digest"]
+
+
+@pytest.mark.parametrize("folder", [f for f in FOLDERS if f.parent.name != "format-1"], ids=lambda folder: folder.name)
+def test_a_lock_keeps_its_gates_and_what_the_digest_leaves_out(folder):
+    plan, expected = Lock.read(folder / "lock.json").plan, read(folder / "expected.json")
+    assert [gate.to_dict() for gate in plan.gates] == expected["gates"]
+    assert {name: kind.decides for name, kind in plan.kinds.items()} == expected["decides"]
+    assert plan.max_cost == expected["max_cost"]

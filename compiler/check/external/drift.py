@@ -1,16 +1,19 @@
 """How a plan and its registry differ from a lock."""
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import TypeVar
+
+from attrs import evolve
 
 from plan_compiler.base.codes import Code
 from plan_compiler.base.json_values import ABSENT, Json, Keys, comparable, pointer
-from plan_compiler.base.words import clipped, literal, quote
+from plan_compiler.base.words import clipped, literal, names, quote
 from plan_compiler.diagnostics.faults import Fault
 from plan_compiler.plan.flow import Flow
 from plan_compiler.plan.model import ALWAYS, Edge
 from plan_compiler.plan.structure import unstructure
 from plan_compiler.plan.wording import gate_in_words, in_words
+from plan_compiler.registry import Gate
 from plan_compiler.runtime.compiled import CompiledPlan
 
 _Key = TypeVar("_Key", bound=Hashable)
@@ -47,10 +50,29 @@ def _changes(locked: CompiledPlan, live: CompiledPlan) -> Iterator[tuple[Keys | 
             yield from ((None, f"in kind {quote(name)}, {change}") for _, change in _differences(was, now))
     fields = [{name: schema.to_dict() for name, schema in side.stage_fields.items()} for side in (locked, live)]
     yield from ((None, f"in the config's stage keys, {change}") for _, change in _differences(fields[0], fields[1]))
-    for gate, before, after in _paired(dict.fromkeys(locked.gates), dict.fromkeys(live.gates)):
-        if before is not after:
-            event = "added" if before is ABSENT else "removed"
-            yield None, f"the gate that demands {gate_in_words(gate)} before {quote(gate.before or 'done')} was {event}"
+    yield from ((None, change) for change in _gate_changes(locked.gates, live.gates))
+
+
+def _gate_changes(locked: Sequence[Gate], live: Sequence[Gate]) -> Iterator[str]:
+    def told(gate: Gate) -> str:
+        return f"the gate that demands {gate_in_words(gate)} before {quote(gate.before or 'done')}"
+
+    def switches(gate: Gate) -> dict[str, bool]:
+        return {"sees_all": gate.sees_all, "per_item": gate.per_item}
+
+    def whole(gate: Gate) -> str:
+        on = [key for key, is_on in switches(gate).items() if is_on]
+        return f"{told(gate)}, with {names(on)}," if on else told(gate)
+
+    removed = [gate for gate in locked if gate not in live]
+    for gate in (gate for gate in live if gate not in locked):
+        alike = (old for old in removed if evolve(old, sees_all=gate.sees_all, per_item=gate.per_item) == gate)
+        if old := next(alike, None):
+            removed.remove(old)
+            yield from (f"in {told(gate)}, {change}" for _, change in _differences(switches(old), switches(gate)))
+        else:
+            yield f"{whole(gate)} was added"
+    yield from (f"{whole(gate)} was removed" for gate in removed)
 
 
 def _edge_changes(locked: Flow, live: Flow) -> Iterator[tuple[Keys, str]]:

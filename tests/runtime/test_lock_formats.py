@@ -1,0 +1,148 @@
+import json
+import shutil
+import subprocess
+
+import pytest
+from attrs import evolve
+from plans import BUNDLED, ROOT, chain, commit_all, git, plan, record, review_loop, stage, write_files
+
+from plan_compiler import Gate, InvalidArtifact, Kind, Lock, LockError, Registry, RegistryError, compile
+from plan_compiler.check.external.drift import drift
+
+FORMAT_1 = ROOT / "tests/fixtures/format-1"
+REVIEWED = Gate(kind="review_report", field="verdict", value="pass", after="code_change")
+
+
+def priced(cost):
+    return Registry({name: evolve(kind, cost=cost) for name, kind in BUNDLED.kinds.items()})
+
+
+def test_a_users_key_of_format_1_stays_the_users_in_format_2():
+    old = Lock.read(FORMAT_1 / "stage-keys/lock.json").plan
+    document = old.lock().to_dict()
+    assert (document["lock_version"], document["plan"]["stages"][0]["extra"]["parallel"]) == (2, ["b"])
+    first = Lock.from_dict(document).plan.stages[0]
+    assert (first, first.is_step, first.parallel, first.router) == (old.stages[0], True, (), False)
+
+
+@pytest.mark.parametrize("key", ["parallel", "router", "for_each"])
+def test_a_config_that_declares_a_key_of_ours_is_told_what_to_do(key):
+    with pytest.raises(RegistryError, match=f"stage_fields.{key}: .*rename yours"):
+        Registry(BUNDLED.kinds, stage_fields={key: {}})
+
+
+@pytest.mark.parametrize(
+    ("change", "phrase"),
+    [
+        (lambda lock: lock["gates"][0].update(sees_all=True), "sees_all"),
+        (lambda lock: lock.update(revision=9), "edited"),
+    ],
+)
+def test_format_1_takes_only_what_was_written_in_it(change, phrase):
+    document = Lock.read(FORMAT_1 / "gated/lock.json").to_dict()
+    change(document)
+    with pytest.raises(LockError, match=phrase):
+        Lock.from_dict(document)
+
+
+def test_a_file_of_format_1_with_the_same_revision_is_left_as_it_is(tmp_path):
+    path = shutil.copy(FORMAT_1 / "v3/lock.json", tmp_path)
+    compiled = compile(ROOT / "examples/feature-v3.json")
+    compiled.lock().write(path)
+    with pytest.raises(LockError, match="holds something else"):
+        compiled.lock(compiled.lock()).write(path)
+    assert (tmp_path / "lock.json").read_bytes() == (FORMAT_1 / "v3/lock.json").read_bytes()
+
+
+def test_costs_are_kept_outside_the_digest(tmp_path):
+    cheap, dear = (compile(review_loop(), registry=priced(cost)).lock() for cost in (0.1, 2))
+    cheap.write(tmp_path / "lock.json")
+    assert (cheap.digest, Lock.read(tmp_path / "lock.json").plan.max_cost) == (dear.digest, 0.4)
+    opened = [Lock.read(tmp_path / "lock.json", registry=priced(cost)).plan.max_cost for cost in (0, 2)]
+    assert opened == [0.4, 8]
+    with pytest.raises(LockError, match="holds something else"):
+        dear.write(tmp_path / "lock.json")
+
+
+def test_an_opened_lock_fills_no_verdict_from_a_default():
+    schema = record([], ok={"type": "boolean", "default": True})
+    text = (
+        compile(chain(stage("a", "check")), registry=Registry({"check": Kind(schema, decides="ok")})).lock().to_json()
+    )
+    for registry in (None, Registry({"check": schema})):
+        with pytest.raises(InvalidArtifact):
+            Lock.from_json(text, registry=registry).plan.start().advance("a#1", {})
+
+
+def changes(old, new):
+    return [
+        fault.message.removeprefix("since the lock, ")
+        for fault in drift(Lock.from_json(old.lock().to_json()).plan, new)
+    ]
+
+
+def test_drift_in_a_gate_is_named():
+    def under(*gates):
+        return compile(review_loop(), registry=Registry(BUNDLED.kinds, gates=gates))
+
+    gate = (
+        'the gate that demands a `review_report` with verdict = "pass" since the last `code_change` stage before `done`'
+    )
+    lenient = under(evolve(REVIEWED, sees_all=True))
+    assert changes(under(REVIEWED), lenient) == [f"in {gate}, `sees_all` changed from false to true"]
+    assert changes(under(REVIEWED), under()) == [f"{gate} was removed"]
+    assert changes(under(), lenient) == [f"{gate}, with `sees_all`, was added"]
+    assert changes(under(), under(Gate(after="analysis", never=True))) == [
+        "the gate that demands a run with no `analysis` stage before `done` was added"
+    ]
+    guard = evolve(REVIEWED, before="analysis")
+    assert changes(under(guard), under(evolve(guard, per_item=True)))[0].endswith(
+        "`per_item` changed from false to true"
+    )
+
+
+def test_drift_in_a_group_is_named():
+    def grouped(branches, **keys):
+        each = {"artifact": "edit", "field": "files", "as": "file", "start": "all"} | keys
+        stages = [stage("edit", "code_change"), {"id": "each", "for_each": each}, {"id": "all", "parallel": branches}]
+        return compile(plan([*stages, stage("a"), stage("b")], ("edit", "each"), ("each", "done")), registry=BUNDLED)
+
+    assert changes(grouped(["a", "b"]), grouped(["b", "a"], max_items=5, in_order=True)) == [
+        "in stage `each`, `for_each/max_items` changed from 100 to 5",
+        "in stage `each`, `for_each/in_order` changed from false to true",
+        'in stage `all`, `parallel` changed from ["a", "b"] to ["b", "a"]',
+    ]
+
+
+def test_provenance_follows_head_and_asks_git_only_when_it_moves(project, tmp_path, monkeypatch):
+    compiled = compile(review_loop(), registry=BUNDLED)
+
+    def commit():
+        found = compiled.lock().to_dict()["provenance"]["git_commit"]
+        with monkeypatch.context() as patch:
+            patch.delattr(subprocess, "run")
+            assert compiled.lock().to_dict()["provenance"]["git_commit"] == found
+        return found
+
+    assert commit() is None
+    first = commit_all(project)
+    assert commit() == first
+    git(project, "pack-refs", "--all")
+    assert commit() == first
+    write_files(project, {"new": ""})
+    second = commit_all(project)
+    git(project, "pack-refs", "--all")
+    assert commit() == second != first
+    git(project, "checkout", "-q", first)
+    assert commit() == first
+    git(project, "worktree", "add", "-q", "-b", "other", str(tmp_path / "other"), second)
+    monkeypatch.chdir(tmp_path / "other")
+    assert commit() == second
+    third = commit_all(tmp_path / "other")
+    assert commit() == third != second
+
+
+def test_a_lock_has_a_line_for_each_stage():
+    lock = compile(review_loop(), registry=BUNDLED).lock()
+    lines = [line.strip().removesuffix(",") for line in lock.to_json().splitlines()]
+    assert [json.loads(line) for line in lines if line.startswith('{"id"')] == lock.plan.to_dict()["stages"]
