@@ -26,8 +26,12 @@ _BARE: Final[Mapping[str, Condition]] = {
 def write(compiled: CompiledPlan, provenance: Mapping[str, Json]) -> str:
     """One line for each stage and edge, so that two revisions diff well."""
     plan, rows = compiled.normalised, compiled._rows
-    header = canonical(
-        dict(zip(_HEADER, (2, compiled.digest, compiled.revision, compiled.parent, provenance), strict=True))
+    header = (
+        f'"digest":"{compiled.digest}"',
+        '"lock_version":2',
+        f'"parent":{quoted(compiled.parent) if compiled.parent else "null"}',
+        f'"provenance":{canonical(provenance)}',
+        f'"revision":{compiled.revision}',
     )
     config, undigested = _config(tuple(compiled.kinds.items()), compiled.gates, tuple(compiled.stage_fields.items()))
     stages = [
@@ -41,11 +45,12 @@ def write(compiled: CompiledPlan, provenance: Mapping[str, Json]) -> str:
         else edge_row(edge, json.dumps)
         for edge, row in zip(plan.edges, rows.edges, strict=True)
     ]
+    opening, seal = ",\n  ".join(header), hashed(f"[{{{','.join(header)}}},{undigested}]")
     return (
-        f'{{\n  {header[1:-1]},\n  "plan": {{\n    "schema_version": 1,\n    "goal": {quoted(plan.goal)},\n'
+        f'{{\n  {opening},\n  "plan": {{\n    "schema_version": 1,\n    "goal": {quoted(plan.goal)},\n'
         f'    "start": {quoted(plan.start)},\n    "inputs": {_lines(rows.inputs)},\n'
         f'    "stages": {_lines(stages)},\n    "edges": {_lines(edges)}\n  }},\n'
-        f'{config},\n  "checksum": "{hashed(f"[{header},{undigested}]")}"\n}}\n'
+        f'{config},\n  "checksum": "{seal}"\n}}\n'
     )
 
 
