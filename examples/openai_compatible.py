@@ -21,7 +21,21 @@ def complete(url, body):
     if key := os.environ.get("OPENAI_API_KEY"):
         request.add_unredirected_header("Authorization", f"Bearer {key}")
     with urllib.request.urlopen(request, timeout=600) as response:
-        return json.load(response)["choices"][0]["message"]["content"]
+        return text_of(json.load(response))
+
+
+def text_of(reply):
+    """Asking again would mend neither a refusal nor a reply that was cut off, so both raise."""
+    match reply:
+        case {"choices": [{"message": {"refusal": str(refusal)}}, *_]} if refusal:
+            raise ValueError(f"the model refused: {refusal!r}")
+        case {"choices": [{"finish_reason": "content_filter"}, *_]}:
+            raise ValueError("the endpoint's content filter withheld the reply")
+        case {"choices": [{"finish_reason": "length"}, *_]}:
+            raise ValueError("the reply was cut off; raise --max-tokens, or the endpoint's context size")
+        case {"choices": [{"message": {"content": str() | None as content}}, *_]}:
+            return content
+    raise ValueError(f"the reply is not a chat completion: {json.dumps(reply)[:400]}")
 
 
 def main():
@@ -29,10 +43,13 @@ def main():
     for name in ("url", "model", "goal"):
         parser.add_argument(name)
     parser.add_argument("--free-text", action="store_true", help="for an endpoint without structured output")
+    parser.add_argument("--max-tokens", type=int, help="the longest reply to allow")
     options = parser.parse_args()
 
     compiler = ExecutionPlanCompiler()
     body = {"model": options.model}
+    if options.max_tokens:
+        body["max_completion_tokens"] = options.max_tokens
     if not options.free_text:
         shape = {"name": "plan", "strict": True, "schema": compiler.response_format()}
         body["response_format"] = {"type": "json_schema", "json_schema": shape}

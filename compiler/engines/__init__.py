@@ -1,1 +1,1 @@
-"""Real engines, each driven by the one stepper. Each needs its extra: `langgraph` or `temporal`."""
+"""Three engines, each driven by the one stepper. `langgraph` and `temporal` need the extras of those names."""
