@@ -326,6 +326,14 @@ def test_inside_another_graph_it_asks_one_question_at_a_time(invoke, saver):
     assert invoke(outer, Command(resume=NOTE))["artifacts"] == {"a": BY_HAND, "b": NOTE, "last": NOTE}
 
 
+@pytest.mark.parametrize("work", [waiting_at("ab"), lambda step: interrupt("?")])
+def test_inside_another_graph_an_answer_is_used_once(invoke, saver, work):
+    inner = build_graph(compile(chain(*map(stage, "ab"))), work)
+    outer = StateGraph(dict).add_node("plan", inner).add_edge(START, "plan").compile(saver)
+    assert [len(questions(invoke(outer, given))) for given in ({}, Command(resume=BY_HAND), None, None)] == [1] * 4
+    assert invoke(outer, Command(resume=NOTE))["artifacts"] == {"a": BY_HAND, "b": NOTE}
+
+
 def test_what_a_handler_streams_comes_from_its_stage(saver):
     def work(step):
         get_stream_writer()(step.stage.id)

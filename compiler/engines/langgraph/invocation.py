@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, nullcontext
 from contextvars import copy_context
 from queue import SimpleQueue
 from typing import Any, TypeAlias
@@ -14,6 +14,7 @@ from langgraph.types import Command, Send, interrupt
 
 from plan_compiler.base.errors import RunError
 from plan_compiler.engines.langgraph.dispatch import Dispatcher, Engine
+from plan_compiler.engines.langgraph.spent_answers import aspending_answer, spending_answer
 from plan_compiler.engines.langgraph.step_graph import Ended, Job, Stop, saver_in, thread_of
 from plan_compiler.engines.langgraph.thread_format import (
     Journal,
@@ -75,7 +76,10 @@ class Invocation:
             dispatcher.settle(Ended(first.step.id, first.tries(config)))
             return _go_on(dispatcher)
         dispatcher = self._open_at(sent) or self.open(Reader(sent).read(*_stored(config)))
-        job = self._start(dispatcher, stage, config)
+        if dispatcher.only_waits:
+            with spending_answer(config) if self.is_nested else nullcontext():
+                self._ask(dispatcher)
+        job = dispatcher.start(stage, config)
         if job and len(dispatcher.at_work) == 1 and dispatcher.is_held_up:
             # A step that runs alone stays in the caller's thread.
             dispatcher.settle(job.run())
@@ -91,7 +95,10 @@ class Invocation:
             dispatcher.settle(Ended(first.step.id, await first.atries(config)))
             return _go_on(dispatcher)
         dispatcher = self._open_at(sent) or self.open(await Reader(sent).aread(*_stored(config)))
-        if job := self._start(dispatcher, stage, config):
+        if dispatcher.only_waits:
+            async with aspending_answer(config) if self.is_nested else nullcontext():
+                self._ask(dispatcher)
+        if job := dispatcher.start(stage, config):
             self._tasks.add(task := asyncio.create_task(job.arun()))
             task.add_done_callback(self._ended_tasks.put_nowait)
         while not self._ended_tasks.empty() or dispatcher.is_held_up:
@@ -107,14 +114,12 @@ class Invocation:
         dispatcher = self.open(journal_of_version_1(self._engine.plan, state))
         return dispatcher, dispatcher.job(dispatcher.run.ready[0], config)
 
-    def _start(self, dispatcher: Dispatcher, stage: str, config: RunnableConfig) -> Job | None:
-        if dispatcher.only_waits:
-            asked = dispatcher.asked()
-            if not (self.is_nested and asked):
-                raise GraphInterrupt([found for _, found in asked])
-            step, found = asked[0]
-            dispatcher.take_answers([(step, found, interrupt(found.value))])
-        return dispatcher.start(stage, config)
+    def _ask(self, dispatcher: Dispatcher) -> None:
+        asked = dispatcher.asked()
+        if not (self.is_nested and asked):
+            raise GraphInterrupt([found for _, found in asked])
+        step, found = asked[0]
+        dispatcher.take_answers([(step, found, interrupt(found.value))])
 
 
 def next_nodes(page: Page) -> list[Send]:
