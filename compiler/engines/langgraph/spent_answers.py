@@ -1,7 +1,7 @@
 """LangGraph keeps a bare `Command(resume=...)` until the outermost graph's superstep ends.
 
 A plan that is a node of that graph asks all its questions in one superstep. Left there, the answer to one would also
-approve the next as soon as the thread was resumed with None. So it is blanked once the plan has had its turn to take it.
+approve the next once the thread was resumed with None. So it is blanked when the plan has had its turn to take it.
 """
 
 from collections.abc import AsyncIterator, Iterator
