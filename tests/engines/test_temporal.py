@@ -1,0 +1,338 @@
+"""Steps, policies and carrying a run over, on a real Temporal server."""
+
+import asyncio
+import json
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections import Counter
+from dataclasses import asdict, replace
+
+import pytest
+from on_temporal import QUICK, at_once, each_item, execute, request_for, status_when, working
+from plans import EXHAUSTED, FAILS, NOTE, PATCH, ROOT, chain, edge, review_loop, stage, verdict
+from pydantic import BaseModel, field_validator
+from systems import posix_only
+from temporalio.client import Client, WorkflowFailureError, WorkflowUpdateFailedError
+from temporalio.exceptions import CancelledError
+
+from plan_compiler import Policy, Registry, RunError, TransientError, WaitForAnswer, compile
+from plan_compiler.engines.temporal import PlanRequest, PlanWorkflow, saved_run
+
+TICKET = [{"name": "ticket", "kind": "analysis"}]
+
+
+class Name(BaseModel):
+    name: str
+
+    @field_validator("name")
+    @classmethod
+    def marked(cls, name):
+        if not name:
+            raise ValueError("say who")
+        return f"{name}!"
+
+
+NAMES = Registry({"name": Name})
+
+
+def ask_a_person(step):
+    if step.stage.id == "ask":
+        raise WaitForAnswer({"text": "Ship it?"})
+    return NOTE
+
+
+@pytest.fixture
+def short_histories(monkeypatch):
+    monkeypatch.setattr("temporalio.workflow.Info.is_continue_as_new_suggested", lambda _: True)
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_it_gives_the_steppers_steps_and_follows_its_routes(temporal, is_async):
+    data = review_loop(max_visits=3, needs=["ticket"]) | {"inputs": TICKET}
+    data["stages"].append(stage("__end__"))
+    data["edges"] += [edge("write", "write", FAILS), edge("write", "__end__", EXHAUSTED), edge("__end__", "failed")]
+    plan, seen = compile(data), []
+    answers = {"write#2": {"not": "a patch"}, "write#3": PATCH, "review#1": verdict("fail"), "__end__#1": NOTE}
+
+    def work(step):
+        seen.append(step)
+        return answers[step.id]
+
+    async def work_async(step):
+        return work(step)
+
+    request = PlanRequest(plan.lock().to_json(), {"ticket": NOTE}, tries=2)
+    result = execute(temporal, request, work_async if is_async else work)
+    assert [step.id for step in seen] == ["write#1", "write#2", "write#2", "write#3", "review#1", "__end__#1"]
+    first = plan.start({"ticket": NOTE}).ready[0]
+    assert (seen[0].stage, seen[0].inputs) == (first.stage, first.inputs)
+    assert json.dumps(seen[0].response_format) == json.dumps(first.response_format)
+    assert (seen[1].last_failure, seen[2].attempt) == ("KeyError: 'write#1'", 2)
+    assert "not a valid" in seen[2].feedback and "not a valid" in seen[3].last_failure
+    run = plan.resume(result["run"])
+    assert result == {"status": "failed", "reason": run.reason, "artifacts": run.artifacts, "run": run.to_dict()}
+
+
+@pytest.mark.parametrize(
+    "settings", [{"max_concurrency": 3}, {"policies": {"analysis": Policy(max_concurrency=3)}}], ids=["all", "kind"]
+)
+def test_steps_run_at_once_up_to_the_cap(temporal, settings):
+    meeting, under_way, most = threading.Barrier(3, timeout=30), set(), []
+
+    def work(step):
+        if step.item:
+            under_way.add(step.id)
+            meeting.wait()
+            time.sleep(0.1)
+            most.append(len(under_way))
+            under_way.remove(step.id)
+        return {"items": list(range(6))} if step.stage.id == "todo" else {"summary": str(step.inputs.get("item"))}
+
+    result = execute(temporal, request_for(each_item(), **settings), work)
+    assert (result["artifacts"]["work"], max(most)) == ([{"summary": str(item)} for item in range(6)], 3)
+
+
+def test_a_quick_branch_does_not_wait_for_a_slow_one(temporal):
+    overtaken = threading.Event()
+
+    def work(step):
+        if step.stage.id == "next":
+            overtaken.set()
+        assert step.stage.id != "slow" or overtaken.wait(30)
+        return NOTE
+
+    data = at_once(stage("slow"), stage("quick"), stage("next"), edges=[("quick", "next")])
+    assert execute(temporal, request_for(data), work)["status"] == "done"
+
+
+@pytest.mark.parametrize("settings", [{"policy": Policy(tries=2, seconds=0.1, backoff_seconds=0.01)}, {"policy": None}])
+def test_a_handler_that_timed_out_overlaps_nothing(temporal, settings):
+    events = []
+
+    def work(step):
+        events.append(f"{step.stage.id} starts")
+        if step.stage.id == "deploy":
+            time.sleep(0.6)
+            events.append("deploy ends")
+        return NOTE
+
+    data = chain(stage("deploy"))
+    data["stages"].append(stage("rollback"))
+    data["edges"] += [edge("deploy", "rollback", FAILS), edge("rollback", "failed")]
+    result = execute(temporal, request_for(data, tries=2, step_seconds=0.3, **settings), work)
+    assert events == ["deploy starts", "deploy ends"] * 2 + ["rollback starts"]
+    assert "TimeoutError" in result["run"]["log"][0]["failure"]
+
+
+def test_waiting_for_a_worker_uses_none_of_the_time_limit(temporal):
+    request = request_for(at_once(*map(stage, "abcdef")), policy=Policy(tries=1, seconds=1))
+    result = execute(temporal, request, lambda _: time.sleep(0.25) or NOTE, max_concurrent_activities=1)
+    assert result["status"] == "done"
+
+
+def test_a_run_that_an_outage_ended_is_retried_without_its_finished_steps(temporal):
+    plan, seen = compile(chain(stage("a"), stage("b"))), []
+
+    def work(step):
+        seen.append((step.id, step.attempt))
+        if step.stage.id == "b" and len(seen) < 5:
+            raise ConnectionError("down")
+        return NOTE
+
+    failed = execute(temporal, PlanRequest(plan.lock().to_json(), policy=QUICK), work)
+    assert failed["reason"] == "stage `b` failed: ConnectionError: down"
+    done = execute(temporal, PlanRequest.continuing(plan.resume(failed["run"]).retry()), work)
+    assert (done["status"], done["run"]["retried"]) == ("done", failed["run"]["log"][1:])
+    assert seen == [("a#1", 1), ("b#1", 1), ("b#1", 2), ("b#1", 3), ("b#1", 1)]
+
+
+def test_once_a_run_has_ended_late_results_are_kept_and_no_try_starts(temporal):
+    seen, has_ended = Counter(), asyncio.Event()
+
+    async def work(step):
+        seen[step.stage.id] += 1
+        if step.stage.id == "late":
+            await has_ended.wait()
+            return NOTE
+        raise TransientError(retry_after=3600) if step.stage.id == "flaky" else ValueError("no")
+
+    async def main():
+        async with working(temporal, work) as site:
+            handle = await site.start(request_for(at_once(stage("late"), stage("flaky"), stage("broken"))))
+            status = await status_when(handle, lambda status: status["running"] == ["group#1/late#1"])
+            has_ended.set()
+            return status, await handle.result()
+
+    status, result = asyncio.run(main())
+    assert (status["status"], result["status"], result["artifacts"]) == ("running", "failed", {"late": NOTE})
+    assert seen == {"late": 1, "flaky": 1, "broken": 1}
+
+
+@pytest.mark.parametrize("moves_on", [False, True])
+def test_a_step_waits_through_invalid_answers_while_others_go_on(temporal, request, moves_on):
+    if moves_on:
+        request.getfixturevalue("short_histories")
+    seen, ask = [], "group#1/ask#1"
+
+    async def main():
+        async with working(temporal, lambda step: seen.append(step.id) or ask_a_person(step)) as site:
+            handle = await site.start(request_for(at_once(stage("ask"), stage("other")), max_concurrency=1))
+            waiting = await status_when(handle, lambda status: status["status"] == "waiting")
+            assert (waiting["waiting"], waiting["finished"]) == ({ask: {"text": "Ship it?"}}, ["group#1/other#1"])
+            for answer, phrase in [([ask, {"sumary": "s"}], "summary"), (["ask#1", NOTE], "not waiting")]:
+                with pytest.raises(WorkflowUpdateFailedError) as caught:
+                    await handle.execute_update(PlanWorkflow.answer, args=answer)
+                assert phrase in str(caught.value.cause)
+                assert await handle.query(PlanWorkflow.status) == waiting
+            await handle.execute_update(PlanWorkflow.answer, args=[ask, {"summary": "yes"}])
+            assert (await handle.result())["artifacts"] == {"ask": {"summary": "yes"}, "other": NOTE}
+            assert (await handle.query(PlanWorkflow.status))["status"] == "done"
+
+    asyncio.run(main())
+    assert seen == [ask, "group#1/other#1"]
+
+
+def test_of_two_answers_at_once_one_is_taken(temporal):
+    async def main():
+        async with working(temporal, ask_a_person) as site:
+            handle = await site.start(request_for(chain(stage("ask", id="first"), stage("ask", produces="again"))))
+            await status_when(handle, lambda status: status["waiting"])
+            answers = [handle.execute_update(PlanWorkflow.answer, args=["ask#1", {"summary": s}]) for s in "xy"]
+            errors = await asyncio.gather(*answers, return_exceptions=True)
+            assert errors.count(None) == 1
+            assert (await handle.result())["artifacts"]["again"] == {"summary": "xy"[errors.index(None)]}
+
+    asyncio.run(main())
+
+
+def test_a_class_validates_inputs_and_answers_once(temporal, short_histories):
+    data = chain(stage("ask", "name", needs=["who"]), inputs=[{"name": "who", "kind": "name"}])
+
+    async def main():
+        async with working(temporal, ask_a_person, registry=NAMES) as site:
+            with pytest.raises(WorkflowFailureError) as refused:
+                await site.execute(request_for(data, {"who": {"name": ""}}, NAMES))
+            assert (refused.value.cause.type, "say who" in refused.value.cause.message) == ("InvalidArtifact", True)
+            handle = await site.start(request_for(data, {"who": {"name": "Ann"}}, NAMES))
+            await status_when(handle, lambda status: status["waiting"])
+            with pytest.raises(WorkflowUpdateFailedError) as caught:
+                await handle.execute_update(PlanWorkflow.answer, args=["ask#1", {"name": ""}])
+            assert "say who" in caught.value.cause.message
+            await handle.execute_update(PlanWorkflow.answer, args=["ask#1", {"name": "Bo"}])
+            assert (await handle.result())["artifacts"] == {"who": {"name": "Ann!"}, "ask": {"name": "Bo!"}}
+
+    asyncio.run(main())
+
+
+def test_a_run_is_stopped_and_carried_over_to_a_revised_lock(temporal):
+    plan, revised = compile(chain(stage("a"), stage("b"))), compile(chain(stage("a"), stage("c")))
+    seen, may_end = [], asyncio.Event()
+
+    async def work(step):
+        seen.append(step.id)
+        await may_end.wait()
+        return NOTE
+
+    async def main():
+        async with working(temporal, work) as site:
+            handle = await site.start(PlanRequest(plan.lock().to_json()))
+            await status_when(handle, lambda status: status["running"])
+            await handle.signal(PlanWorkflow.stop)
+            with pytest.raises(RunError, match="under way"):
+                await saved_run(handle)
+            may_end.set()
+            stopped = await handle.result()
+            assert (stopped["status"], stopped["run"]) == ("running", await saved_run(handle))
+            request = PlanRequest.continuing(revised.adopt(plan.resume(stopped["run"])))
+            with pytest.raises(WorkflowFailureError) as caught:
+                await site.execute(replace(request, lock=plan.lock().to_json()))
+            assert "belongs to plan" in caught.value.cause.message
+            return await site.execute(request)
+
+    assert (asyncio.run(main())["status"], seen) == ("done", ["a#1", "c#1"])
+
+
+def test_cancelling_waits_for_the_handler(temporal):
+    events = []
+
+    def work(step):
+        events.append("starts")
+        time.sleep(1.5)
+        events.append("ends")
+        raise ConnectionError
+
+    async def main():
+        async with working(temporal, work) as site:
+            handle = await site.start(request_for(chain(stage("a")), heartbeat_seconds=2))
+            await status_when(handle, lambda _: events)
+            await handle.cancel()
+            with pytest.raises(WorkflowFailureError) as caught:
+                await handle.result()
+            assert (type(caught.value.cause), events) == (CancelledError, ["starts", "ends"])
+
+    asyncio.run(main())
+
+
+def test_tries_are_counted_across_executions(temporal, short_histories):
+    seen = []
+
+    async def main():
+        async with working(temporal, lambda step: seen.append((step.attempt, bool(step.feedback)))) as site:
+            handle = await site.start(request_for(chain(stage("a")), policy=Policy(tries=6)))
+            assert (await handle.result())["status"] == "failed"
+            assert (await handle.describe()).run_id != handle.first_execution_run_id
+
+    asyncio.run(main())
+    assert seen == [(attempt, attempt > 1) for attempt in range(1, 7)]
+
+
+@posix_only
+def test_a_new_worker_goes_on_after_a_kill(tmp_path, temporal):
+    async def start():
+        request = request_for(review_loop(), heartbeat_seconds=2, policy=Policy(tries=1))
+        client = await Client.connect(temporal)
+        await client.start_workflow(PlanWorkflow.run, request, id=tmp_path.name, task_queue=tmp_path.name)
+
+    def worker(fatal_step):
+        words = [sys.executable, ROOT / "tests/crashing_worker.py", tmp_path, fatal_step, temporal]
+        return subprocess.run(words, capture_output=True, text=True, timeout=120, check=False)
+
+    asyncio.run(start())
+    assert worker("write#2").returncode == -signal.SIGKILL
+    assert worker("none").stdout == "done\n"
+    assert (tmp_path / "steps").read_text().split() == ["write#1", "review#1", "write#2", "write#2", "review#2"]
+
+
+NONSENSE = [{"step_seconds": 0}, {"heartbeat_seconds": -1}, {"tries": -1}, {"max_concurrency": 0}, {"policy": 3}]
+
+
+@pytest.mark.parametrize("settings", NONSENSE, ids=str)
+def test_nonsense_is_refused_before_it_is_sent(settings):
+    with pytest.raises(ValueError, match=next(iter(settings))):
+        request_for(review_loop(), **settings)
+
+
+def test_a_request_that_cannot_run_fails_at_once(temporal):
+    request = asdict(request_for(review_loop()))
+    faults = [
+        ({"lock": request["lock"].replace('"goal": "g"', '"goal": "h"')}, "edited"),
+        ({"policies": {"code_chnage": {}}}, "code_change"),
+        ({"policy": {"tries": 0}}, "'tries': 0"),
+        ({"step_seconds": 0}, "`step_seconds`"),
+        ({"saved": {"log": []}}, "a saved run is"),
+    ]
+
+    async def main():
+        async with working(temporal, lambda _: PATCH) as site:
+            for change, phrase in faults:
+                with pytest.raises(WorkflowFailureError) as caught:
+                    await site.execute(request | change)
+                cause = caught.value
+                while cause.__cause__:
+                    cause = cause.__cause__
+                assert phrase in str(cause)
+
+    asyncio.run(main())
