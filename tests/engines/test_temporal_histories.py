@@ -3,13 +3,14 @@
 import asyncio
 import json
 import uuid
+from contextlib import asynccontextmanager
 from datetime import timedelta
 
 import pytest
 from on_temporal import status_when, working
 from plans import NOTE, ROOT, chain, stage
 from temporalio import workflow
-from temporalio.client import Client, WorkflowHistory
+from temporalio.client import Client, WorkflowFailureError, WorkflowHistory
 from temporalio.converter import DataConverter
 from temporalio.worker import Interceptor, Replayer, Worker, WorkflowInboundInterceptor
 
@@ -87,8 +88,20 @@ class FirstStepOnly:
         )
 
 
+@asynccontextmanager
+async def taken_over(address, data, work):
+    client, name = await Client.connect(address), str(uuid.uuid4())
+    async with Worker(client, task_queue=name, workflows=[FirstStepOnly], max_cached_workflows=0):
+        request = {"lock": compile(data).lock().to_json()}
+        handle = await client.start_workflow("plan_compiler.run", request, id=name, task_queue=name)
+        while not (await handle.describe()).raw_description.pending_activities:
+            await asyncio.sleep(0.02)
+    async with working(address, work, queue=name, max_cached_workflows=0):
+        yield handle
+
+
 def test_a_workflow_under_way_gains_what_is_new(temporal):
-    name, seen = str(uuid.uuid4()), []
+    seen = []
 
     def work(step):
         seen.append(step.id)
@@ -97,14 +110,19 @@ def test_a_workflow_under_way_gains_what_is_new(temporal):
         return NOTE
 
     async def main():
-        client, request = await Client.connect(temporal), {"lock": compile(chain(*map(stage, "ab"))).lock().to_json()}
-        async with Worker(client, task_queue=name, workflows=[FirstStepOnly], max_cached_workflows=0):
-            handle = await client.start_workflow("plan_compiler.run", request, id=name, task_queue=name)
-            while not (await handle.describe()).raw_description.pending_activities:
-                await asyncio.sleep(0.02)
-        async with working(temporal, work, queue=name, max_cached_workflows=0):
+        async with taken_over(temporal, chain(*map(stage, "ab")), work) as handle:
             await status_when(handle, lambda status: status["waiting"])
             await handle.execute_update(PlanWorkflow.answer, args=["b#1", NOTE])
             return await handle.result()
 
     assert (asyncio.run(main())["status"], seen) == ("done", ["a#1", "b#1"])
+
+
+def test_a_workflow_under_way_whose_result_cannot_fit_fails(temporal):
+    async def main():
+        async with taken_over(temporal, chain(stage("a")), lambda _: {"summary": "x" * 1_500_000}) as handle:
+            await handle.result()
+
+    with pytest.raises(WorkflowFailureError) as caught:
+        asyncio.run(main())
+    assert "external_storage" in caught.value.cause.message

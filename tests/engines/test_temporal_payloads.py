@@ -25,3 +25,19 @@ def test_a_payload_of_the_first_release_reaches_the_handler_whole():
     assert (step.id, step.stage.needs, step.stage.max_visits, step.stage.extra) == ("a#2", ("in",), 3, {"tier": "low"})
     assert (json.dumps(step.inputs), step.last_failure) == ('{"in": {"items": [1, true, null]}}', None)
     assert step.response_format is None
+
+
+def test_a_worker_that_gets_a_step_again_finishes_the_first_call_before_the_second():
+    events = []
+
+    async def work(step):
+        events.append("starts")
+        await asyncio.sleep(0.01)
+        events.append("ends")
+
+    async def main():
+        activity = step_activity(work)
+        await asyncio.gather(*(ActivityEnvironment().run(activity, json.dumps(PAYLOAD)) for _ in range(2)))
+
+    asyncio.run(main())
+    assert events == ["starts", "ends"] * 2

@@ -3,7 +3,7 @@
 import json
 from dataclasses import replace
 from datetime import timedelta
-from typing import Final
+from typing import Any, Final
 
 from temporalio import workflow
 from temporalio.common import RetryPolicy
@@ -13,7 +13,7 @@ from plan_compiler.base.errors import InvalidArtifact
 from plan_compiler.engines.outcomes import Outcome
 from plan_compiler.engines.schedule import record_checked
 from plan_compiler.engines.temporal.plan_request import PlanRequest
-from plan_compiler.engines.temporal.wire import ACTIVITY, pack_step
+from plan_compiler.engines.temporal.wire import ACTIVITY, pack_run, pack_step
 from plan_compiler.runtime.compiled import CompiledPlan
 from plan_compiler.runtime.run import Run, Step
 
@@ -40,6 +40,12 @@ async def catch_up(run: Run, request: PlanRequest) -> None:
             record_checked(run, step.id, outcome)
         except InvalidArtifact as error:
             run.fail(step.id, str(error))
+
+
+def handed_over(run: Run) -> dict[str, Any]:
+    """A result that is in the history did fit. Any other may not, so a worker is asked for the limit."""
+    has_returned = not run.ready and not workflow.patched(f"{_PATCH} for the result")
+    return {"run": pack_run(run), "limit": None} if has_returned else {"run": pack_run(run)}
 
 
 async def _outcome(step: Step, request: PlanRequest) -> Outcome:

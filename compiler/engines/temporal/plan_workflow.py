@@ -116,7 +116,7 @@ class PlanWorkflow:
         if is_early:
             self._early_run = first_release.as_started(plan, request)
             await first_release.catch_up(self._early_run, request)
-            self._carried = {"run": pack_run(self._early_run)} | ({} if self._early_run.ready else {"limit": None})
+            self._carried = first_release.handed_over(self._early_run)
             # That release took 0 for "no limit".
             request = replace(request, tries=request.tries or 3, heartbeat_seconds=request.heartbeat_seconds or 30)
             self._request, self._jobs = request, Dispatcher(request)
