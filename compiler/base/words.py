@@ -1,6 +1,8 @@
 """Putting names and values into sentences. All text from a plan passes through `printable`."""
 
 import json
+import re
+import unicodedata
 from collections.abc import Collection, Iterable
 from itertools import islice
 from typing import Final
@@ -10,13 +12,38 @@ from plan_compiler.base.json_values import Json
 MOST_LISTED: Final = 12
 _LONGEST_QUOTED: Final = 80
 
+_NOT_PLAIN: Final = re.compile(r"[^ -~]")
+# Python calls these printable, and they show nothing.
+_BLANKS: Final = "\u034f\u115f\u1160\u3164\uffa0"
+# Joiners, the half-space and word breaks: the spelling of some scripts and of emoji, and anywhere else a disguise.
+_JOINERS: Final = "\u180e\u200b\u200c\u200d\u2060"
+_SELECTOR: Final = re.compile("[\ufe00-\ufe0f\U000e0100-\U000e01ef]")
+# Arabic number signs, and the blocks of emoji and ideographs, which grow faster than Python's tables.
+_VISIBLE: Final = re.compile("[\u0600-\u0605\u06dd\u070f\u08e2\U0001f000-\U0001faff\U00020000-\U0003fffd]")
+# The flag of a region is a black flag and its code in tag characters, which can otherwise hide whole sentences.
+_FLAG: Final = re.compile("\U0001f3f4[\U000e0030-\U000e007a]{3,6}\U000e007f")
+
 
 def printable(text: str) -> str:
     """One line that no terminal or CI runner takes for a command."""
-    if not text.isprintable():
-        text = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    if not (text.isascii() and text.isprintable()):
+        text = _NOT_PLAIN.sub(lambda found: found[0] if is_harmless(found) else ascii(found[0])[1:-1], text)
     # GitHub's runner obeys `##[command]` anywhere in a line.
     return text.replace("##[", "##\\x5b")
+
+
+def is_harmless(found: re.Match[str]) -> bool:
+    """Whether the matched character is text where it stands, and not a control that can reorder or hide some."""
+    char, text, place = found[0], found.string, found.start()
+    before, after = text[max(place - 1, 0) : place], text[place + 1 : place + 2]
+    if char in _JOINERS:
+        return not (before + after).isascii() and not any(other in _JOINERS for other in before + after)
+    if _SELECTOR.match(char):
+        return not _SELECTOR.match(before)
+    if "\U000e0030" <= char <= "\U000e007f":
+        return any(flag.start() < place < flag.end() for flag in _FLAG.finditer(text, max(place - 7, 0), place + 7))
+    is_shown = char.isprintable() or unicodedata.category(char) == "Zs" or bool(_VISIBLE.match(char))
+    return is_shown and char not in _BLANKS
 
 
 def clipped(text: str, longest: int = _LONGEST_QUOTED) -> str:
@@ -46,5 +73,5 @@ def one_of(items: Collection[str]) -> str:
     return names(items, "or")
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or f'{noun}s'}"

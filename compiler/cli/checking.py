@@ -1,27 +1,24 @@
 """From a PLAN argument to its report, with the further checks that the flags ask for."""
 
-import json
 import sys
 from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
 
-from plan_compiler.base.errors import RunError
-from plan_compiler.base.json_values import Json
-from plan_compiler.base.limits import MAX_STORED_BYTES
-from plan_compiler.base.text import MAX_BYTES, decode, read_capped, unique_keys
+from plan_compiler.base.text import read_capped
 from plan_compiler.check.external.baseline import baseline_faults
 from plan_compiler.check.external.drift import drift
 from plan_compiler.check.external.history import history_faults
 from plan_compiler.check.external.scope import scope_faults
 from plan_compiler.check.pipeline import compiled_from, examine
+from plan_compiler.cli.json_file import json_in
 from plan_compiler.cli.options import STANDARD_INPUT, UsageError
+from plan_compiler.cli.saved_run import saved_run
 from plan_compiler.diagnostics.faults import Fault
 from plan_compiler.diagnostics.report import Criteria, Report
 from plan_compiler.read.load import spec_directories, spec_directory_of
 from plan_compiler.registry import Registry
 from plan_compiler.runtime.lock import Lock
-from plan_compiler.runtime.run import Run
 
 
 def plans_named(options: Namespace) -> list[Path | None]:
@@ -42,20 +39,24 @@ def plans_named(options: Namespace) -> list[Path | None]:
     return plans
 
 
+def source_name(path: Path | None) -> str:
+    return str(path or "<stdin>")
+
+
 def registry_for(path: Path | None, options: Namespace) -> Registry:
     return Registry.load(options.config) if options.config else Registry.discover(path)
 
 
-def read_plan(path: Path | None) -> bytes | Path:
+def read_plan(path: Path | None, limit: int) -> bytes | Path:
     """A spec directory stays a path. Anything else may be a pipe, which can be read only once."""
     if path is None:
-        return sys.stdin.buffer.read(MAX_BYTES + 1)
-    return path if spec_directory_of(path) else read_capped(path)
+        return sys.stdin.buffer.read(limit + 1)
+    return path if spec_directory_of(path) else read_capped(path, limit)
 
 
 def check(content: bytes | Path, path: Path | None, options: Namespace) -> Report:
     criteria = Criteria(registry_for(path, options), strict=options.strict)
-    report = examine(content, criteria, options.input_format, str(path or "<stdin>"))
+    report = examine(content, criteria, options.input_format, source_name(path))
     try:
         faults = list(_further_faults(report, path, options))
     except ValueError as error:
@@ -72,25 +73,9 @@ def _further_faults(report: Report, path: Path | None, options: Namespace) -> It
         yield from map(report.as_written, drift(lock.plan, plan))
     if options.continuing:
         yield from map(
-            report.as_written, history_faults(plan, saved_run(options.continuing, Lock.read(options.parent)))
+            report.as_written, history_faults(plan, saved_run(options.continuing, Lock.read(options.parent).plan))
         )
     if options.baseline:
-        yield from baseline_faults(plan, _json_in(options.baseline))
+        yield from baseline_faults(plan, json_in(options.baseline))
     if options.scope is not None:
         yield from map(report.as_written, scope_faults(plan, options.scope, options.since, options.repository))
-
-
-def saved_run(path: Path, lock: Lock) -> Run:
-    try:
-        return lock.plan.resume(_json_in(path, MAX_STORED_BYTES))
-    except RunError as error:
-        raise UsageError(f"{path}: {error}") from None
-
-
-def _json_in(path: Path, limit: int = MAX_BYTES) -> Json:
-    if len(content := read_capped(path, limit)) > limit:
-        raise UsageError(f"{path}: it is over {limit // 2**20} MiB")
-    try:
-        return json.loads(decode(content), object_pairs_hook=unique_keys)
-    except (ValueError, RecursionError) as error:
-        raise UsageError(f"{path}: does not parse as JSON: {error}") from None

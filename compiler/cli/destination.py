@@ -69,8 +69,7 @@ def _relied_on(output: Path, plan: Path | None, options: Namespace) -> Iterator[
     for config in {options.config, find_config(plan), find_config(None), find_config(output), BUNDLED_CONFIG} - {None}:
         yield "a config", config
         yield from ((f"a schema that {config} names", schema) for schema in _schemas_named_in(config))
-    if options.continuing:
-        yield "the saved run", options.continuing
+    yield from (("the saved run", run) for run in (options.continuing, options.run) if run)
     if options.baseline:
         yield "the baseline", options.baseline
     if options.emit:

@@ -2,9 +2,10 @@
 
 import json
 import re
-import unicodedata
 from collections import Counter, defaultdict, deque
 from typing import Final
+
+from plan_compiler.base.words import is_harmless
 
 _LINE: Final = re.compile(r"([^\r\n]*)(\r\n|\r|\n|\Z)")
 # What a CI runner takes for the start of a command, and every character but those of plain ASCII text.
@@ -34,7 +35,7 @@ def escaped(text: str, as_toml: bool) -> str:
 
     def escape(match: re.Match[str]) -> str:
         before, char = match[0][:-1], match[0][-1]
-        if not char.isascii() and (char.isprintable() or unicodedata.category(char) == "Zs"):
+        if not char.isascii() and is_harmless(match):
             return char
         if ord(char) <= 0xFFFF:
             return f"{before}\\u{ord(char):04x}"

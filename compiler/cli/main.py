@@ -4,14 +4,18 @@ from collections.abc import Sequence
 from typing import Final
 
 from plan_compiler.base.errors import LockError
-from plan_compiler.cli.checking import check, plans_named, read_plan, registry_for
+from plan_compiler.base.limits import MAX_STORED_BYTES
+from plan_compiler.base.text import MAX_BYTES
+from plan_compiler.cli.checking import check, plans_named, read_plan, registry_for, source_name
 from plan_compiler.cli.console import Progress, complain, drop_unwritable_output, prepare_streams
 from plan_compiler.cli.destination import deliver
 from plan_compiler.cli.options import UsageError, parse_options
 from plan_compiler.cli.reporter import Reporter
+from plan_compiler.cli.showing import draw, draw_report, lock_in, subject_of
 from plan_compiler.cli.starting import init, printed
-from plan_compiler.cli.writing import emit, fix
+from plan_compiler.cli.writing import fix, write_lock
 from plan_compiler.registry import RegistryError
+from plan_compiler.runtime.lock import Lock
 
 # What a shell reports for a program that the signal ended. Never 0: not every plan was checked.
 _CLOSED_PIPE: Final = 141
@@ -54,16 +58,22 @@ def _check_plans(options: Namespace) -> int:
     for finished, path in enumerate(plans):
         progress.show(finished)
         try:
-            content = read_plan(path)
-            report = check(content, path, options)
-        except (OSError, RegistryError) as error:
+            content = read_plan(path, MAX_STORED_BYTES if options.takes_locks else MAX_BYTES)
+            lock = lock_in(content, source_name(path)) if options.takes_locks else None
+            found = lock or check(content, path, options)
+        except (OSError, LockError, RegistryError) as error:
             progress.clear()
             complain(error)
             reporter.unreadable += 1
             continue
         progress.clear()
-        reporter.add(fix(report, content, path, options) if options.fix else report)
-        if options.emit:
-            emit(report, path, options)
+        if isinstance(found, Lock):
+            reporter.add_lock(subject := subject_of(found, source_name(path)))
+            if options.emit:
+                draw(subject, found.plan, path, options)
+        else:
+            reporter.add(fix(found, content, path, options) if options.fix else found)
+            if options.emit:
+                (write_lock if options.emit == "lock" else draw_report)(found, path, options)
     reporter.finish()
     return reporter.status

@@ -21,6 +21,9 @@ def parse_options(arguments: Sequence[str] | None) -> argparse.Namespace:
     options.takes_one_plan = bool(
         options.emit or options.fix or options.locked or options.baseline or options.scope or options.continuing
     )
+    is_judged = options.strict or options.locked or options.baseline or options.scope or options.continuing
+    is_shown = options.emit != "lock" and not options.fix and bool(options.emit or options.explain)
+    options.takes_locks = is_shown and not is_judged and options.format == "text"
     problems = (
         (
             needs_no_plan and (options.plans or options.explain or options.takes_one_plan),
@@ -37,9 +40,10 @@ def parse_options(arguments: Sequence[str] | None) -> argparse.Namespace:
             "-o goes with --emit, --fix or --print",
         ),
         (
-            options.parent and options.emit != "lock" and not options.continuing,
-            "--parent goes with --emit lock or --continuing",
+            options.parent and options.emit not in ("lock", "html") and not options.continuing,
+            "--parent goes with --emit lock, --emit html or --continuing",
         ),
+        (options.run and options.emit != "html", "--run goes with --emit html"),
         (
             options.continuing and not options.parent,
             "--continuing needs --parent, the lock that the run was started on",
@@ -68,8 +72,13 @@ def _parser() -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     add = parser.add_argument
-    add("plans", nargs="*", metavar="PLAN", help="a JSON or TOML file, an OpenPlanr directory, or - for standard input")
-    add("--explain", action="store_true", help="also show the stages, edges, loops and ends in words")
+    add(
+        "plans",
+        nargs="*",
+        metavar="PLAN",
+        help="a JSON or TOML file, an OpenPlanr directory, a lock to show, or - for standard input",
+    )
+    add("--explain", action="store_true", help="also show the stages, groups, edges, loops and ends in words")
     add("--config", type=Path, metavar="FILE", help="the registry (default: the nearest artifacts.config.toml)")
     add("--strict", action="store_true", help="reject a plan for warnings too")
     add(
@@ -93,8 +102,9 @@ def _parser() -> argparse.ArgumentParser:
         "--parent",
         type=Path,
         metavar="LOCK",
-        help="with --emit lock or --continuing: the revision that this one follows",
+        help="with --emit lock, --emit html or --continuing: the revision that this one follows",
     )
+    add("--run", type=Path, metavar="FILE", help="with --emit html: a saved run of the plan, to show on the page")
     add("--goal", metavar="TEXT", help="with --print prompt: the goal to put in it")
 
     add = parser.add_argument_group("further checks").add_argument

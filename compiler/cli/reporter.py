@@ -4,12 +4,13 @@ import sys
 from typing import TextIO
 
 from plan_compiler.base.json_values import Json
-from plan_compiler.base.words import counted
+from plan_compiler.base.words import counted, printable
 from plan_compiler.check.pipeline import compiled_from
 from plan_compiler.cli.console import wants_colour
 from plan_compiler.diagnostics.report import Report
 from plan_compiler.render import for_tools
 from plan_compiler.render.explain import explanation
+from plan_compiler.render.subject import Subject
 from plan_compiler.render.terminal import report_text
 
 
@@ -19,11 +20,15 @@ class Reporter:
         # The tools that read the envelope expect it on standard error.
         self._stream = sys.stderr if style == "envelope" else stream
         self._results: list[Json] = []
-        self.accepted = self.rejected = self.unreadable = 0
+        self.accepted = self.rejected = self.locked = self.unreadable = 0
 
     @property
     def status(self) -> int:
         return 2 if self.unreadable else 1 if self.rejected else 0
+
+    @property
+    def _shown(self) -> int:
+        return self.accepted + self.rejected + self.locked
 
     def add(self, report: Report) -> None:
         match self._style:
@@ -36,18 +41,24 @@ class Reporter:
             case "envelope":
                 self._stream.write(for_tools.envelope(report))
             case _:
-                gap = "\n" if self.accepted + self.rejected and (report.diagnostics or self._explains) else ""
-                preface = explanation(report) if self._explains else ""
+                gap = "\n" if self._shown and (report.diagnostics or self._explains) else ""
+                preface = explanation(Subject.of(report)) if self._explains else ""
                 self._stream.write(gap + preface + report_text(report, wants_colour(self._stream)))
         self._stream.flush()
         self.accepted += report.ok
         self.rejected += not report.ok
 
+    def add_lock(self, lock: Subject) -> None:
+        preface = "\n" * bool(self._shown) + explanation(lock) if self._explains else ""
+        print(f"{preface}{printable(lock.source)}: {lock.form}, not judged again", file=self._stream, flush=True)
+        self.locked += 1
+
     def finish(self) -> None:
-        total = self.accepted + self.rejected + self.unreadable
+        total = self._shown + self.unreadable
         if self._style == "sarif":
             self._stream.write(for_tools.sarif_log(self._results))
         if total > 1 and self._style != "envelope":
-            unread = f", {self.unreadable:,} not read" if self.unreadable else ""
-            summary = f"{counted(total, 'plan')}: {self.accepted:,} accepted, {self.rejected:,} rejected{unread}"
+            others = {"locked": self.locked, "not read": self.unreadable}
+            rest = "".join(f", {count:,} {state}" for state, count in others.items() if count)
+            summary = f"{counted(total, 'plan')}: {self.accepted:,} accepted, {self.rejected:,} rejected{rest}"
             print(summary, file=self._stream if self._style in ("text", "github") else sys.stderr)

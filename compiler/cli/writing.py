@@ -1,4 +1,4 @@
-"""`--emit` and `--fix`: one plan in, one document out."""
+"""`--emit lock` and `--fix`: one plan in, one document out."""
 
 import sys
 from argparse import Namespace
@@ -18,26 +18,19 @@ from plan_compiler.cli.options import UsageError
 from plan_compiler.diagnostics.document import Document
 from plan_compiler.diagnostics.report import Report
 from plan_compiler.read.load import is_toml
-from plan_compiler.render.notations import dot, mermaid
-from plan_compiler.render.page import page
-from plan_compiler.render.picture import Picture
 from plan_compiler.runtime.lock import Lock
 
 
-def emit(report: Report, path: Path | None, options: Namespace) -> None:
+def write_lock(report: Report, path: Path | None, options: Namespace) -> None:
+    if not report.ok:
+        return
     output: Path | None = options.output
-    if options.emit == "html":
-        deliver(page(report), path, options)
-    elif options.emit != "lock":
-        draw = mermaid if options.emit == "mermaid" else dot
-        deliver(draw(Picture.of(report.flow, report.diagnostics)), path, options)
-    elif report.ok:
-        lock = compiled_from(report, path).lock(Lock.read(options.parent) if options.parent else None)
-        if output is None or is_stream(output):
-            deliver(lock.to_json(), path, options)
-        else:
-            refuse_to_replace(output, path, options)
-            lock.write(output)
+    lock = compiled_from(report, path).lock(Lock.read(options.parent) if options.parent else None)
+    if output is None or is_stream(output):
+        deliver(lock.to_json(), path, options)
+    else:
+        refuse_to_replace(output, path, options)
+        lock.write(output)
 
 
 def fix(report: Report, original: bytes | Path, path: Path | None, options: Namespace) -> Report:

@@ -1,61 +1,66 @@
-"""A plan in words, accepted or not: its stages, edges and loops, and every way that a run can end."""
+"""A plan in words, accepted or not: its stages, groups, edges and loops, and every way that a run can end."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from types import MappingProxyType
 
-import networkx as nx
-
-from plan_compiler.base.words import clipped, counted, listing, names, printable, quote
-from plan_compiler.diagnostics.report import FORMAT_TITLES, Reach, Report
-from plan_compiler.plan.bounds import max_steps
+from plan_compiler.base.words import counted, listing, names, printable, quote
+from plan_compiler.diagnostics.report import Reach
+from plan_compiler.plan.bounds import most_items
 from plan_compiler.plan.flow import Flow
 from plan_compiler.plan.model import ALWAYS, ENDS, Stage
 from plan_compiler.plan.wording import gate_in_words
-from plan_compiler.render.picture import when
+from plan_compiler.registry import Gate, Kind
+from plan_compiler.render.phrases import bounds, kind_origin, long_values, role, turns, visit_limit, waits, when
+from plan_compiler.render.subject import Subject, Task
 
 
-def explanation(report: Report) -> str:
-    lines = [
-        f"plan:   {printable(report.source)}, in {FORMAT_TITLES[report.format]}",
-        f"config: {printable(report.config)}",
-    ]
-    flow, reach = report.flow, report.reach
-    if flow is None:
-        return "\n".join([*lines, "", "The plan could not be read, so there are no stages to show.", "", ""])
-    lines += (f"goal:   {clipped(flow.plan.goal, 300)}", f"start:  {quote(flow.plan.start)}")
-    gates = report.criteria.registry.gates
+def explanation(subject: Subject) -> str:
+    """What `--explain` prints."""
+    title, origin = subject.origin
+    heading = f"plan:   {printable(subject.source)}, {subject.form}\n{title}: {printable(origin)}\n"
+    if subject.flow is None:
+        return f"{heading}\nThe plan has faults that leave no stages to show.\n\n"
+    body = explain(subject.flow, subject.kinds, subject.gates, subject.reach, subject.ceilings)
+    return f"{heading}{body}{_sections(_side_by_side(subject.tasks)) if subject.tasks else ''}\n"
+
+
+def explain(
+    flow: Flow,
+    kinds: Mapping[str, Kind],
+    gates: Sequence[Gate],
+    reach: Reach | None = None,
+    ceilings: Mapping[str, float] = MappingProxyType({}),
+) -> str:
+    """Without `reach`, what can happen is told by the edges alone."""
+    numbers = turns(flow)
     sections = {
         "Inputs": [f"slot {quote(entry.name)}, kind {quote(entry.kind)}" for entry in flow.plan.inputs],
-        "Stages": [line for stage in flow.plan.stages for line in _stage(stage, flow, reach)],
+        "Stages": [line for stage in flow.plan.stages for line in _stage(stage, flow, reach, numbers)],
+        "Groups": [line for name in flow.branches for line in _group(flow.stages[name], flow, kinds)],
         "Gates": [f"{gate_in_words(gate)}, before {quote(gate.before or 'done')}" for gate in gates],
         "Loops": [_loop(loop, flow) for loop in flow.loops] or ["none"],
         "A run can end" if reach else "By the edges alone, a run can end": list(_ends(flow, reach)),
-        **(_side_by_side(flow) if report.format != "native" else {}),
     }
-    for title, entries in sections.items():
-        lines += ["", f"{title}:", *(f"  {entry}" for entry in entries)] if entries else []
-    reached = len(reach.stages if reach else flow.order)
-    lines += ["", f"Reachable: {reached:,} of {counted(len(flow.plan.stages), 'stage')}."]
-    steps = max_steps(flow, report.criteria.registry.kinds)
-    return "\n".join([*lines, f"A run executes at most {counted(steps, 'stage')} (max_steps).", "", ""])
+    reached = f"Reachable: {len(reach.stages if reach else flow.order):,} of {counted(len(flow.plan.stages), 'stage')}."
+    opening = f"goal:   {printable(flow.plan.goal)}\nstart:  {quote(flow.plan.start)}\n{_sections(sections)}"
+    return "\n".join([opening, reached, *bounds(flow, kinds, ceilings), ""])
 
 
-def kind_origin(stage: Stage) -> str:
-    if stage.kind_is_stated:
-        return "from `kind`"
-    return "from the slot that it overwrites" if stage.overwrites else "fallback to `produces`"
+def _sections(sections: Mapping[str, list[str]]) -> str:
+    return "".join("\n  ".join([f"\n{title}:", *entries]) + "\n" for title, entries in sections.items() if entries)
 
 
-def visit_limit(stage: Stage, flow: Flow) -> str:
-    limit = flow.limits.get(stage.id)
-    return f"at most {counted(limit, 'visit')}{'' if stage.max_visits else ' (the default)'}" if limit else ""
-
-
-def _stage(stage: Stage, flow: Flow, reach: Reach | None) -> Iterator[str]:
+def _stage(stage: Stage, flow: Flow, reach: Reach | None, numbers: Mapping[int, str]) -> Iterator[str]:
     is_reached = stage.id in (reach.stages if reach else flow.position)
-    slot = f"{'overwrites' if stage.overwrites else 'fills'} slot {quote(stage.produces)}"
-    remark = "" if is_reached else " (unreachable)"
-    yield f"{quote(stage.id)}{remark} {slot}, kind {quote(stage.kind)} ({kind_origin(stage)})"
+    name = f"{quote(stage.id)}{'' if is_reached else ' (unreachable)'}"
+    if stage.is_step:
+        slot = f"{'overwrites' if stage.overwrites else 'fills'} slot {quote(stage.produces)}"
+        yield f"{name} {slot}, kind {quote(stage.kind)} ({kind_origin(stage)})"
+    else:
+        yield f"{name} is a router" if stage.router else f"{name} is a group: {', '.join(role(stage))}"
+    branch = flow.branch_of.get(stage.id)
     facts = [
+        f"in {quote(branch.group.id)}" if branch and branch.group else "",
         f"needs {names(stage.needs)}" if stage.needs else "",
         f"may use {names(stage.optional_needs)}" if stage.optional_needs else "",
         visit_limit(stage, flow),
@@ -63,8 +68,21 @@ def _stage(stage: Stage, flow: Flow, reach: Reach | None) -> Iterator[str]:
     if any(facts):
         yield f"    {'; '.join(filter(None, facts))}"
     for edge in flow.outgoing[stage.id] if flow.stages[stage.id] is stage else ():
-        is_unused = is_reached and reach and edge.index not in reach.edges
-        yield f"    -> {quote(edge.target)} {when(edge, flow) or 'always'}{' (never taken)' if is_unused else ''}"
+        remark = " (never taken)" if is_reached and reach and edge.index not in reach.edges else ""
+        yield f"    {numbers.get(edge.index, '')}-> {quote(edge.target)} {when(edge, flow) or 'always'}{remark}"
+        yield from (f"        in full: {value}" for value in long_values(edge))
+    if branch and branch.group and not flow.edges(stage.id):
+        yield "    its branch ends `done` when it succeeds"
+
+
+def _group(group: Stage, flow: Flow, kinds: Mapping[str, Kind]) -> Iterator[str]:
+    size = f", for at most {counted(most_items(flow, kinds, group.for_each), 'item')}" if group.for_each else ""
+    yield f"{quote(group.id)}{size}"
+    for branch in flow.branches[group.id]:
+        yield f"    the branch from {quote(branch.start)} has {names(branch.order)}"
+        yield from (f"        {clause}" for clause in waits(branch, flow))
+        if slots := flow.slots.per_item.get(branch):
+            yield f"        each item has its own {names(slots)}"
 
 
 def _loop(loop: tuple[str, ...], flow: Flow) -> str:
@@ -73,7 +91,8 @@ def _loop(loop: tuple[str, ...], flow: Flow) -> str:
 
 
 def _ends(flow: Flow, reach: Reach | None) -> Iterator[str]:
-    reached = [name for name in flow.order if not reach or name in reach.stages]
+    """In a branch, `done` and `failed` end only the branch, so its group speaks for it."""
+    reached = [name for name in flow.main.order if not reach or name in reach.stages]
     for end in ENDS:
         for edge in (edge for name in reached for edge in flow.outgoing[name] if edge.target == end):
             if not reach or edge.index in reach.edges:
@@ -89,16 +108,25 @@ def _ends(flow: Flow, reach: Reach | None) -> Iterator[str]:
         if name in flow.limits and name in flow.loop_of and (not escape or flow.in_same_loop(name, escape.target)):
             again, visits = " a second time" if escape else "", counted(flow.limits[name], "visit")
             yield f"failed, if the run comes back to {quote(name)}{again} after its {visits}"
-    if unguarded := [quote(name) for name in reached if not flow.edges(name, "failed")]:
-        yield f"failed, if {listing(unguarded, 'or')} fails"
+    unguarded = [flow.stages[name] for name in reached if not flow.edges(name, "failed")]
+    for group in unguarded:
+        if group.for_each:
+            too_many = f"its list has more than {counted(group.for_each.max_items, 'item')}"
+            yield f"failed, if an item of {quote(group.id)} ends `failed`, or {too_many}"
+        elif group.parallel:
+            yield f"failed, if a branch of {quote(group.id)} ends `failed`"
+    if steps := [quote(stage.id) for stage in unguarded if stage.is_step]:
+        yield f"failed, if {listing(steps, 'or')} fails"
 
 
-def _side_by_side(flow: Flow) -> dict[str, list[str]]:
-    """For a plan that was lowered from a dependency graph, where each slot is named after its stage."""
+def _side_by_side(tasks: Mapping[str, Task]) -> dict[str, list[str]]:
+    import networkx as nx
+
     graph: nx.DiGraph[str] = nx.DiGraph()
-    graph.add_nodes_from(flow.stages)
-    graph.add_edges_from((need, stage.id) for stage in flow.plan.stages for need in stage.needs)
-    waves = (sorted(wave, key=flow.index.__getitem__) for wave in nx.topological_generations(graph))
+    graph.add_nodes_from(tasks)
+    graph.add_edges_from((need, name) for name, task in tasks.items() for need in task.depends_on)
+    places = {name: place for place, name in enumerate(tasks)}
+    waves = (sorted(wave, key=places.__getitem__) for wave in nx.topological_generations(graph))
     path = nx.dag_longest_path(graph)
     return {
         "Waves that could run side by side": [f"{n}. {', '.join(map(quote, wave))}" for n, wave in enumerate(waves, 1)],

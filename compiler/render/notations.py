@@ -2,62 +2,126 @@
 
 import re
 import textwrap
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Final
 
-from plan_compiler.render.picture import Picture
+from plan_compiler.base.words import clipped
+from plan_compiler.render.picture import Box, Picture
+from plan_compiler.render.sizing import excerpt, with_fewer_arrows, with_jumps
 
-_LABEL_WIDTH: Final = 32
+_LABEL_WIDTH: Final = 30
 _RED: Final = "#c62828"
+_AMBER: Final = "#b26a00"
 _GREY: Final = "#808080"
 
+# Mermaid's `maxEdges` and `maxTextSize`, which a diagram cannot raise for itself.
+_MOST_MERMAID_ARROWS: Final = 500
+_MOST_MERMAID_TEXT: Final = 50_000
+_MERMAID_SHAPES: Final = {
+    **dict.fromkeys(("start", "done", "failed", "join"), '(["{}"])'),
+    "router": '{{{{"{}"}}}}',
+    "group": '[["{}"]]',
+}
 _MERMAID_STYLES: Final = {
     "unreachable": f"stroke:{_GREY},stroke-dasharray:5 4,color:{_GREY}",
     "unknown": f"stroke:{_RED},stroke-dasharray:5 4",
-    "faulty": f"stroke:{_RED}",
+    "error": f"stroke:{_RED}",
+    "warning": f"stroke:{_AMBER}",
     "dead": f"stroke:{_GREY}",
     "run": f"stroke:{_RED},stroke-width:3px",
 }
 _DOT_STYLES: Final[Mapping[str, Mapping[str, str]]] = {
-    "start": {"shape": "oval"},
-    "done": {"shape": "oval", "peripheries": "2"},
-    "failed": {"shape": "octagon", "style": "solid"},
+    "start": {"shape": "oval", "height": "0.35", "margin": "0.1,0.03"},
+    "done": {"shape": "oval", "peripheries": "2", "height": "0.35", "margin": "0.1,0.03"},
+    "failed": {"shape": "octagon", "style": "solid", "height": "0.35", "margin": "0.08,0.03"},
+    "router": {"shape": "hexagon", "style": "solid", "margin": "0.05,0.02"},
+    "group": {"style": "solid"},
+    "join": {"style": "solid", "height": "0.28", "fontsize": "10", "margin": "0.18,0.03"},
+    "jump": {"style": "rounded,dotted", "height": "0.28", "fontsize": "10", "margin": "0.1,0.03"},
+    "note": {"style": "rounded,dashed"},
     "unreachable": {"style": "rounded,dashed", "color": _GREY, "fontcolor": _GREY},
     "unknown": {"style": "dashed", "color": _RED},
-    "faulty": {"color": _RED},
+    "error": {"color": _RED},
+    "warning": {"color": _AMBER},
+    # The weights keep the usual way straight, which also makes a long plan several times quicker to lay out.
+    "next": {"weight": "6"},
+    "fork": {"weight": "6"},
+    "aside": {"weight": "1"},
     "recovery": {"arrowhead": "empty"},
+    "wait": {"style": "dotted", "arrowhead": "vee", "weight": "3"},
     "dead": {"style": "dashed", "color": _GREY, "fontcolor": _GREY},
+    "removed": {"style": "dashed"},
     "run": {"color": _RED, "penwidth": "2.5"},
 }
+# Past so many parts, Graphviz is told to settle for a layout sooner.
+_MOST_POLISHED: Final = 400
 
 
 def mermaid(picture: Picture) -> str:
-    lines, styles = ["flowchart TD"], list[str]()
-    for box in picture.boxes.values():
-        label = "<br>".join(map(_mermaid_text, box.lines))
-        lines.append(f'{box.id}["{label}"]' if box.marks[0] in ("stage", "unknown") else f'{box.id}(["{label}"])')
-        styles += (f"class {box.id} {mark}" for mark in box.marks if mark in _MERMAID_STYLES)
-    for number, arrow in enumerate(picture.arrows):
-        label = f'|"{_mermaid_text(arrow.label)}"|' if arrow.label else ""
-        lines.append(f"{arrow.source} {'-.->' if 'dead' in arrow.marks else '-->'}{label} {arrow.target}")
-        styles += (f"linkStyle {number} {_MERMAID_STYLES[mark]}" for mark in arrow.marks if mark in _MERMAID_STYLES)
-    used = {mark for box in picture.boxes.values() for mark in box.marks}
-    classes = [f"classDef {mark} {style}" for mark, style in _MERMAID_STYLES.items() if mark in used]
-    return "\n    ".join([*lines, *classes, *styles]) + "\n"
+    """Always within what Mermaid agrees to draw."""
+    if len(picture.arrows) > _MOST_MERMAID_ARROWS:
+        picture = with_fewer_arrows(picture)
+    shown, size = picture, len(picture.boxes)
+    while True:
+        text = _mermaid(shown)
+        fullness = max(len(shown.arrows) / _MOST_MERMAID_ARROWS, len(text.encode("utf-16")) / 2 / _MOST_MERMAID_TEXT)
+        if fullness <= 1:
+            return text
+        size = int(size * 0.95 / fullness)
+        shown = excerpt(picture, size)
 
 
 def dot(picture: Picture) -> str:
+    picture = with_jumps(picture)
+    haste = ", nslimit=2, mclimit=0.2" if len(picture.boxes) + len(picture.arrows) > _MOST_POLISHED else ""
     lines = [
         "digraph plan {",
-        "graph [ranksep=0.35, nodesep=0.4];",
-        'node [shape=box, style=rounded, fontname="Helvetica", fontsize=12, margin="0.18,0.08"];',
-        'edge [fontname="Helvetica", fontsize=11];',
+        f"graph [newrank=true, ranksep=0.26, nodesep=0.35{haste}];",
+        'node [shape=box, style=rounded, fontname="Helvetica", fontsize=11, margin="0.16,0.07"];',
+        'edge [fontname="Helvetica", fontsize=10, arrowsize=0.7];',
+        *_nested(
+            picture,
+            lambda name, box: f"{name} {_dot_attributes(name, map(clipped, box.lines), box.marks)};",
+            lambda name: f'subgraph cluster_{name} {{ graph [id="{name}", style=rounded, color="{_GREY}", margin=12];',
+            "}",
+        ),
     ]
-    lines += (f"{box.id} {_dot_attributes(box.id, box.lines, box.marks)};" for box in picture.boxes.values())
-    for arrow in picture.arrows:
-        label = tuple(f" {line} " for line in textwrap.wrap(arrow.label, _LABEL_WIDTH))
-        lines.append(f"{arrow.source} -> {arrow.target} {_dot_attributes(arrow.id, label, arrow.marks)};")
+    for name, arrow in picture.arrows.items():
+        label = (f" {line} " for line in textwrap.wrap(arrow.label, _LABEL_WIDTH))
+        lines.append(f"{arrow.source} -> {arrow.target} {_dot_attributes(name, label, arrow.marks)};")
     return "\n    ".join(lines) + "\n}\n"
+
+
+def _nested(picture: Picture, box: Callable[[str, Box], str], opening: Callable[[str], str], closing: str) -> list[str]:
+    """The boxes, each within its frames."""
+    members: defaultdict[str | None, list[str]] = defaultdict(list)
+    for name, content in picture.boxes.items():
+        members[content.frame].append(box(name, content))
+    for frame, outer in reversed(picture.frames.items()):
+        if frame in members:
+            members[outer] += [opening(frame), *(f"  {line}" for line in members[frame]), closing]
+    return members[None]
+
+
+def _mermaid(picture: Picture) -> str:
+    def shaped(name: str, box: Box) -> str:
+        label = "<br>".join(_mermaid_text(clipped(line)) for line in box.lines)
+        return name + _MERMAID_SHAPES.get(box.marks[0], '["{}"]').format(label)
+
+    lines = ["flowchart TD", *_nested(picture, shaped, lambda name: f'subgraph {name}[" "]', "end")]
+    for arrow in picture.arrows.values():
+        label = f'|"{_mermaid_text(arrow.label)}"|' if arrow.label else ""
+        lines.append(f"{arrow.source} {'-.->' if {'dead', 'wait'} & {*arrow.marks} else '-->'}{label} {arrow.target}")
+    return "\n    ".join([*lines, *_mermaid_styles(picture)]) + "\n"
+
+
+def _mermaid_styles(picture: Picture) -> Iterator[str]:
+    for mark, style in _MERMAID_STYLES.items():
+        if boxes := [name for name, box in picture.boxes.items() if mark in box.marks]:
+            yield from (f"classDef {mark} {style}", f"class {','.join(boxes)} {mark}")
+        if arrows := [str(place) for place, arrow in enumerate(picture.arrows.values()) if mark in arrow.marks]:
+            yield f"linkStyle {','.join(arrows)} {style}"
 
 
 def _mermaid_text(text: str) -> str:
@@ -68,10 +132,10 @@ def _mermaid_text(text: str) -> str:
     )
 
 
-def _dot_attributes(name: str, lines: tuple[str, ...], marks: tuple[str, ...]) -> str:
+def _dot_attributes(name: str, lines: Iterable[str], marks: list[str]) -> str:
     # In a label Graphviz expands backslash escapes and HTML entities.
     label = "\\n".join(line.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;") for line in lines)
     attributes = {"id": name, "label": label, "class": " ".join(marks)}
     for mark in marks:
         attributes |= _DOT_STYLES.get(mark, {})
-    return "[" + ", ".join(f'{key}="{value}"' for key, value in attributes.items() if value or key == "label") + "]"
+    return "[" + ", ".join(f'{key}="{value}"' for key, value in attributes.items()) + "]"

@@ -1,100 +1,193 @@
-"""What a drawing of a plan shows, whichever language it is drawn in."""
+"""What a drawing of a plan shows, whichever language it is drawn in.
 
-from collections.abc import Iterator, Sequence
-from itertools import islice
+Every id is made up, so that no name from the plan is ever taken for a keyword. A part's first mark is its role.
+"""
 
-from attrs import frozen
+from __future__ import annotations
 
-from plan_compiler.base.codes import Code
-from plan_compiler.base.limits import MOST_DETAILED
-from plan_compiler.base.words import clipped
-from plan_compiler.diagnostics.diagnostic import Diagnostic
-from plan_compiler.diagnostics.faults import TraceStep
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Final
+
+from attrs import Factory, define
+
+from plan_compiler.base.words import clipped, listing
+from plan_compiler.plan.branches import Branch
 from plan_compiler.plan.flow import Flow
-from plan_compiler.plan.model import ALWAYS, ENDS, Edge
-from plan_compiler.plan.wording import in_words
+from plan_compiler.plan.model import DONE, ENDS, Edge, Outcome, Stage
+from plan_compiler.render.phrases import awaited, role, turns, when
+from plan_compiler.render.subject import Task
+
+START_BOX: Final = "n0"
+_MOST_AWAITED_SHOWN: Final = 3
 
 
-@frozen
+@define
 class Box:
-    # Made up, so that no name from the plan is ever taken for a keyword.
-    id: str
-    lines: tuple[str, ...]
-    # One of "stage", "start", "done", "failed" and "unknown", then any of "unreachable", "faulty" and "run".
-    marks: tuple[str, ...]
+    lines: list[str]
+    #: "stage", "router", "group", "join", "start", "done", "failed", "jump", "note" or "unknown".
+    marks: list[str]
+    #: The innermost group around it.
+    frame: str | None = None
 
 
-@frozen
+@define
 class Arrow:
-    id: str
     source: str
     target: str
-    label: str
-    # Any of "recovery", "dead" and "run".
-    marks: tuple[str, ...]
+    #: "next", "recovery", "fork" or "wait".
+    marks: list[str]
+    label: str = ""
 
 
-@frozen
+@define
 class Picture:
-    #: By the name that edges use.
-    boxes: dict[str | None, Box]
-    arrows: tuple[Arrow, ...]
+    boxes: dict[str, Box] = Factory(dict)
+    arrows: dict[str, Arrow] = Factory(dict)
+    #: The frame of each group, with the one around it.
+    frames: dict[str, str | None] = Factory(dict)
+    #: The box of each name that the plan uses, but for the ends of branches.
+    named: dict[str, str] = Factory(dict)
+    #: For a stage that is come to by no edge, the parts that lead to it.
+    approach: dict[str, list[str]] = Factory(dict)
 
     @classmethod
-    def of(cls, flow: Flow | None, diagnostics: Sequence[Diagnostic] = ()) -> "Picture":
-        """The run that is marked is that of the first error that has one."""
-        if flow is None:
-            return cls({None: Box("n0", ("the plan could not be read",), ("unknown",))}, ())
-        errors = [found for found in diagnostics if found.severity == "error"]
-        trace = next((found.trace for found in islice(errors, MOST_DETAILED) if found.trace is not None), None)
-        taken = {step.edge.index: step.edge for step in trace or () if isinstance(step, TraceStep) and step.edge}
-        on_run = set() if trace is None else {flow.plan.start, *(edge.target for edge in taken.values())}
-        stranded = {found.stage for found in errors if found.code == Code.UNREACHABLE_STAGE}
-        faulty = {found.stage for found in errors}
-        dead = {found.pointer_in_plan for found in errors if found.code == Code.DEAD_EDGE}
+    def of(cls, flow: Flow) -> Picture:
+        return _Sketch(flow).picture
 
-        boxes: dict[str | None, Box] = {None: Box("n0", ("start",), ("start",))}
-        mentioned = (name for edge in flow.plan.edges for name in (edge.source, edge.target))
-        for name in dict.fromkeys([*flow.stages, flow.plan.start, *mentioned]):
-            role = "stage" if name in flow.stages else name if name in ENDS else "unknown"
-            is_stranded = role == "stage" and (name in stranded or name not in flow.position)
-            marks = _marks(unreachable=is_stranded, faulty=name in faulty and not is_stranded, run=name in on_run)
-            boxes[name] = Box(f"n{len(boxes)}", tuple(map(clipped, _lines(name, flow, is_stranded))), (role, *marks))
+    @classmethod
+    def of_tasks(cls, tasks: Mapping[str, Task]) -> Picture:
+        """An arrow leads from each task to those that depend on it."""
+        picture = cls()
+        for name, task in tasks.items():
+            title = task.details.get("title")
+            picture.add(name, Box([name, *([clipped(title, 40)] if isinstance(title, str) else [])], ["stage"]))
+        for name, task in tasks.items():
+            for need in task.depends_on:
+                source, target = picture.box_of(need, "no such task"), picture.named[name]
+                picture.arrows[source + target] = Arrow(source, target, ["next"])
+        return picture
 
-        arrows = [Arrow("opening", "n0", boxes[flow.plan.start].id, "", _marks(run=bool(on_run)))]
-        for edge in flow.plan.edges:
-            is_dead = f"/edges/{edge.index}" in dead
-            label = f"{when(edge, flow)} (never taken)".strip() if is_dead else when(edge, flow)
-            marks = _marks(recovery=edge.outcome != "succeeded", dead=is_dead, run=edge.index in taken)
-            arrows.append(Arrow(arrow_id(edge), boxes[edge.source].id, boxes[edge.target].id, label, marks))
-        return cls(boxes, tuple(arrows))
+    def add(self, name: str, box: Box) -> str:
+        self.named[name] = box_id = f"n{len(self.named) + 1}"
+        self.boxes[box_id] = box
+        return box_id
 
+    def box_of(self, name: str, if_missing: str = "no such stage") -> str:
+        """Adds one for an end, or for a name that stands for nothing."""
+        if name not in self.named:
+            self.add(name, Box([name], [name]) if name in ENDS else Box([name, if_missing], ["unknown"]))
+        return self.named[name]
 
-def _marks(**flags: bool) -> tuple[str, ...]:
-    return tuple(mark for mark, is_set in flags.items() if is_set)
+    def exit_of(self, name: str, outcome: Outcome = "succeeded") -> str:
+        """A group is entered at its head, and left at its join."""
+        box = self.box_of(name)
+        return f"{box}j" if f"{box}j" in self.boxes and outcome != "exhausted" else box
 
+    def mark(self, parts: Iterable[str], mark: str, remark: str = "") -> None:
+        for part in dict.fromkeys(parts):
+            if box := self.boxes.get(part):
+                box.marks.append(mark)
+                box.lines += [remark] if remark else []
+            elif arrow := self.arrows.get(part):
+                arrow.marks.append(mark)
+                arrow.label = f"{arrow.label} ({remark})".lstrip() if remark else arrow.label
 
-def _lines(name: str, flow: Flow, is_stranded: bool) -> Iterator[str]:
-    yield name
-    if stage := flow.stages.get(name):
-        yield f"{stage.produces}: {stage.kind}"
-        if is_stranded:
-            yield "never runs"
-        if name in flow.limits:
-            yield f"visits: at most {flow.limits[name]}"
-    elif name not in ENDS:
-        yield "no such stage"
+    def arrival(self, name: str) -> list[str]:
+        """The parts that a run lights on coming to a stage, its box first."""
+        return [self.named[name], *self.approach.get(name, ())] if name in self.named else []
+
+    def passage(self, name: str, outcome: Outcome, edge: Edge | None) -> list[str]:
+        """The parts that a run lights with one outcome of a stage, the main one first."""
+        box = self.exit_of(name, outcome)
+        way_on = arrow_id(edge) if edge else f"{box}x" if outcome == "succeeded" else ""
+        parts = [box, *self.arrival(name)]
+        if arrow := self.arrows.get(way_on):
+            parts += [way_on, *([arrow.target] if self.boxes[arrow.target].marks[0] in ENDS else [])]
+        return list(dict.fromkeys(parts))
 
 
 def arrow_id(edge: Edge) -> str:
     return f"e{edge.index}"
 
 
-def when(edge: Edge, flow: Flow) -> str:
-    """When the edge is taken, in words. Nothing for a stage's plain next step."""
-    stage = flow.stages.get(edge.source)
-    follows_another = flow.first_edge[edge.source, edge.outcome] is not edge
-    if edge.condition is ALWAYS:
-        return "otherwise" if follows_another else ""
-    clause = clipped(in_words(edge.condition, stage.produces if stage else None), 200)
-    return f"else if {clause}" if follows_another else f"if {clause}"
+class _Sketch:
+    """Makes the picture of a flow."""
+
+    def __init__(self, flow: Flow) -> None:
+        self.picture = picture = Picture({START_BOX: Box(["start"], ["start"])})
+        self._flow = flow
+        for name, stage in flow.stages.items():
+            shape = "stage" if stage.is_step else "router" if stage.router else "group"
+            picture.add(name, Box([name, *self._facts(stage)], [shape]))
+        picture.arrows["opening"] = Arrow(START_BOX, picture.box_of(flow.plan.start), ["next"])
+        picture.approach[flow.plan.start] = [START_BOX, "opening"]
+        for name in flow.branches:
+            self._frame(name)
+        # The outer first, whose approach is part of the inner's.
+        for name in dict.fromkeys([*flow.branches, *flow.stages]):
+            self._fork(flow.stages[name])
+        numbers = turns(flow)
+        for edge in flow.plan.edges:
+            picture.arrows[arrow_id(edge)] = Arrow(
+                picture.exit_of(edge.source, edge.outcome),
+                self._target(edge.target, flow.branch_of.get(edge.source)),
+                ["next" if edge.outcome == "succeeded" else "recovery"],
+                clipped(numbers.get(edge.index, "") + when(edge, flow), 200).rstrip(),
+            )
+        for name, branch in flow.branch_of.items():
+            if branch.group and not flow.edges(name) and (box := picture.exit_of(name)) != self._finish(branch):
+                picture.arrows[f"{box}x"] = Arrow(box, self._finish(branch), ["next"])
+
+    def _facts(self, stage: Stage) -> Iterator[str]:
+        flow = self._flow
+        yield from [f"{stage.produces}: {stage.kind}"] if stage.is_step else role(stage)
+        if stage.id in flow.limits:
+            yield f"visits: at most {flow.limits[stage.id]}"
+        branch = flow.branch_of.get(stage.id)
+        if branch and branch.start == stage.id and (others := list(awaited(branch, flow))):
+            yield f"waits for {listing(others) if len(others) <= _MOST_AWAITED_SHOWN else f'{len(others)} branches'}"
+
+    def _frame(self, name: str) -> None:
+        picture, head = self.picture, self.picture.named[name]
+        picture.frames[frame := f"{head}f"] = picture.boxes[head].frame
+        picture.boxes[f"{head}j"] = Box([f"end of {name}"], ["join"], frame)
+        for member in (name, *(member for branch in self._flow.branches[name] for member in branch.order)):
+            picture.boxes[picture.named[member]].frame = frame
+
+    def _fork(self, group: Stage) -> None:
+        """The arrows to each branch: from the head or, for one that waits, from what it waits for."""
+        picture, head = self.picture, self.picture.named[group.id]
+        siblings = self._flow.siblings.get(group.id)
+        branches = {branch.start: branch for branch in siblings.branches} if siblings else {}
+        for start in group.starts:
+            others = siblings.awaited[branches[start]] if siblings and start in branches else {}
+            sources = {self._finish(other): "wait" for other in others}
+            if not sources or (siblings and siblings.deadlock):
+                sources[head] = "fork"
+            box = picture.box_of(start)
+            arrows = {source + box: Arrow(source, box, [mark]) for source, mark in sources.items()}
+            picture.arrows |= arrows
+            if start in branches:
+                picture.approach[start] = [*arrows, *picture.arrival(group.id)]
+
+    def _target(self, name: str, branch: Branch | None) -> str:
+        if name not in ENDS or branch is None or branch.group is None:
+            return self.picture.box_of(name)
+        return self._finish(branch) if name == DONE else self._own_end(branch, branch.group, name)
+
+    def _finish(self, branch: Branch) -> str:
+        """The box that stands for its ending `done`: the join, unless a sibling waits for that."""
+        assert branch.group
+        if not self._flow.siblings[branch.group.id].waiters[branch]:
+            return self.picture.exit_of(branch.group.id)
+        if not self._flow.outgoing[branch.start]:
+            return self.picture.exit_of(branch.start)
+        return self._own_end(branch, branch.group, DONE)
+
+    def _own_end(self, branch: Branch, group: Stage, end: str) -> str:
+        picture = self.picture
+        box = f"{picture.named[branch.start]}{end}"
+        picture.boxes.setdefault(
+            box, Box([f"{'item' if branch.is_item else 'branch'} {end}"], [end], f"{picture.named[group.id]}f")
+        )
+        return box

@@ -10,7 +10,7 @@ from typing import Final
 from plan_compiler.render.notations import dot
 from plan_compiler.render.picture import Picture
 
-MOST_DRAWN: Final = 3000
+MOST_DRAWN: Final = 6000
 _SECONDS: Final = 30
 _LAYOUT: Final = (
     "import sys, pygraphviz;"

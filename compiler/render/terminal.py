@@ -1,15 +1,19 @@
 """Diagnostics for a terminal."""
 
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from typing import Final
 
+from plan_compiler.base.limits import MOST_DETAILED
 from plan_compiler.base.words import counted, listing, printable
 from plan_compiler.diagnostics.diagnostic import Diagnostic, for_output
 from plan_compiler.diagnostics.report import Report
+from plan_compiler.render.subject import Subject
 
 _STYLES: Final = {"error": "1;31", "warning": "1;33", "ok": "1;32", "frame": "1;34", "strong": "1"}
+_JOINED_EMOJI: Final = re.compile("\u200d[\u2600-\u27bf\U0001f000-\U0001faff]|[\U0001f3fb-\U0001f3ff]")
 
 
 def painted(text: str, style: str, colour: bool) -> str:
@@ -18,12 +22,14 @@ def painted(text: str, style: str, colour: bool) -> str:
 
 def report_text(report: Report, colour: bool = False) -> str:
     blocks = ["\n".join(_lines(found, report.source, colour)) for found in for_output(report.diagnostics)]
+    if len(blocks) > MOST_DETAILED:
+        blocks.insert(MOST_DETAILED, f"note: only the first {MOST_DETAILED} faults are shown with a run and a fix")
     verdict = painted("accepted", "ok", colour) if report.ok else painted("rejected", "error", colour)
     closing = f"{printable(report.source)}: {verdict}{tally(report)} (config: {printable(report.config)})"
     return "\n\n".join([*blocks, closing]) + "\n"
 
 
-def tally(report: Report) -> str:
+def tally(report: Report | Subject) -> str:
     counts = Counter(found.severity for found in report.diagnostics)
     return f" with {listing(counted(counts[name], name) for name in sorted(counts))}" if counts else ""
 
@@ -63,4 +69,6 @@ def _lines(found: Diagnostic, source: str, colour: bool) -> Iterator[str]:
 
 
 def _width(text: str) -> int:
-    return sum(0 if unicodedata.combining(char) else 1 + (unicodedata.east_asian_width(char) in "WF") for char in text)
+    """Marks and joiners take no column, and neither does an emoji that is joined to the one before."""
+    spaced = (char for char in _JOINED_EMOJI.sub("", text) if unicodedata.category(char) not in ("Mn", "Me", "Cf"))
+    return sum(1 + (unicodedata.east_asian_width(char) in "WF") for char in spaced)

@@ -1,0 +1,62 @@
+"""A saved run in a file, by itself or within an engine's result or status."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from plan_compiler.base.errors import RunError
+from plan_compiler.base.json_values import Json
+from plan_compiler.base.limits import MAX_STORED_BYTES
+from plan_compiler.base.words import names
+from plan_compiler.cli.json_file import json_in
+from plan_compiler.cli.options import UsageError
+from plan_compiler.render.subject import History, OpenStep, Visit
+from plan_compiler.runtime.compiled import CompiledPlan
+from plan_compiler.runtime.run import Run
+
+
+def saved_run(path: Path, plan: CompiledPlan) -> Run:
+    return _read(path, plan)[0]
+
+
+def history_in(path: Path, plan: CompiledPlan) -> History:
+    run, status = _read(path, plan)
+    running, waiting = status.get("running") or [], status.get("waiting") or {}
+    if not (isinstance(running, list) and all(isinstance(step, str) for step in running) and isinstance(waiting, dict)):
+        raise UsageError(f"{path}: `running` is a list of step ids, and `waiting` an object with a question for each")
+    if stale := [step for step in (*running, *waiting) if step not in run._queue.by_id]:
+        raise UsageError(f"{path}: the run under `run` has no open step {names(stale, 'or')}; save both at one time")
+    steps = tuple(_open_steps(run, set(running), waiting))
+    retried: dict[str, list[str]] = {}
+    for entry in run._retried:
+        retried.setdefault(entry.step, []).append(entry.failure or "")
+    is_waiting = run.status == "running" and all(step.state == "waiting" for step in steps)
+    return History(
+        "waiting" if is_waiting else run.status, run.reason, run._inputs, tuple(_visits(run)), steps, retried
+    )
+
+
+def _read(path: Path, plan: CompiledPlan) -> tuple[Run, dict[str, Json]]:
+    """The run, and what stands around it."""
+    data = json_in(path, MAX_STORED_BYTES)
+    is_wrapped = isinstance(data, dict) and "run" in data and "run_version" not in data
+    try:
+        return (plan.resume(data["run"]), data) if is_wrapped else (plan.resume(data), {})
+    except RunError as error:
+        raise UsageError(f"{path}: {error}") from None
+
+
+def _visits(run: Run) -> Iterator[Visit]:
+    answered = {due.id: (due.inputs, entry.artifact, entry.failure) for due, entry in run._log}
+    for stage, item, outcome, edge, step in run._progress.trail:
+        yield Visit(stage, item, outcome, edge, step, *answered[step]) if step else Visit(stage, item, outcome, edge)
+
+
+def _open_steps(run: Run, running: set[str], waiting: dict[str, Json]) -> Iterator[OpenStep]:
+    for due in run._queue.by_id.values():
+        step = due.id, due.stage.id, due.owner.item, due.inputs
+        if due.id in waiting:
+            yield OpenStep(*step, "waiting", waiting[due.id])
+        elif due.id in running:
+            yield OpenStep(*step, "running")
+        else:
+            yield OpenStep(*step, "ready" if run.status == "running" else "unanswered")

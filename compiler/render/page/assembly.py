@@ -1,0 +1,67 @@
+"""Putting the page together. Its scripts only show, hide and mark elements, and a content policy lets no other run."""
+
+import base64
+import hashlib
+from collections.abc import Iterator
+from importlib.resources import files
+from string import Template
+from typing import Final
+
+from plan_compiler.base.words import clipped
+from plan_compiler.render.marking import marked
+from plan_compiler.render.page.cards import cards, overview
+from plan_compiler.render.page.changes_pane import changes
+from plan_compiler.render.page.faults_pane import faults
+from plan_compiler.render.page.markup import Content, joined, tag
+from plan_compiler.render.page.run_pane import run
+from plan_compiler.render.picture import Picture
+from plan_compiler.render.subject import Subject
+from plan_compiler.render.svg import MOST_DRAWN, draw
+from plan_compiler.render.terminal import tally
+
+_STYLES: Final = ("frame.css", "panes.css", "graph.css")
+_SCRIPTS: Final = ("graph.js", "player.js", "search.js", "view.js")
+_TOO_LARGE: Final = f"This plan is too large to draw: the limit is {MOST_DRAWN:,} stages and edges, or 30 seconds."
+
+
+def page(subject: Subject) -> str:
+    picture = marked(subject)
+    style, script = ("\n".join(map(_asset, names)) for names in (_STYLES, _SCRIPTS))
+    panes = list(_panes(subject, picture))
+    status = subject.history.status if subject.history else subject.status
+    standing = status if subject.history else f"{status}{tally(subject)}"
+    return Template(_asset("page.html")).substitute(
+        policy=f"default-src 'none'; style-src '{_hash(style)}'; script-src '{_hash(script)}'",
+        style=style,
+        script=script,
+        title=joined(f"{subject.source}: {standing}"),
+        goal=joined(clipped(" ".join(subject.goal.splitlines()), 400)),
+        standing=tag("b.badge", standing, data_tone=status),
+        source=joined([tag("code", subject.source), f", {subject.form}"]),
+        tabs=joined(tag("button", title, data_pane=name, aria_controls=name) for name, title, _ in panes),
+        panes=joined(tag("section.pane", body, id=name, aria_label=title, hidden=True) for name, title, body in panes),
+        cards=joined(cards(subject, picture)),
+        graph=draw(picture) or tag("p", _TOO_LARGE),
+    )
+
+
+def _panes(subject: Subject, picture: Picture) -> Iterator[tuple[str, str, Content]]:
+    """The page opens on the first."""
+    found = ("faults", f"Faults ({len(subject.diagnostics):,})", faults(subject, picture))
+    if subject.status == "rejected":
+        yield found
+    if subject.history and subject.flow:
+        yield "run", "Run", run(subject.history, subject.flow, picture)
+    if subject.parent:
+        yield "changes", "Changes", changes(subject.parent, subject.flow, picture)
+    if subject.diagnostics and subject.status != "rejected":
+        yield found
+    yield "plan", "Plan", overview(subject, picture)
+
+
+def _asset(name: str) -> str:
+    return files(__package__).joinpath(name).read_text(encoding="utf-8")
+
+
+def _hash(text: str) -> str:
+    return f"sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}"

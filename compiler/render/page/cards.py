@@ -1,0 +1,135 @@
+"""All that the plan says: a card for the whole, and one for each stage or task."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+
+from plan_compiler.base.words import MOST_LISTED, counted, quote
+from plan_compiler.plan.bounds import most_items
+from plan_compiler.plan.flow import Flow
+from plan_compiler.plan.model import Edge, Stage
+from plan_compiler.plan.wording import gate_in_words
+from plan_compiler.registry import Kind
+from plan_compiler.registry.shapes import allowed_values
+from plan_compiler.render.page.markup import Content, Html, bullets, facts, prose, tag, value, written
+from plan_compiler.render.phrases import awaited, bounds, kind_origin, long_values, role, turns, visit_limit, when
+from plan_compiler.render.picture import Picture
+from plan_compiler.render.subject import Subject, Task
+
+
+def link(name: str, picture: Picture) -> Html:
+    """To the card of a stage, if that is what the name stands for."""
+    box = picture.named.get(name)
+    has_card = box and picture.boxes[box].marks[0] in ("stage", "router", "group")
+    return tag("button.link", name, data_stage=box) if box and has_card else tag("code", name)
+
+
+def overview(subject: Subject, picture: Picture) -> Html:
+    flow, (title, origin) = subject.flow, subject.origin
+    inputs = flow.plan.inputs if flow else ()
+    return facts(
+        {
+            "Goal": written(flow.plan.goal) if flow else None,
+            "Source": [tag("code", subject.source), f", {subject.form}"],
+            title.title(): tag("code", origin),
+            "Inputs": bullets(_slot(entry.name, entry.kind) for entry in inputs) or ("none" if flow else None),
+            "Gates": bullets(prose(f"{gate_in_words(g)}, before {quote(g.before or 'done')}") for g in subject.gates),
+            "Bounds": bullets(bounds(flow, subject.kinds, subject.ceilings) if flow else ()),
+            "Stages": ([link(name, picture), " "] for name in subject.tasks or (flow.stages if flow else ())),
+        }
+    )
+
+
+def cards(subject: Subject, picture: Picture) -> Iterator[Html]:
+    if subject.tasks:
+        rows = _task_rows(subject.tasks, picture)
+    else:
+        rows = _StageRows(subject.flow, subject.kinds, picture).all() if subject.flow else {}
+    for name, content in rows.items():
+        yield tag("article", tag("h2", name), facts(content), data_card=picture.named[name], hidden=True)
+
+
+def _slot(name: str, kind: str) -> Content:
+    return [tag("code", name), ", of kind ", tag("code", kind)]
+
+
+def _fields(kind: Kind) -> Iterator[Content]:
+    for name in kind.schema.shape.fields():
+        yield [tag("code", name), f": {allowed_values(kind.branches(name), MOST_LISTED)}"]
+
+
+def _task_rows(tasks: Mapping[str, Task], picture: Picture) -> dict[str, dict[str, Content]]:
+    later: defaultdict[str, list[str]] = defaultdict(list)
+    for name, task in tasks.items():
+        for need in task.depends_on:
+            later[need].append(name)
+    return {
+        name: {
+            "Depends on": bullets(link(need, picture) for need in task.depends_on) or "nothing",
+            "Needed by": bullets(link(other, picture) for other in later[name]),
+            "Prompt": task.prompt and written(task.prompt.strip()),
+            **{key: value(data) for key, data in task.details.items() if data},
+        }
+        for name, task in tasks.items()
+    }
+
+
+class _StageRows:
+    def __init__(self, flow: Flow, kinds: Mapping[str, Kind], picture: Picture) -> None:
+        self._flow, self._kinds, self._picture = flow, kinds, picture
+        self._turns = turns(flow)
+        self._incoming: defaultdict[str, list[Edge]] = defaultdict(list)
+        for edge in flow.plan.edges:
+            self._incoming[edge.target].append(edge)
+
+    def all(self) -> dict[str, dict[str, Content]]:
+        return {
+            name: {
+                **(self._work(stage) if stage.is_step else self._control(stage)),
+                "Visits": visit_limit(stage, self._flow),
+                **self._place(name),
+                **{f"{key} (config)": value(data) for key, data in stage.extra.items()},
+            }
+            for name, stage in self._flow.stages.items()
+        }
+
+    def _work(self, stage: Stage) -> dict[str, Content]:
+        needs = [tag("code", slot) for slot in stage.needs]
+        return {
+            "Prompt": written(stage.prompt) if stage.prompt else "none",
+            "Overwrites" if stage.overwrites else "Fills": [
+                _slot(stage.produces, stage.kind),
+                tag("span.faint", prose(f" ({kind_origin(stage)})")),
+            ],
+            "Needs": bullets([*needs, *([tag("code", slot), ", if filled"] for slot in stage.optional_needs)]),
+            "Fields": bullets(_fields(self._kinds[stage.kind]) if stage.kind in self._kinds else ()),
+        }
+
+    def _control(self, stage: Stage) -> dict[str, Content]:
+        each = stage.for_each
+        return {
+            "Is": "a router: it only chooses an edge" if stage.router else f"a group: {', '.join(role(stage))}",
+            "List": f"at most {counted(most_items(self._flow, self._kinds, each), 'item')}" if each else None,
+            "Branches": bullets(["from ", link(start, self._picture)] for start in stage.starts),
+        }
+
+    def _place(self, name: str) -> dict[str, Content]:
+        flow, picture = self._flow, self._picture
+        branch = flow.branch_of.get(name)
+        group = branch.group if branch else None
+        is_first = branch is not None and branch.start == name
+        opening: list[Content] = (
+            [["the start of ", link(group.id, picture) if group else "the run"]] if is_first else []
+        )
+        closing = ["none: its branch ends when it succeeds"] if group and not flow.edges(name) else []
+        others = awaited(branch, flow) if branch and is_first else {}
+        return {
+            "Within": link(group.id, picture) if group else None,
+            "Waits for": bullets([link(start, picture), ", to read ", tag("code", s)] for start, s in others.items()),
+            "Comes from": bullets([*opening, *(self._edge(edge, edge.source) for edge in self._incoming[name])]),
+            "Goes to": bullets(
+                [*closing, *([self._turns.get(e.index), self._edge(e, e.target)] for e in flow.outgoing[name])]
+            ),
+        }
+
+    def _edge(self, edge: Edge, other: str) -> Content:
+        return [link(other, self._picture), f" {when(edge, self._flow)}", map(written, long_values(edge))]

@@ -1,0 +1,83 @@
+"""The pane of errors and warnings, each with the run that shows it."""
+
+from collections.abc import Iterator
+from typing import Final
+
+from plan_compiler.base.codes import Code
+from plan_compiler.base.limits import MOST_DETAILED
+from plan_compiler.base.words import MOST_LISTED, quote
+from plan_compiler.diagnostics.diagnostic import Diagnostic, step_in_words
+from plan_compiler.diagnostics.faults import TraceInput, TraceStep
+from plan_compiler.diagnostics.report import Reach
+from plan_compiler.plan.flow import Flow
+from plan_compiler.plan.model import DONE, FAILED
+from plan_compiler.render.marking import end_of_trace, parts_at_fault
+from plan_compiler.render.page.cards import link
+from plan_compiler.render.page.markup import Content, Html, prose, tag, value
+from plan_compiler.render.page.stories import beat, story
+from plan_compiler.render.picture import START_BOX, Picture, arrow_id
+from plan_compiler.render.subject import Subject
+from plan_compiler.render.terminal import notes
+
+# A run costs a pass over the plan, so the faults that get one are at most this, divided by the stages.
+_DETAIL_BUDGET: Final = 20_000
+
+
+def faults(subject: Subject, picture: Picture) -> Iterator[Html]:
+    detailed = max(MOST_DETAILED, _DETAIL_BUDGET // len(picture.boxes))
+    cut = (
+        f"In a plan of this size, only the first {detailed:,} faults get a run and a fix. Mend those to see this one's."
+    )
+    for number, found in enumerate(subject.diagnostics):
+        body = _body(found if number < detailed else found.brief(), subject, picture)
+        yield tag(
+            f"details.fault.{found.severity}",
+            tag("summary", tag("b.badge", f"{found.severity}: {found.code}"), " ", prose(found.message)),
+            tag("div", body, None if number < detailed else tag("p.faint", cut)),
+            id=f"fault{number}",
+            data_parts=" ".join(parts_at_fault(found, picture, subject)),
+        )
+
+
+def _body(found: Diagnostic, subject: Subject, picture: Picture) -> Iterator[Content]:
+    flow = subject.flow
+    if found.trace is not None and flow:
+        ending = beat(found.ending, end_of_trace(found, picture), None, _last_item(found), found.severity)
+        yield story(
+            [*(_step(step, flow, picture) for step in found.trace), ending], "The run that shows it", is_run=True
+        )
+    elif found.code == Code.NEVER_DONE and flow and subject.reach:
+        yield story(_obstacles(flow, subject.reach, picture), "What blocks the way", is_run=False)
+    yield (tag("p", tag("b", f"{title.title()}: "), prose(text)) for title, text in notes(found) if title != "run")
+    place = found.location
+    if place and place.marked:
+        yield tag("pre", place.before.lstrip(), tag("mark", place.marked), place.after)
+    where = f"{place.file or subject.source}:{place.line}:{place.column} " if place else None
+    yield tag("p.faint", where, link(found.stage, picture) if found.stage else None)
+
+
+def _last_item(found: Diagnostic) -> tuple[int, ...]:
+    return found.trace[-1].item if found.trace else ()
+
+
+def _step(step: TraceInput | TraceStep, flow: Flow, picture: Picture) -> Html:
+    text = step_in_words(step)
+    is_cut = "..." in text or len(step.fields) + len(step.absent) > MOST_LISTED
+    if isinstance(step, TraceStep):
+        parts = picture.passage(step.stage, step.outcome, step.edge)
+    else:
+        parts = picture.arrival(flow.slots.writers[step.input][0]) if step.item else [START_BOX]
+    return beat(text, parts, value(dict(step.fields)) if is_cut else None, step.item)
+
+
+def _obstacles(flow: Flow, reach: Reach, picture: Picture) -> Iterator[Html]:
+    """Where runs stop although their stages succeed, and the ways on that none takes."""
+    for name in filter(reach.stages.__contains__, flow.order):
+        for edge in flow.outgoing[name]:
+            parts = [arrow_id(edge), picture.exit_of(name, edge.outcome)]
+            if edge.index in reach.edges and edge.target == FAILED and edge.outcome != "failed":
+                yield beat(f"{quote(name)} leads to `failed`", [*parts, picture.arrows[parts[0]].target])
+            elif edge.index not in reach.edges and (edge.target == DONE or edge.target not in {FAILED, *reach.stages}):
+                yield beat(f"no run takes the edge from {quote(name)} to {quote(edge.target)}", parts)
+        if name in reach.unhandled:
+            yield beat(f"{quote(name)} can succeed with no edge to take", [picture.exit_of(name)])

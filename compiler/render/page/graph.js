@@ -1,0 +1,85 @@
+// The drawing: marking its parts, and moving about in it.
+"use strict";
+const all = (selector, root = document) => [...root.querySelectorAll(selector)];
+const byId = (id) => document.getElementById(id);
+
+const graph = (() => {
+  const SMALLEST_READABLE = 0.72;
+  const frame = byId("graph");
+  const svg = frame.querySelector("svg");
+  const natural = svg?.getBoundingClientRect();
+  let scale = 1;
+
+  const centreOf = ({ x, y, width, height }) => ({ x: x + width / 2, y: y + height / 2 });
+  const fitting = () => Math.min((frame.clientWidth - 26) / natural.width, (frame.clientHeight - 26) / natural.height);
+
+  // Whatever lies under the anchor stays there.
+  function zoom(wanted, anchor = centreOf(frame.getBoundingClientRect())) {
+    const before = svg.getBoundingClientRect();
+    scale = Math.min(4, Math.max(Math.min(fitting(), 0.2), wanted));
+    svg.setAttribute("width", natural.width * scale);
+    svg.setAttribute("height", natural.height * scale);
+    const after = svg.getBoundingClientRect();
+    const growth = after.width / before.width;
+    frame.scrollBy(after.x + (anchor.x - before.x) * growth - anchor.x, after.y + (anchor.y - before.y) * growth - anchor.y);
+  }
+
+  // Unlike scrollIntoView, this moves nothing but the drawing.
+  function reveal(id) {
+    const part = byId(id)?.getBoundingClientRect();
+    const view = frame.getBoundingClientRect();
+    if (!part) return;
+    const [at, middle] = [part, view].map(centreOf);
+    const isAside = part.left < view.left + 8 || part.right > view.right - 20;
+    const isBeyond = part.top < view.top + 8 || part.bottom > view.bottom - 20;
+    frame.scrollBy(isAside ? at.x - middle.x : 0, isBeyond ? at.y - middle.y : 0);
+  }
+
+  // An arrow that ends at a tag takes the tag along.
+  function mark(name, ids) {
+    all(`.${name}`, frame).forEach((part) => part.classList.remove(name));
+    for (const id of new Set(ids)) [id, `${id}t`].forEach((part) => byId(part)?.classList.add(name));
+  }
+
+  function show(id) {
+    if (svg && scale < SMALLEST_READABLE) zoom(SMALLEST_READABLE);
+    reveal(id);
+  }
+
+  function open() {
+    if (!svg) return;
+    const wide = (frame.clientWidth - 26) / natural.width;
+    zoom(fitting() >= SMALLEST_READABLE ? Math.min(fitting(), 1.1) : Math.max(SMALLEST_READABLE, Math.min(wide, 0.85)));
+    reveal("n0");
+  }
+
+  for (const button of svg ? all("[data-zoom]") : []) {
+    button.addEventListener("click", () => zoom(scale * button.dataset.zoom || fitting()));
+  }
+  svg && frame.addEventListener("wheel", (event) => {
+    if (!event.ctrlKey && !event.metaKey) return;
+    event.preventDefault();
+    zoom(scale * (event.deltaY < 0 ? 1.1 : 1 / 1.1), event);
+  }, { passive: false });
+  frame.addEventListener("pointermove", (event) => {
+    const isDragged = event.pointerType === "mouse" && event.buttons === 1 && event.offsetX < frame.clientWidth;
+    if (isDragged) frame.scrollBy(-event.movementX, -event.movementY);
+  });
+
+  // A stage, the join of a group and a tag that names a stage all open its card.
+  const cards = new Set(all("[data-card]").map((card) => card.dataset.card));
+  for (const box of all(".node", frame)) {
+    const stage = (box.getAttribute("class").match(/\bto-(\w+)/)?.[1] ?? box.id).replace(/j$/, "");
+    if (!cards.has(stage)) continue;
+    box.dataset.stage = stage;
+    box.setAttribute("tabindex", "0");
+    box.setAttribute("role", "button");
+    box.addEventListener("keydown", (event) => {
+      if (event.key !== "Enter" && event.key !== " ") return;
+      event.preventDefault();
+      box.dispatchEvent(new MouseEvent("click", { bubbles: true }));
+    });
+  }
+
+  return { open, mark, reveal, show, setTone: (tone) => (frame.dataset.tone = tone) };
+})();

@@ -1,0 +1,77 @@
+"""Keeping a large picture drawable. Layout time grows with the rows that arrows cross, far more than with the boxes."""
+
+from collections.abc import Iterable
+from typing import Final
+
+from attrs import evolve
+
+from plan_compiler.base.graphs import reverse_postorder
+from plan_compiler.base.words import counted
+from plan_compiler.render.picture import Arrow, Box, Picture
+
+# Rows crossed by all arrows together, past which they also get hard to follow.
+_MOST_CROSSED: Final = 150
+_LONGEST_ARROW: Final = 4
+
+
+def with_jumps(picture: Picture) -> Picture:
+    """If arrows cross too many rows, each long one ends at a tag beside its source, which names its target."""
+    lengths = _lengths(picture)
+    if sum(length - 1 for length in lengths.values()) <= _MOST_CROSSED:
+        return picture
+    boxes, arrows = dict(picture.boxes), dict(picture.arrows)
+    for name, arrow in picture.arrows.items():
+        if lengths[name] > _LONGEST_ARROW and "wait" in arrow.marks:
+            # Its target says what it waits for.
+            del arrows[name]
+        elif lengths[name] > _LONGEST_ARROW:
+            lines = [f"to {boxes[arrow.target].lines[0]}"]
+            boxes[f"{name}t"] = Box(lines, ["jump", f"to-{arrow.target}"], boxes[arrow.source].frame)
+            arrows[name] = evolve(arrow, target=f"{name}t", marks=[*arrow.marks, "aside"])
+    return evolve(picture, boxes=boxes, arrows=arrows)
+
+
+def with_fewer_arrows(picture: Picture) -> Picture:
+    """Each arrow that does not lead to the next row becomes a line in its source."""
+    lengths = _lengths(picture)
+    boxes = {name: evolve(box, lines=list(box.lines)) for name, box in picture.boxes.items()}
+    for name, arrow in picture.arrows.items():
+        if lengths[name] > 1:
+            boxes[arrow.source].lines.append(f"to {boxes[arrow.target].lines[0]} {arrow.label}".rstrip())
+    return evolve(picture, boxes=boxes, arrows={name: a for name, a in picture.arrows.items() if lengths[name] == 1})
+
+
+def excerpt(picture: Picture, size: int) -> Picture:
+    """So many boxes around the first error, or from the start, and a note on the rest."""
+    order = _in_order(picture)
+    centre = next((place for place, name in enumerate(order) if "error" in picture.boxes[name].marks), 0)
+    first = max(0, min(centre - size // 2, len(order) - size))
+    boxes = {name: picture.boxes[name] for name in order[first : first + size]}
+    arrows = {name: a for name, a in picture.arrows.items() if a.source in boxes and a.target in boxes}
+    left_out = f"{counted(len(order) - size, 'more box', 'more boxes')} would not fit"
+    return evolve(picture, boxes={"note": Box([left_out, "see --emit html"], ["note"])} | boxes, arrows=arrows)
+
+
+def _targets(picture: Picture, arrows: Iterable[Arrow]) -> dict[str, list[str]]:
+    targets: dict[str, list[str]] = {name: [] for name in picture.boxes}
+    for arrow in arrows:
+        targets[arrow.source].append(arrow.target)
+    return targets
+
+
+def _in_order(picture: Picture) -> list[str]:
+    targets = _targets(picture, picture.arrows.values())
+    from_start = reverse_postorder(next(iter(targets)), targets)
+    return from_start if len(from_start) == len(targets) else reverse_postorder("", targets | {"": list(targets)})[1:]
+
+
+def _lengths(picture: Picture) -> dict[str, int]:
+    """How many rows each arrow spans, if each box lies one row below the lowest that leads to it, loops aside."""
+    targets = _targets(picture, picture.arrows.values())
+    places = {name: place for place, name in enumerate(_in_order(picture))}
+    rows = dict.fromkeys(places, 0)
+    for name in places:
+        for target in targets[name]:
+            if places[target] > places[name]:
+                rows[target] = max(rows[target], rows[name] + 1)
+    return {name: max(1, abs(rows[a.target] - rows[a.source])) for name, a in picture.arrows.items()}

@@ -1,0 +1,126 @@
+"""What a picture or an explanation is of, as plain records: a plan or a lock, a run of it, and the revision before."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+from attrs import frozen
+
+from plan_compiler.base.json_values import ABSENT, Json, Keys
+from plan_compiler.diagnostics.diagnostic import Diagnostic
+from plan_compiler.diagnostics.report import FORMAT_TITLES, Reach, Report
+from plan_compiler.plan.flow import Flow
+from plan_compiler.plan.model import Edge, Outcome
+from plan_compiler.registry import Gate, Kind
+
+
+@frozen
+class Visit:
+    """One outcome of a stage in a real run. A router or a group has no step."""
+
+    stage: str
+    item: tuple[int, ...]
+    outcome: Outcome
+    edge: Edge | None
+    step: str | None = None
+    inputs: Mapping[str, Json] | None = None
+    artifact: Json = ABSENT
+    failure: str | None = None
+
+
+@frozen
+class OpenStep:
+    id: str
+    stage: str
+    item: tuple[int, ...]
+    inputs: Mapping[str, Json]
+    #: It is "unanswered" if the run ended first.
+    state: Literal["ready", "running", "waiting", "unanswered"]
+    question: Json = None
+
+
+@frozen
+class History:
+    status: Literal["running", "waiting", "done", "failed"]
+    reason: str | None
+    inputs: Mapping[str, Json]
+    visits: tuple[Visit, ...]
+    open_steps: tuple[OpenStep, ...]
+    #: By step, the failures that a retry took back.
+    retried: Mapping[str, list[str]]
+
+
+@frozen
+class Change:
+    text: str
+    #: Its place in the later plan. What was removed has only the list that it was in.
+    keys: Keys
+    stage: str | None
+
+
+@frozen
+class Revision:
+    """The one before, and what has changed since."""
+
+    number: int
+    flow: Flow
+    #: None if the later plan has faults that keep it from being compared.
+    changes: tuple[Change, ...] | None
+
+
+@frozen
+class Task:
+    """A chunk or a task of a format that is a dependency graph."""
+
+    depends_on: tuple[str, ...]
+    prompt: str
+    details: Mapping[str, Json]
+
+
+@frozen
+class Subject:
+    source: str
+    #: In words, to follow the source: "in OpenPlanr".
+    form: str
+    status: Literal["accepted", "rejected", "locked"]
+    flow: Flow | None
+    kinds: Mapping[str, Kind]
+    gates: tuple[Gate, ...]
+    #: The config of a plan, or the digest of a lock.
+    origin: tuple[str, str]
+    ceilings: Mapping[str, float]
+    diagnostics: tuple[Diagnostic, ...] = ()
+    reach: Reach | None = None
+    #: By id, as written. If there are any, they are drawn in place of the flow.
+    tasks: Mapping[str, Task] | None = None
+    history: History | None = None
+    parent: Revision | None = None
+
+    @classmethod
+    def of(cls, report: Report) -> "Subject":
+        registry = report.criteria.registry
+        return cls(
+            source=report.source,
+            form=f"in {FORMAT_TITLES[report.format]}",
+            status="accepted" if report.ok else "rejected",
+            flow=report.flow,
+            kinds=registry.kinds,
+            gates=registry.gates,
+            origin=("config", report.config),
+            ceilings={},
+            diagnostics=report.diagnostics,
+            reach=report.reach,
+            tasks=_tasks(report),
+        )
+
+    @property
+    def goal(self) -> str:
+        return self.flow.plan.goal if self.flow else self.source
+
+
+def _tasks(report: Report) -> dict[str, Task] | None:
+    if report.format == "native" or report.flow is None:
+        return None
+    return {
+        stage.id: Task(stage.needs, stage.prompt, stage.extra.get("task") or stage.extra.get("chunk") or {})
+        for stage in report.flow.plan.stages
+    }
