@@ -23,7 +23,7 @@ def history_in(path: Path, plan: CompiledPlan) -> History:
     running, waiting = status.get("running") or [], status.get("waiting") or {}
     if not (isinstance(running, list) and all(isinstance(step, str) for step in running) and isinstance(waiting, dict)):
         raise UsageError(f"{path}: `running` is a list of step ids, and `waiting` an object with a question for each")
-    if stale := [step for step in (*running, *waiting) if step not in run._queue.by_id]:
+    if stale := [step for step in (*running, *waiting) if not run.is_open(step)]:
         raise UsageError(f"{path}: the run under `run` has no open step {names(stale, 'or')}; save both at one time")
     steps = tuple(_open_steps(run, set(running), waiting))
     retried: dict[str, list[str]] = {}

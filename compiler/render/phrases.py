@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Mapping
 
 from plan_compiler.base.words import clipped, counted, literal, printable, quote
-from plan_compiler.plan.bounds import max_steps
+from plan_compiler.plan.bounds import max_cost, max_steps
 from plan_compiler.plan.branches import Branch
 from plan_compiler.plan.flow import Flow
 from plan_compiler.plan.model import ALWAYS, Edge, Stage, field_tests_in
@@ -68,4 +68,16 @@ def visit_limit(stage: Stage, flow: Flow) -> str:
 
 
 def bounds(flow: Flow, kinds: Mapping[str, Kind], ceilings: Mapping[str, float]) -> list[str]:
-    return [f"A run executes at most {counted(max_steps(flow, kinds), 'stage')} (max_steps)."]
+    """Cost is left out where no step has one."""
+
+    def key(name: str) -> str:
+        return f"({name}; the config allows {_amount(ceilings[name])})" if name in ceilings else f"({name})"
+
+    lines = [f"A run executes at most {counted(max_steps(flow, kinds), 'stage')} {key('max_steps')}."]
+    if (cost := max_cost(flow, kinds)) or "max_cost" in ceilings:
+        lines.append(f"A run costs at most {_amount(cost)} {key('max_cost')}.")
+    return lines
+
+
+def _amount(number: float) -> str:
+    return f"{number:,}".removesuffix(".0")

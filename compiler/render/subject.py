@@ -98,6 +98,7 @@ class Subject:
     @classmethod
     def of(cls, report: Report) -> "Subject":
         registry = report.criteria.registry
+        ceilings = {"max_steps": registry.max_steps, "max_cost": registry.max_cost}
         return cls(
             source=report.source,
             form=f"in {FORMAT_TITLES[report.format]}",
@@ -106,7 +107,7 @@ class Subject:
             kinds=registry.kinds,
             gates=registry.gates,
             origin=("config", report.config),
-            ceilings={},
+            ceilings={key: most for key, most in ceilings.items() if most is not None},
             diagnostics=report.diagnostics,
             reach=report.reach,
             tasks=_tasks(report),

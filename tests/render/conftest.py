@@ -2,17 +2,6 @@ import json
 
 import pytest
 from plans import write_files
-from playwright.sync_api import sync_playwright
-from tools import program
-
-
-# Playwright keeps an event loop running, which must not outlive the module: other tests start their own.
-@pytest.fixture(scope="module")
-def browser():
-    flags = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-    executable = program("chromium", "your system's chromium package")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=executable, args=flags)
 
 
 @pytest.fixture

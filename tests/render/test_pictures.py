@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 import drawing
 import pytest
 import workloads
+from browsers import DESKTOP, Tab, chromium
 from plans import plan, review_loop, stage, write_files
 from samples import NASTY, REJECTED, SKIPPED, WAITING, missing_from_nasty
 from tools import npm_file, program
@@ -15,18 +16,29 @@ from tools import npm_file, program
 from plan_compiler import compile
 
 
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as driver:
+        yield Tab(driver)
+
+
 @pytest.fixture(scope="module", params=["mermaid", "mermaid-11"])
-def mermaid(browser, request):
-    """Draws a diagram with Mermaid's own limits, and gives the page."""
-    tab = browser.new_context(offline=True).new_page()
-    tab.add_script_tag(path=npm_file(f"{request.param}/dist/mermaid.min.js"))
+def mermaid(browser, request, tmp_path_factory):
+    """A page that has Mermaid, with its own limits."""
+    page = tmp_path_factory.mktemp("mermaid") / "page.html"
+    script = npm_file(f"{request.param}/dist/mermaid.min.js").resolve().as_uri()
+    page.write_text(f'<!doctype html><meta charset="utf-8"><script src="{script}"></script>')
+    browser.open(page, DESKTOP)
+    return browser
 
-    def draw(text):
-        tab.evaluate("async text => { document.body.innerHTML = (await mermaid.render('g', text)).svg }", text)
-        return tab
 
-    draw.parse = lambda text: tab.evaluate("text => mermaid.parse(text)", text)
-    return draw
+def drawn(tab, text):
+    tab.run("return mermaid.render('g', arguments[0]).then(({ svg }) => { document.body.innerHTML = svg })", text)
+    return tab
+
+
+def is_accepted(tab, text):
+    return tab.run("return mermaid.parse(arguments[0], { suppressErrors: true })", text) and len(text) <= 50_000
 
 
 def laid_out(text, language):
@@ -41,16 +53,16 @@ def test_graphviz_draws_text_as_text(emitted):
 
 
 def test_mermaid_draws_text_as_text(emitted, mermaid):
-    tab = mermaid(emitted("mermaid", NASTY, folder="texts"))
-    assert missing_from_nasty(" ".join(tab.locator("svg text, foreignObject").all_text_contents())) == []
-    assert (tab.locator("g.node").count(), tab.locator("b, em, i, math").count()) == (7, 0)
-    tab = mermaid(emitted("mermaid", SKIPPED))
-    assert [text[:4] for text in tab.locator("g.node.run").all_text_contents()] == ["star", "test", "anno"]
+    tab = drawn(mermaid, emitted("mermaid", NASTY, folder="texts"))
+    assert missing_from_nasty(tab.text("svg text, foreignObject")) == []
+    assert (len(tab.texts("g.node")), tab.texts("b, em, i, math")) == (7, [])
+    tab = drawn(mermaid, emitted("mermaid", SKIPPED))
+    assert [text[:4] for text in tab.texts("g.node.run")] == ["star", "test", "anno"]
 
 
 def test_groups_in_mermaid(emitted, mermaid):
-    assert mermaid(emitted("mermaid", REJECTED)).locator("g.cluster").count() == 2
-    labels = mermaid(emitted("mermaid", WAITING)).locator("g.node").all_text_contents()
+    assert len(drawn(mermaid, emitted("mermaid", REJECTED)).texts("g.cluster")) == 2
+    labels = drawn(mermaid, emitted("mermaid", WAITING)).texts("g.node")
     assert sum("waitsforlookandask" in "".join(label.split()) for label in labels) == 1
 
 
@@ -70,7 +82,7 @@ def test_what_is_drawn(emitted, language, source, snapshot):
 
 def test_past_500_edges_mermaid_keeps_each_as_an_arrow_or_a_line(emitted, mermaid):
     text = emitted("mermaid", drawing.one_handler(300))
-    assert mermaid.parse(text)
+    assert is_accepted(mermaid, text)
     assert (text.count("if it fails"), text.count("to rescue if it fails"), "would not fit" in text) == (
         300,
         299,
@@ -80,8 +92,7 @@ def test_past_500_edges_mermaid_keeps_each_as_an_arrow_or_a_line(emitted, mermai
 
 def test_what_mermaid_cannot_hold_is_cut_around_the_error(emitted, mermaid):
     text = emitted("mermaid", workloads.with_one_fault(1000))
-    assert mermaid.parse(text)
-    assert len(text) <= 50_000
+    assert is_accepted(mermaid, text)
     assert ("missing-input" in text, "more boxes would not fit" in text) == (True, True)
 
 

@@ -1,0 +1,135 @@
+"""A lock in place of a plan, `--run`, `--parent`, and groups and bounds in `--explain`."""
+
+import json
+
+import pytest
+import workloads
+from plans import NOTE, ROOT, chain, plan, stage, write_files
+
+from plan_compiler import compile
+
+PLAN = chain(stage("a"), stage("b"))
+GROUPS = plan(
+    [
+        stage("list"),
+        {"id": "each", "for_each": {"artifact": "list", "field": "findings", "as": "one", "start": "both"}},
+        {"id": "both", "parallel": ["sum", "look"]},
+        stage("look", needs=["one"]),
+        stage("sum", needs=["look"]),
+        {"id": "pick", "router": True},
+    ],
+    ("list", "each"),
+    ("each", "pick"),
+    ("pick", "done"),
+)
+SHOWING = [("--explain",), *(("--emit", language) for language in ("mermaid", "dot", "html"))]
+
+
+@pytest.fixture
+def saved(project):
+    compiled = compile(PLAN)
+    run = compiled.start()
+    run.advance("a#1", NOTE)
+    files = {"p.json": json.dumps(PLAN), "lock.json": compiled.lock().to_json(), "run.json": json.dumps(run.to_dict())}
+    write_files(project, files)
+    return run.to_dict()
+
+
+@pytest.mark.parametrize("flags", SHOWING)
+def test_a_lock_is_shown_without_a_config_or_a_judgement(command, project, saved, flags):
+    write_files(project, {"artifacts.config.toml": "not toml ["})
+    status, output, errors = command(*flags, "lock.json")
+    assert (status, "analysis" in output) == (0, True)
+    assert "lock.json: a lock of revision 1, not judged again" in output + errors
+
+
+def test_every_stored_lock_is_explained(command):
+    locks = [path for path in (ROOT / "tests/fixtures").rglob("*.json") if '"lock_version"' in path.read_text()[:40]]
+    status, output, _ = command("--explain", *locks)
+    assert (status, f"0 accepted, 0 rejected, {len(locks)} locked" in output) == (0, True)
+
+
+@pytest.mark.parametrize("flags", [(), ("--emit", "lock"), ("--explain", "--strict"), ("--explain", "--fix")])
+def test_a_lock_is_no_plan_for_anything_else(command, saved, flags):
+    status, output, errors = command(*flags, "lock.json")
+    assert (status, "this is a lock, not a plan" in output + errors) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"), [(lambda text: text[:200], "does not parse"), (lambda t: t.replace('"g"', '"h"'), "checksum")]
+)
+def test_a_damaged_lock_is_not_shown(command, project, saved, damage, cause):
+    write_files(project, {"lock.json": damage((project / "lock.json").read_text())})
+    status, output, errors = command("--emit", "dot", "lock.json")
+    assert (status, output, "lock.json: " in errors, cause in errors) == (2, "", True, True)
+
+
+@pytest.mark.parametrize("source", ["lock.json", "p.json"])
+def test_a_run_is_shown_by_itself_or_from_a_result(command, project, saved, source):
+    write_files(project, {"result.json": json.dumps({"status": "running", "run": saved, "waiting": {"b#1": None}})})
+    assert "is ready to start" in command("--emit", "html", source, "--run", "run.json")[1]
+    assert "is waiting for an answer" in command("--emit", "html", source, "--run", "result.json")[1]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (lambda run: [], "a saved run is an object"),
+        (lambda run: {"status": "running", "running": []}, "a saved run is an object"),
+        (lambda run: {"run": None}, "a saved run is an object"),
+        (lambda run: run | {"digest": "other"}, "belongs to plan other"),
+        (lambda run: {"run": run, "running": "b#1"}, "`running` is a list"),
+        (lambda run: {"run": run, "running": ["a#1"]}, "no open step `a#1`"),
+    ],
+)
+def test_a_run_that_does_not_fit_is_refused(command, project, saved, content, cause):
+    write_files(project, {"run.json": json.dumps(content(saved))})
+    status, _, errors = command("--emit", "html", "lock.json", "--run", "run.json", "-o", "page.html")
+    assert (status, cause in errors, (project / "page.html").exists()) == (2, True, False)
+
+
+def test_the_page_never_replaces_the_run_and_only_the_page_shows_one(command, project, saved):
+    assert command("--emit", "html", "lock.json", "--run", "run.json", "-o", "run.json")[0] == 2
+    assert json.loads((project / "run.json").read_text()) == saved
+    assert "--run goes with --emit html" in command("--emit", "dot", "lock.json", "--run", "run.json")[2]
+
+
+@pytest.mark.parametrize(
+    ("later", "shown"),
+    [
+        (PLAN, "0 changes since revision 1"),
+        (chain(stage("a", needs=["b"]), stage("b")), "1 change since revision 1"),
+        (chain(stage("a", "unknown")), "once these faults are mended"),
+        (GROUPS, "changes since revision 1"),
+    ],
+)
+def test_any_plan_can_be_shown_against_a_parent(command, project, saved, later, shown):
+    write_files(project, {"later.json": json.dumps(later)})
+    assert shown in command("--emit", "html", "later.json", "--parent", "lock.json")[1]
+
+
+def test_a_parent_may_have_groups_that_are_gone(command, project, saved):
+    grouped = plan([{"id": "g", "parallel": ["a"]}, stage("a")], ("g", "done"), ("a", "done"))
+    write_files(project, {"1.json": compile(grouped).lock().to_json()})
+    assert "was removed" in command("--emit", "html", "lock.json", "--parent", "1.json")[1]
+
+
+def test_groups_and_bounds_are_explained(command, project, snapshot):
+    config = """
+        [plan]
+        max_steps = 1000
+        max_cost = 800
+        [kinds.analysis]
+        schema = { type = "object", properties = { findings = { type = "array", items = { type = "string" } } } }
+        concurrent = true
+        cost = 2.5
+    """
+    write_files(project, {"artifacts.config.toml": config, "p.json": json.dumps(GROUPS)})
+    assert command("--explain", "p.json")[1].replace(f"{project}/", "") == snapshot
+
+
+def test_faults_that_lose_their_run_say_so(command, project):
+    write_files(project, {"p.json": json.dumps(workloads.with_a_missing_input_in_each_stage(200))})
+    _, page, terminal = command("--emit", "html", "p.json")
+    assert terminal.count("only the first 20 faults are shown with a run") == 1
+    assert page.count("get a run and a fix") + page.count("The run that shows it") == 200

@@ -1,0 +1,257 @@
+"""The page, as a person uses it: in Chromium with a light theme, and in Firefox with a dark one."""
+
+import json
+
+import drawing
+import pytest
+import workloads
+from browsers import DESKTOP, PHONE, Tab, chromium, dark_firefox
+from plans import FAILS, ROOT, chain, equals, plan, review_loop, stage, write_files
+from samples import MARKUP, NASTY, REJECTED, SKIPPED, WAITING, migration_run, missing_from_nasty, stored
+from selenium.webdriver import Keys
+from selenium.webdriver.support.wait import WebDriverWait
+
+from plan_compiler import compile
+
+at_both_widths = pytest.mark.parametrize("size", [DESKTOP, PHONE], ids=["desktop", "phone"])
+CURRENT, CARD = ".story [aria-current]", "#card article:not([hidden])"
+DETAILS = f"{CURRENT} + .more"
+FEATURE = json.loads((ROOT / "examples/feature-v3.json").read_text())
+
+
+@pytest.fixture(scope="module", params=[chromium, dark_firefox], ids=["chromium", "firefox"])
+def browser(request):
+    with request.param() as driver:
+        yield Tab(driver)
+
+
+@pytest.fixture
+def opened(browser, emitted, project):
+    """The page may not raise, load anything, or be wider than its window."""
+
+    def show(*arguments, size=DESKTOP, **options):
+        write_files(project, {"page.html": emitted("html", *arguments, **options)})
+        browser.open(project / "page.html", size)
+        assert browser.run("return [innerWidth, document.documentElement.scrollWidth]") == [size[0]] * 2
+        return browser
+
+    browser.errors.clear()
+    yield show
+    assert (browser.errors, browser.run("return performance.getEntriesByType('resource').length")) == ([], 0)
+
+
+def until(tab, condition):
+    WebDriverWait(tab.driver, 20, poll_frequency=0.05).until(lambda _: condition())
+
+
+@at_both_widths
+def test_a_failing_run_steps_through_a_group_with_its_items(opened, size):
+    tab = opened(REJECTED, size=size)
+    assert tab.boxes(".lit") == ["announce", "end of modules", "modules", "port", "start", "survey"]
+    for told, box in (
+        ("`modules` succeeds", "end of modules"),
+        ("in item 0, `port` fails", "port"),
+        ("item 0 starts", "modules"),
+    ):
+        tab.click("#previous")
+        assert (told in tab.text("#caption"), tab.boxes(".now")) == (True, [box])
+        assert tab.is_within(".node.now", "#graph")
+    assert tab.boxes(".lit") == ["modules", "start", "survey"]
+
+
+def test_a_group_is_a_box_around_its_branches_with_who_waits_for_whom(opened):
+    tab = opened(WAITING)
+    assert [tab.is_within(f"#n{number}", ".cluster") for number in range(1, 6)] == [True] * 4 + [False]
+    assert (len(tab.texts(".edge.wait")), len(tab.texts(".edge.fork"))) == (2, 2)
+    tab.click(".node", "waits for look and ask")
+    assert tab.facts(CARD)["Waits for"] == "look, to read look\nask, to read ask"
+
+
+@at_both_widths
+def test_a_finished_run_shows_its_path_and_what_each_step_got_and_gave(opened, project, size):
+    tab = opened(*stored(project, migration_run()), size=size)
+    assert tab.text(".standing") == "The run ended `done` after 11 steps."
+    assert (tab.boxes(":not(.lit)"), tab.boxes(".now")) == (["item failed"], ["announce"])
+    tab.click(".story button", 'verdict = "fail"')
+    assert "The timeout\nwas lost." in tab.facts(DETAILS)["Artifact"]
+    tab.click(".story button", "in item 1, `port`")
+    assert tab.facts(DETAILS)["Inputs"].split() == ["module", "auth.py"]
+    # What item 0 did is not this item's path.
+    assert tab.boxes(".lit") == ["modules", "port", "start", "survey"]
+
+
+def test_a_run_under_way_shows_what_runs_and_what_waits(opened, project):
+    run = migration_run(2)
+    review, test = (step.id for step in run.ready)
+    tab = opened(*stored(project, run, running=[test], waiting={review: {"ask": MARKUP}}))
+    assert (tab.boxes(".running"), tab.boxes(".waiting")) == (["test"], ["review"])
+    tab.click(".story button", "is waiting")
+    assert MARKUP in tab.facts(DETAILS)["Question"]
+
+
+def test_a_failed_run_says_why_and_a_retried_one_remembers(opened, project):
+    run = migration_run(2)
+    run.fail(run.ready[0].id, "the model timed out")
+    tab = opened(*stored(project, run))
+    assert (run.reason in tab.text(".standing"), tab.boxes(".unanswered")) == (True, ["test"])
+    tab = opened(*stored(project, run.retry()))
+    tab.click(".story button", "`review` is ready")
+    assert tab.facts(DETAILS)["Retried after"] == "the model timed out"
+
+
+def test_a_revision_shows_what_changed(opened, project):
+    prompt = "word " * 40
+    write_files(project, {"1.json": compile(chain(stage("a", prompt=prompt), stage("b"))).lock().to_json()})
+    tab = opened(chain(stage("a", prompt=f"{prompt}end"), stage("c")), "--parent", "1.json")
+    assert [tab.boxes(mark) for mark in (".changed", ".added", ".removed")] == [["a"], ["c"], ["b"]]
+    assert (len(tab.texts(".edge.added")), len(tab.texts(".edge.removed"))) == (2, 2)
+    assert tab.facts(DETAILS) == {"Before": prompt.strip(), "After": f"{prompt}end"}
+    tab.click(".story button", "stage `b` was removed")
+    assert tab.boxes(".now") == ["b"]
+
+
+def test_a_large_plan_stays_readable_and_can_be_searched(opened):
+    large = drawing.one_handler(100)
+    large["stages"][40]["prompt"] = "Rotate the Keys"
+    tab = opened(large)
+    assert tab.is_within("#n1", "#graph")
+    tab.type("#search", "the keys")
+    assert (tab.texts("#matches button"), tab.boxes(".found")) == (["s40"], ["s40"])
+    tab.type("#search", Keys.ESCAPE, "s7", Keys.ENTER)
+    assert (tab.boxes(".picked"), tab.is_within(".picked", "#graph")) == (["s7"], True)
+    assert tab.rectangle(".picked text")["height"] >= 11
+    tab.click("#e107t")
+    assert (tab.texts(f"{CARD} h2"), tab.is_within(".picked", "#graph")) == (["rescue"], True)
+
+    def place():
+        box, view = tab.rectangle("#n51"), tab.rectangle("#graph")
+        return (box["y"] + box["height"] / 2 - view["y"] - view["height"] / 2) / box["height"]
+
+    tab.type("#search", "s50", Keys.ENTER)
+    before, height = place(), tab.rectangle("#n51")["height"]
+    for _ in range(2):
+        tab.click("[aria-label='Zoom in']")
+    assert tab.rectangle("#n51")["height"] > 1.5 * height
+    assert place() == pytest.approx(before, abs=0.2)
+
+
+def test_faults_past_the_twentieth_keep_their_run(opened):
+    tab = opened(workloads.with_a_missing_input_in_each_stage(25))
+    tab.click("#fault23 summary")
+    assert (tab.boxes(".now"), len(tab.texts("#fault23 .story li"))) == (["s23"], 24)
+
+
+def test_text_is_shown_as_it_was_written(opened):
+    text = "می\u200cشود 日本\u3000語 10\xa0km 👩\u200d💻 `a` "
+    long = "`x` " + "y" * 300
+    edges = ("a", "done", equals("text", long)), ("a", "done", equals("text", long)), ("a", "failed")
+    tab = opened(plan([stage("a", "k", prompt=f"{text}\n\t\u202e")], *edges, goal=text * 30), folder="texts")
+    assert tab.text("h1").startswith(text)
+    assert "from `a` to `done`" in tab.text(".fault summary")
+    tab.click("h1 button")
+    assert tab.text("#plan .written") == text * 30
+    tab.click("#n1")
+    assert tab.texts(f"{CARD} .written")[:2] == [f"{text}\n\t\\u202e", f'"{long}"']
+
+
+def test_markup_stays_text(opened):
+    tab = opened(NASTY, folder="texts")
+    assert missing_from_nasty(tab.text("svg text")) == []
+    tab.click("#n1")
+    assert (tab.text("h1"), tab.facts(CARD)["Prompt"]) == (MARKUP, MARKUP)
+    assert tab.run("return [document.images.length, document.scripts.length]") == [0, 1]
+
+
+def test_on_a_phone_a_run_plays_beside_its_error_and_can_be_stopped(opened):
+    tab = opened(workloads.with_one_fault(100) | {"goal": "A long goal. " * 50}, size=PHONE)
+    assert tab.rectangle("header")["height"] < 70
+    assert min(tab.rectangle(part)["height"] for part in ("#graph", "#faults")) > 220
+    assert tab.is_within(".fault summary", "#faults")
+    tab.click("#play")
+    until(tab, lambda: int(tab.text("#caption").split("/")[0]) > 3)
+    tab.click("#play", "Pause")
+    stopped = tab.text("#caption")
+    tab.run("return new Promise((done) => setTimeout(done, 500))")
+    assert (tab.text("#caption"), tab.text("#play")) == (stopped, "Play")
+    assert tab.is_within(".fault summary", "#faults")
+    assert tab.is_within(".node.now", "#graph")
+
+
+def test_edges_are_numbered_and_listed_with_the_inputs(opened):
+    tab = opened(review_loop() | {"inputs": [{"name": "brief", "kind": "analysis"}]})
+    assert [text.strip() for text in tab.texts(".edge text")] == ['1. if verdict = "pass"', "2. otherwise"]
+    tab.click("nav button", "Plan")
+    assert tab.facts("#plan")["Inputs"] == "brief, of kind analysis"
+    tab.click("#n1")
+    assert tab.facts(CARD)["Comes from"] == "the start of the run\nreview otherwise"
+
+
+MIXED = plan(
+    [stage("a", "review_report"), stage("b", needs=["c"]), stage("c")],
+    ("a", "b", equals("verdict", "pass")),
+    ("b", "c"),
+    ("c", "done"),
+)
+
+
+def test_a_warning_differs_from_an_error_in_colour_and_in_words(opened):
+    tab = opened(MIXED)
+    assert (tab.boxes(".warning"), tab.boxes(".error")) == (["a"], ["b"])
+    assert tab.texts(".node:is(.warning, .error) text:last-of-type") == [
+        "warning: implicit-failure",
+        "error: missing-input",
+    ]
+    look = "[getComputedStyle(e).stroke, getComputedStyle(e).strokeDasharray]"
+    (error,) = tab.each(".node.now > path", look)
+    tab.click(".fault.warning summary")
+    (warning,) = tab.each(".node.now > path", look)
+    assert (error[0] != warning[0], error[1] != warning[1]) == (True, True)
+
+
+def test_the_ink_follows_the_theme(opened):
+    tab = opened(SKIPPED)
+    red = tab.each("#n1 text", r"Number(getComputedStyle(e).fill.match(/\d+/)[0])")[0]
+    assert (red > 128) == (tab.driver.name == "firefox")
+
+
+def test_back_restores_the_fault_and_the_stage(opened):
+    tab = opened(MIXED)
+
+    def state():
+        return tab.texts(".fault[open] .badge"), tab.boxes(".now"), tab.texts(f"{CARD} h2")
+
+    first = state()
+    tab.click(".fault.warning summary")
+    second = state()
+    tab.click("#n3")
+    assert len({repr(first), repr(second), repr(state())}) == 3
+    for earlier in (second, first):
+        tab.driver.back()
+        until(tab, lambda earlier=earlier: state() == earlier)
+
+
+def test_never_done_lights_what_blocks_the_way(opened):
+    tab = opened(plan([stage("a"), stage("b")], ("a", "b"), ("a", "failed", FAILS), ("b", "failed")))
+    assert (tab.texts(".story li"), tab.boxes(".lit")) == (["`b` leads to `failed`"], ["b", "failed"])
+
+
+def test_a_run_and_a_stage_by_keyboard(opened):
+    tab = opened(SKIPPED)
+    for key, now in ((Keys.ARROW_UP, "test"), (Keys.ARROW_DOWN, "announce")):
+        tab.type(CURRENT, key)
+        assert tab.boxes(".now") == [now]
+    tab.run("document.getElementById('n3').focus()")
+    tab.driver.switch_to.active_element.send_keys(Keys.ENTER)
+    assert '"pass" or "fail"' in tab.facts(CARD)["Fields"]
+
+
+def depending(**needs):
+    return FEATURE | {"chunks": [c | {"deps": needs.get(c["id"], c["deps"])} for c in FEATURE["chunks"]]}
+
+
+def test_a_dependency_graph_is_drawn_as_written(opened):
+    tab = opened(FEATURE)
+    assert "plan.json v3" in tab.text("header")
+    assert (tab.each(".edge", "e.id"), tab.rectangle("#n1")["y"]) == (["n1n3", "n2n3"], tab.rectangle("#n2")["y"])
+    tab = opened(ROOT / "examples/specs/SPEC-001-rate-limits")
+    assert ("OpenPlanr" in tab.text("header"), tab.boxes("")) == (True, ["T-001", "T-002"])
