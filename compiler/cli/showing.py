@@ -68,10 +68,12 @@ def _revision(parent: CompiledPlan, plan: CompiledPlan | None) -> Revision:
 
 
 def _is_meant_as_lock(content: bytes) -> bool:
+    """It opens as a lock does, even if it is cut off, or else it parses to one."""
     try:
-        text = decode(content)
-        return bool(re.match(r'\s*\{\s*"lock_version"', text)) or (
-            '"lock_version"' in text and isinstance(data := json.loads(text), dict) and "lock_version" in data
-        )
+        if '"lock_version"' not in (text := decode(content)):
+            return False
+        if re.match(r'\s*\{\s*"(digest|lock_version)"', text):
+            return True
+        return isinstance(data := json.loads(text), dict) and "lock_version" in data
     except (ValueError, RecursionError):
         return False

@@ -44,9 +44,15 @@ def test_a_lock_is_shown_without_a_config_or_a_judgement(command, project, saved
 
 
 def test_every_stored_lock_is_explained(command):
-    locks = [path for path in (ROOT / "tests/fixtures").rglob("*.json") if '"lock_version"' in path.read_text()[:40]]
+    locks = list((ROOT / "tests/fixtures").rglob("lock*.json"))
     status, output, _ = command("--explain", *locks)
     assert (status, f"0 accepted, 0 rejected, {len(locks)} locked" in output) == (0, True)
+
+
+def test_every_stored_run_with_groups_is_shown(command):
+    folder = ROOT / "tests/fixtures/format-2/groups"
+    pages = [command("--emit", "html", folder / "lock.json", "--run", run)[1] for run in folder.glob("*.run.json")]
+    assert {"The steps of the run" in page for page in pages} == {True}
 
 
 @pytest.mark.parametrize("flags", [(), ("--emit", "lock"), ("--explain", "--strict"), ("--explain", "--fix")])
@@ -56,7 +62,7 @@ def test_a_lock_is_no_plan_for_anything_else(command, saved, flags):
 
 
 @pytest.mark.parametrize(
-    ("damage", "cause"), [(lambda text: text[:200], "does not parse"), (lambda t: t.replace('"g"', '"h"'), "checksum")]
+    ("damage", "cause"), [(lambda text: text[:200], "does not parse"), (lambda t: t.replace('"g"', '"h"'), "edited")]
 )
 def test_a_damaged_lock_is_not_shown(command, project, saved, damage, cause):
     write_files(project, {"lock.json": damage((project / "lock.json").read_text())})

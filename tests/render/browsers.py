@@ -39,7 +39,9 @@ class Tab:
 
     def click(self, selector, text=""):
         find = "return [...document.querySelectorAll(arguments[0])].find((e) => e.textContent.includes(arguments[1]))"
-        self.run(find, selector, text).click()
+        self.run("arguments[0].scrollIntoView({ block: 'nearest' })", element := self.run(find, selector, text))
+        # With the pointer, since Firefox's driver refuses to click on a group of shapes.
+        webdriver.ActionChains(self.driver, duration=0).click(element).perform()
 
     def type(self, selector, *keys):
         self.driver.find_element(By.CSS_SELECTOR, selector).send_keys(*keys)

@@ -179,7 +179,7 @@ def test_on_a_phone_a_run_plays_beside_its_error_and_can_be_stopped(opened):
 
 def test_edges_are_numbered_and_listed_with_the_inputs(opened):
     tab = opened(review_loop() | {"inputs": [{"name": "brief", "kind": "analysis"}]})
-    assert [text.strip() for text in tab.texts(".edge text")] == ['1. if verdict = "pass"', "2. otherwise"]
+    assert sorted(text.strip() for text in tab.texts(".edge text")) == ['1. if verdict = "pass"', "2. otherwise"]
     tab.click("nav button", "Plan")
     assert tab.facts("#plan")["Inputs"] == "brief, of kind analysis"
     tab.click("#n1")

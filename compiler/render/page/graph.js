@@ -62,7 +62,7 @@ const graph = (() => {
     zoom(scale * (event.deltaY < 0 ? 1.1 : 1 / 1.1), event);
   }, { passive: false });
   frame.addEventListener("pointermove", (event) => {
-    const isDragged = event.pointerType === "mouse" && event.buttons === 1 && event.offsetX < frame.clientWidth;
+    const isDragged = event.pointerType === "mouse" && event.buttons === 1 && event.target !== frame;
     if (isDragged) frame.scrollBy(-event.movementX, -event.movementY);
   });
 
