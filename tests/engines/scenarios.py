@@ -133,12 +133,15 @@ def scripted(seed, step):
     }[step.stage.kind]
 
 
+def take_step(run, step, seed):
+    try:
+        run.advance(step.id, scripted(seed, step))
+    except ValueError as error:
+        run.fail(step.id, f"ValueError: {error}")
+
+
 def on_the_stepper(compiled, seed):
     run = compiled.start()
     while run.ready:
-        step = run.ready[0]
-        try:
-            run.advance(step.id, scripted(seed, step))
-        except ValueError as error:
-            run.fail(step.id, f"ValueError: {error}")
+        take_step(run, run.ready[0], seed)
     return run
