@@ -266,9 +266,7 @@ class _Shift:
             with suppress(TimeoutError):
                 async with asyncio.timeout(again.pause):
                     await self._no_more_tries.wait()
-            with runner._mutex:
-                # Afresh, since the handler may have changed its inputs.
-                step = evolve(self.schedule.run.step(step.id), attempt=again.attempt, feedback=again.feedback)
+            step = evolve(step, attempt=again.attempt, feedback=again.feedback)
         return None
 
 

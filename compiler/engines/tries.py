@@ -7,8 +7,11 @@ import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from contextvars import copy_context
+from copy import deepcopy
 from inspect import isawaitable
 from typing import TypeAlias
+
+from attrs import evolve
 
 from plan_compiler.base.errors import InvalidArtifact, WaitForAnswer
 from plan_compiler.base.json_values import NotJson, plain_copy
@@ -28,6 +31,8 @@ class _Call:
     def __init__(self, handler: Handler, step: Step) -> None:
         self.result: object = None
         self.error: BaseException | None = None
+        # What it does to its inputs must not reach the next try.
+        step = evolve(step, inputs=deepcopy(step.inputs))
         started = time.monotonic()
         try:
             self.result = handler(step)

@@ -27,7 +27,7 @@ class Refused(Exception):
 
 
 class Engine:
-    """`run`, `answer`, `retry` and `adopt` work until the run is at rest. They return its status, with `run` if ended."""
+    """`run`, `answer`, `retry` and `adopt` work until the run is at rest. They return its status and result."""
 
     def __init__(self, folder, address, plan, handler, is_mortal=False, **settings):
         folder.mkdir(exist_ok=True)
@@ -102,7 +102,9 @@ class LangGraph(Engine):
 
     async def _ainvoke(self, given):
         async with AsyncSqliteSaver.from_conn_string(self.folder / "threads.db") as saver:
-            return await build_graph(self.plan, self.handler, checkpointer=saver, **self.settings).ainvoke(given, THREAD)
+            return await build_graph(self.plan, self.handler, checkpointer=saver, **self.settings).ainvoke(
+                given, THREAD
+            )
 
     @contextmanager
     def _graph(self):
@@ -125,7 +127,9 @@ class Temporal(Engine):
     def answer(self, step_id, artifact):
         async def send(client):
             try:
-                await client.get_workflow_handle(self._name).execute_update(PlanWorkflow.answer, args=[step_id, artifact])
+                await client.get_workflow_handle(self._name).execute_update(
+                    PlanWorkflow.answer, args=[step_id, artifact]
+                )
             except WorkflowUpdateFailedError as error:
                 raise Refused(error.cause) from None
 
@@ -171,7 +175,11 @@ class Temporal(Engine):
         async def work():
             client = await Client.connect(self.address)
             # With no cache, each workflow task replays the whole history, which would show any indeterminism.
-            parts = {"workflows": [PlanWorkflow], "activities": [step_activity(self.handler)], "max_cached_workflows": 0}
+            parts = {
+                "workflows": [PlanWorkflow],
+                "activities": [step_activity(self.handler)],
+                "max_cached_workflows": 0,
+            }
             async with Worker(client, task_queue=self._name, **parts), asyncio.timeout(PATIENCE):
                 await action(client)
                 handle = client.get_workflow_handle(self._name)

@@ -1,4 +1,4 @@
-"""What all three engines do alike, on the real libraries and a real Temporal server. SEEDS sets how many random plans."""
+"""What all three engines do alike, on the real libraries and a real Temporal server. SEEDS=N tries N random plans."""
 
 import asyncio
 import multiprocessing
