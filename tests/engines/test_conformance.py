@@ -4,10 +4,12 @@ import asyncio
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 import time
 from collections import Counter
 from itertools import count
+from unittest import mock
 
 import httpx
 import pytest
@@ -223,9 +225,11 @@ def test_a_waiting_run_is_carried_over_to_a_revised_plan(engine):
 def in_a_process(running):
     """Forked from a server that has loaded the libraries, so it starts at once."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["langgraph.graph", "temporalio.client", "temporalio.worker", "pytest", "httpx"])
+    context.set_forkserver_preload([__name__])
     process = context.Process(target=running.run, daemon=True)
-    process.start()
+    # The server does not take this process's `sys.path`.
+    with mock.patch.dict(os.environ, PYTHONPATH=os.pathsep.join(sys.path)):
+        process.start()
     return process
 
 
