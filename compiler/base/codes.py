@@ -33,6 +33,7 @@ class Code(StrEnum):
     ENDLESS_LOOP = "endless-loop"
     NEVER_DONE = "never-done"
     GATE_BYPASSED = "gate-bypassed"
+    OVER_BUDGET = "over-budget"
 
     IMPLICIT_FAILURE = "implicit-failure"
     UNBOUNDED_LOOP = "unbounded-loop"
@@ -40,6 +41,11 @@ class Code(StrEnum):
     IGNORED_VERDICT = "ignored-verdict"
     FRAGILE_LIMIT = "fragile-limit"
     NO_RESPONSE_FORMAT = "no-response-format"
+    LOST_REVISION = "lost-revision"
+    UNREAD_FEEDBACK = "unread-feedback"
+    REROLLED_CHECK = "rerolled-check"
+    UNUSED_INPUT = "unused-input"
+    UNREPAIRED_FAILURE = "unrepaired-failure"
 
     MISSING_PROVENANCE = "missing-provenance"
     BLANK_PROVENANCE = "blank-provenance"
@@ -72,6 +78,11 @@ WARNINGS: Final = (
     Code.IGNORED_VERDICT,
     Code.FRAGILE_LIMIT,
     Code.NO_RESPONSE_FORMAT,
+    Code.LOST_REVISION,
+    Code.UNREAD_FEEDBACK,
+    Code.REROLLED_CHECK,
+    Code.UNUSED_INPUT,
+    Code.UNREPAIRED_FAILURE,
     Code.UNORDERED_WRITES,
     Code.SCHEMA_DRIFT,
     Code.INCOMPLETE_SPEC,

@@ -9,7 +9,7 @@ from plan_compiler.check.analysis.budget import Budget
 from plan_compiler.check.analysis.exploration import Exploration
 from plan_compiler.check.names import fields, groups, races, slot_names, stages
 from plan_compiler.check.names.namespace import Scope
-from plan_compiler.check.runs import gates, response_formats, unused, warnings, wiring
+from plan_compiler.check.runs import ceilings, gates, lost_work, response_formats, retries, unused, warnings, wiring
 from plan_compiler.diagnostics.document import Document
 from plan_compiler.diagnostics.faults import Fault, Refusal
 from plan_compiler.diagnostics.report import Criteria, Phase, Reach, Report
@@ -44,10 +44,16 @@ RUNS_CHECKS: Final[tuple[Callable[[Exploration], Iterable[Fault]], ...]] = (
     wiring.endless_loops,
     wiring.never_done,
     gates.bypassed_gates,
+    ceilings.over_budget,
     warnings.unbounded_loops,
     warnings.done_after_failure,
     warnings.ignored_verdicts,
     warnings.fragile_limits,
+    retries.unread_feedback,
+    retries.rerolled_checks,
+    lost_work.lost_revisions,
+    lost_work.unused_inputs,
+    lost_work.unrepaired_failures,
     lambda runs: response_formats.kinds_without_a_format(runs.flow.plan, runs.registry),
 )
 

@@ -1,8 +1,9 @@
 """How much a run can do at most, by the arrows and the limits alone."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from fractions import Fraction
+from typing import Final, NamedTuple
 
 from plan_compiler.base.graphs import reverse_postorder
 from plan_compiler.plan.branches import Branch
@@ -10,23 +11,26 @@ from plan_compiler.plan.flow import Flow
 from plan_compiler.plan.model import ForEach, Stage
 from plan_compiler.registry import Kind
 
+# Each try is a pass over the loop.
+_MOST_LIMITS_DROPPED: Final = 12
+
 
 def max_steps(flow: Flow, kinds: Mapping[str, Kind]) -> int:
     """No run has more steps than this."""
-    return Bound(flow, kinds, lambda stage: int(stage.is_step)).of(flow.main)
+    return step_bound(flow, kinds).of(flow.main)
+
+
+def step_bound(flow: Flow, kinds: Mapping[str, Kind]) -> "Bound":
+    return Bound(flow, kinds, lambda stage: int(stage.is_step))
 
 
 def max_cost(flow: Flow, kinds: Mapping[str, Kind]) -> float:
     """No run costs more than this. It is infinite if no float holds it."""
+    bound, scale = cost_bound(flow, kinds)
     try:
-        return float(exact_cost(flow, kinds))
+        return bound.of(flow.main) / scale
     except OverflowError:
         return math.inf
-
-
-def exact_cost(flow: Flow, kinds: Mapping[str, Kind]) -> Fraction:
-    bound, scale = cost_bound(flow, kinds)
-    return Fraction(bound.of(flow.main), scale)
 
 
 def cost_bound(flow: Flow, kinds: Mapping[str, Kind]) -> tuple["Bound", int]:
@@ -48,34 +52,87 @@ def most_items(flow: Flow, kinds: Mapping[str, Kind], each: ForEach) -> int:
     return each.max_items if stated is None else min(each.max_items, stated)
 
 
+class Factor(NamedTuple):
+    """A limit that multiplies into a bound."""
+
+    stage: Stage
+    #: Whether it limits the stage's items, and not its visits.
+    is_of_items: bool
+    limit: int
+    #: Roughly how much of the bound it multiplies.
+    share: int
+
+
+class _Loop(NamedTuple):
+    total: int
+    #: For each stage whose limit was counted, what its visits and all that follows them in the loop come to.
+    shares: dict[str, int]
+
+
 class Bound:
     """The largest sum of `weight` over the stages that a run passes."""
 
     def __init__(self, flow: Flow, kinds: Mapping[str, Kind], weight: Callable[[Stage], int]) -> None:
         self._flow, self._kinds = flow, kinds
-        self._weight: Callable[[Stage], int] = weight
-
-    def of(self, branch: Branch) -> int:
-        flow = self._flow
-        ahead: dict[str, int] = {}
-        for name in reversed(branch.order):
+        self._visit: dict[str, int] = {}
+        self._loops: dict[str, _Loop] = {}
+        # From each stage to the end of its branch.
+        self._ahead: dict[str, int] = {}
+        # Inner branches stand later in the flow's order, so they are ready before their group.
+        for name in reversed(flow.order):
+            stage = flow.stages[name]
+            passes = most_items(flow, kinds, stage.for_each) if stage.for_each else 1
+            self._visit[name] = weight(stage) + passes * sum(map(self.of, flow.branches.get(name, ())))
             part = flow.loop_of.get(name, (name,))
             if part[0] == name:
-                own = self._within(part, branch) if name in flow.loop_of else self.visit(name)
-                after = max((ahead.get(target, 0) for member in part for target in flow.targets[member]), default=0)
-                ahead |= dict.fromkeys(part, own + after)
-        return ahead.get(branch.start, 0)
+                if name in flow.loop_of:
+                    self._loops[name] = self._loop(part)
+                own = self._loops[name].total if name in flow.loop_of else self._visit[name]
+                after = max((self._ahead.get(target, 0) for target in self._leaving(part)), default=0)
+                self._ahead |= dict.fromkeys(part, own + after)
 
-    def visit(self, name: str) -> int:
-        """For one visit, with all that is inside a group."""
-        stage = self._flow.stages[name]
-        passes = most_items(self._flow, self._kinds, stage.for_each) if stage.for_each else 1
-        return self._weight(stage) + passes * sum(map(self.of, self._flow.branches.get(name, ())))
+    def of(self, branch: Branch) -> int:
+        return self._ahead.get(branch.start, 0)
 
-    def _within(self, loop: Sequence[str], branch: Branch) -> int:
-        """Stages without a limit form no cycle, so a run crosses each stretch of them once per visit before it."""
-        flow, limits = self._flow, self._flow.limits
-        free = dict.fromkeys(name for name in loop if name not in limits)
+    def factors(self, branch: Branch, times: int = 1) -> Iterator[Factor]:
+        """Along the heaviest way through the branch, outer ones first."""
+        flow = self._flow
+        name: str | None = branch.start
+        while name is not None:
+            part = flow.loop_of.get(name, (name,))
+            shares = self._loops[part[0]].shares if name in flow.loop_of else {}
+            yield from (Factor(flow.stages[n], False, flow.limits[n], times * share) for n, share in shares.items())
+            rounds = times * max((flow.limits[n] for n in shares), default=1)
+            for stage in (flow.stages[n] for n in part if n in flow.branches):
+                items = most_items(flow, self._kinds, stage.for_each) if stage.for_each else 1
+                yield Factor(stage, True, items, rounds * self._visit[stage.id])
+                for inner in flow.branches[stage.id]:
+                    yield from self.factors(inner, rounds * items)
+            name = max(self._leaving(part), key=lambda target: self._ahead.get(target, 0), default=None)
+
+    def _leaving(self, part: Sequence[str]) -> Iterator[str]:
+        flow = self._flow
+        return (target for name in part for target in flow.targets[name] if not flow.in_same_loop(name, target))
+
+    def _loop(self, loop: Sequence[str]) -> _Loop:
+        """Any limits that break every cycle give a bound. One that others keep a run from reaching only adds slack."""
+        limits = self._flow.limits
+        limited = sorted((name for name in loop if name in limits), key=limits.__getitem__)
+        best = self._counting(loop, set(limited))
+        assert best is not None
+        if len(limited) > 1:
+            for kept in (limited[0], *([loop[0]] if loop[0] in limits else [])):
+                if (found := self._counting(loop, {kept})) and found.total <= best.total:
+                    best = found
+            for name in limited[::-1][:_MOST_LIMITS_DROPPED]:
+                if (found := self._counting(loop, best.shares.keys() - {name})) and found.total <= best.total:
+                    best = found
+        return best
+
+    def _counting(self, loop: Sequence[str], counted: Set[str]) -> _Loop | None:
+        """A run crosses each stretch of the other stages once per visit before it. None if they hold a cycle."""
+        flow = self._flow
+        free = dict.fromkeys(name for name in loop if name not in counted)
         targets = {name: [target for target in flow.targets[name] if target in free] for name in free}
         stretch: dict[str, int] = {}
 
@@ -83,12 +140,15 @@ class Bound:
             return max((stretch.get(name, 0) for name in names), default=0)
 
         for name in reversed(reverse_postorder("", targets | {"": list(free)})[1:]):
-            stretch[name] = self.visit(name) + longest(targets[name])
-        entries = [n for n in loop if n == branch.start or any(not flow.in_same_loop(n, s) for s in flow.sources[n])]
-        total = longest(entries)
+            if any(target not in stretch for target in targets[name]):
+                return None
+            stretch[name] = self._visit[name] + longest(targets[name])
+        start = flow.branch_of[loop[0]].start
+        total = longest(n for n in loop if n == start or any(not flow.in_same_loop(n, s) for s in flow.sources[n]))
+        shares = {}
         for name in loop:
-            if name in limits:
+            if name in counted:
                 after_running = (edge.target for edge in flow.outgoing[name] if edge.outcome != "exhausted")
-                total += limits[name] * (self.visit(name) + longest(after_running))
-                total += longest(edge.target for edge in flow.edges(name, "exhausted"))
-        return total
+                shares[name] = flow.limits[name] * (self._visit[name] + longest(after_running))
+                total += shares[name] + longest(edge.target for edge in flow.edges(name, "exhausted"))
+        return _Loop(total, shares)

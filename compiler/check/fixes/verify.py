@@ -7,7 +7,7 @@ from typing import Final
 
 from plan_compiler.base.codes import Code
 from plan_compiler.base.limits import FIX_BUDGET, MOST_DETAILED
-from plan_compiler.check.fixes import listing, regrouping, renaming, rewiring
+from plan_compiler.check.fixes import listing, regrouping, renaming, rewiring, slips
 from plan_compiler.check.fixes.trials import Trials
 from plan_compiler.check.names.namespace import Scope
 from plan_compiler.diagnostics.faults import Fault
@@ -32,11 +32,15 @@ _RIVALS: Final[Mapping[Code, Callable[[Fault, Scope], Iterable[Fix]]]] = {
     Code.UNHANDLED_OUTCOME: rewiring.add_missing_edge,
     Code.IMPLICIT_FAILURE: rewiring.add_missing_edge,
     Code.UNBOUNDED_LOOP: rewiring.state_limit,
+    Code.LOST_REVISION: slips.overwrite_the_original,
+    Code.UNREAD_FEEDBACK: slips.pass_on_the_feedback,
+    Code.UNREPAIRED_FAILURE: slips.end_failed,
 }
 # These come best first, and the first that works is offered.
 _RANKED: Final[Mapping[Code, Callable[[Fault, Scope], Iterable[Fix]]]] = {
     Code.DEAD_EDGE: rewiring.revive_edge,
     Code.GATE_BYPASSED: listing.give_the_check_its_work,
+    Code.REROLLED_CHECK: slips.lead_back_to_the_work,
 }
 
 
