@@ -23,15 +23,15 @@ LEAST_ROUNDS = 5
 SECONDS_PER_ROW = 4
 
 
-def best_times(*jobs):
+def best_times(*jobs, clock=time.process_time):
     """The fastest call of each, in milliseconds. They take turns, so that noise falls on all alike."""
     best, rounds, started = [math.inf] * len(jobs), 0, time.perf_counter()
     while rounds < LEAST_ROUNDS or time.perf_counter() - started < SECONDS_PER_ROW:
         for place, job in enumerate(jobs):
             gc.collect()
-            before = time.perf_counter()
+            before = clock()
             job()
-            best[place] = min(best[place], (time.perf_counter() - before) * 1000)
+            best[place] = min(best[place], (clock() - before) * 1000)
         rounds += 1
     return best
 
@@ -67,6 +67,39 @@ def beside_the_rivals():
         yield f"{size:,}", *(f"{ms:,.2f}" for ms in times), *ratios
 
 
+def compile_lock_and_start(text):
+    plan = compile(text)
+    return plan.lock().to_json(), plan.start().ready[0]
+
+
+def whole_path():
+    for size in (10, 100, 1000, 10_000):
+        text = json.dumps(workloads.review_chain(size))
+        builds = compile, compile_lock_and_start, rivals.langgraph, rivals.burr
+        times = best_times(*(partial(build, text) for build in builds))
+        yield f"{size:,}", *(f"{ms:,.2f}" for ms in times), f"{times[2] / times[1]:.1f}x"
+
+
+def rejection(text, show):
+    try:
+        compile(text)
+    except ExecutionPlanRejected as rejected:
+        return show(rejected)
+    raise AssertionError("the plan compiled")
+
+
+def rejections():
+    for title, make in (
+        ("One fault", workloads.with_one_fault),
+        ("A wrong name in each stage", workloads.with_a_wrong_name_in_each_stage),
+        ("A missing input in each stage", workloads.with_a_missing_input_in_each_stage),
+    ):
+        for size in (10, 100, 1000):
+            text = json.dumps(make(size))
+            found, printed = best_times(*(partial(rejection, text, show) for show in (id, str)))
+            yield title, f"{size:,}", f"{found:,.2f}", f"{printed - found:,.2f}", f"{printed / found - 1:.1f}x"
+
+
 def growth():
     for title, make, is_gated, is_sound in (
         ("Accepted", workloads.review_chain, False, True),
@@ -99,7 +132,8 @@ def start_up():
     script = Path(sysconfig.get_path("scripts"), "plan-compile")
     plan = Path(__file__).parent.parent / "prompts" / "sample_plan.json"
     commands = [script, plan], [sys.executable, "-c", "import networkx"]
-    ours, theirs = best_times(*(partial(subprocess.run, words, check=True, capture_output=True) for words in commands))
+    jobs = (partial(subprocess.run, words, check=True, capture_output=True) for words in commands)
+    ours, theirs = best_times(*jobs, clock=time.perf_counter)
     yield f"{ours:.0f}", f"{theirs:.0f}", f"{ours / theirs:.2f}x"
 
 
@@ -108,6 +142,9 @@ if __name__ == "__main__":
     gc.freeze()
     header = ["Stages", "`compile`, ms", "LangGraph, ms", "Burr, ms", "Floor, ms", "LangGraph / ours", "Ours / floor"]
     table(header, beside_the_rivals())
+    header = ["Stages", "`compile`, ms", "With lock and start, ms", "LangGraph, ms", "Burr, ms", "LangGraph / ours"]
+    table(header, whole_path())
+    table(["Rejected plan", "Stages", "Finding, ms", "Printing, ms", "Printing / finding"], rejections())
     table(["Plan", "10,000 stages, ms", "Time growth", "Floor's growth", "Memory growth"], growth())
     table(["Plan", "`compile`, ms"], hard_plans())
     table(["Plan", "`compile`, ms", "Under a gate, ms"], gated_plans())

@@ -34,6 +34,8 @@ def lost_revisions(runs: Exploration) -> Iterator[Fault]:
     flow, slots = runs.flow, runs.flow.slots
     read = _read_slots(flow)
     unread = [s for s in flow.plan.stages if s.produces not in read and not s.overwrites and s.id in flow.position]
+    # A kind that declares nothing serves for any result, so two of it need not be versions of one thing.
+    unread = [s for s in unread if s.needs and not runs.registry.kinds[s.kind].schema.declares_nothing]
     # A result for each item is no revision of a slot that the items share.
     revisions = [
         (stage, old)
@@ -102,11 +104,12 @@ def _union(bits: Iterable[int]) -> int:
 def _needed_later(flow: Flow, bits: Mapping[str, int]) -> dict[str, int]:
     """For each stage, the slots that are needed as they are after it has succeeded.
 
-    A stage of the slot's own kind does not count: it is one more task that builds on the same result.
+    A stage of the slot's own kind that leaves it as it is does not count: it is one more task that builds on it.
     """
 
     def needs(stages: Iterable[Stage]) -> int:
-        return _union(bits.get(slot, 0) for s in stages for slot in s.required_slots if kinds.get(slot) != s.kind)
+        wanted = ((stage, slot) for stage in stages for slot in stage.required_slots if slot in bits)
+        return _union(bits[slot] for stage, slot in wanted if kinds[slot] != stage.kind or stage.produces == slot)
 
     kinds = flow.slots.kinds
     later: dict[str, int] = {}
