@@ -55,6 +55,7 @@ def review_chain(size):
         needs = [names[number - 1]] if number else []
         if number % 5 == 4:
             stages.append(stage(name, "review_report", needs=needs))
+            stages[-2]["optional_needs"] = [name]
             edges += [edge(name, names[number + 1], passed(name)), edge(name, names[number - 1])]
         else:
             stages.append(

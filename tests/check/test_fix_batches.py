@@ -15,7 +15,10 @@ from plan_compiler.diagnostics.report import Criteria
 FAULTS = {
     "key": lambda work, review, edges: work.update(maxVisits=work.pop("max_visits")),
     "kind": lambda work, review, edges: work.update(kind="code_chnage"),
-    "slot": lambda work, review, edges: review.update(needs=[work["id"].replace("work", "wrok")]),
+    "slot": lambda work, review, edges: (
+        work.update(optional_needs=[review["id"]]),
+        review.update(needs=[work["id"].replace("work", "wrok")]),
+    ),
     "stage": lambda work, review, edges: edges[0].update(to=review["id"].upper()),
     "value": lambda work, review, edges: edges[1]["condition"].update(value="PASS"),
     "field": lambda work, review, edges: review.update(kind="analysis"),
