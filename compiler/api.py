@@ -1,36 +1,29 @@
 """What an orchestrator calls."""
 
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Final, TypeAlias
 
-from attrs import frozen
-
-from plan_compiler.architect.drafting import Attempt, Conversation, Message
+from plan_compiler.architect.account import revision_request
+from plan_compiler.architect.drafting import Ask, AsyncAsk, Conversation, stages_without_a_prompt
+from plan_compiler.architect.drafting import Draft as Draft
+from plan_compiler.architect.inputs import Inputs, criteria_for, dropped_inputs, stages_of_an_inputs_kind
 from plan_compiler.architect.prompt import architect_prompt
-from plan_compiler.base.words import one_of, quote
 from plan_compiler.check.external.baseline import baseline_faults
 from plan_compiler.check.pipeline import compiled_from, examine
 from plan_compiler.diagnostics.diagnostic import Diagnostic
 from plan_compiler.diagnostics.document import Document
 from plan_compiler.diagnostics.faults import Fault
 from plan_compiler.diagnostics.rejection import ExecutionPlanRejected
-from plan_compiler.diagnostics.report import Criteria, Format
-from plan_compiler.registry import Registry, RegistryError
+from plan_compiler.diagnostics.report import Criteria, Format, Report
+from plan_compiler.registry import Registry
 from plan_compiler.registry.plan_format import plan_format
 from plan_compiler.runtime.compiled import CompiledPlan
+from plan_compiler.runtime.run import Run
 
 PlanLike: TypeAlias = Mapping[str, Any] | str | bytes | Path
-# The inputs that the caller will supply: the kind of each, by slot name.
-Inputs: TypeAlias = Mapping[str, str]
 
 DEFAULT_ATTEMPTS: Final = 3
-
-
-@frozen
-class Draft:
-    plan: CompiledPlan
-    attempts: tuple[Attempt, ...]
 
 
 class ExecutionPlanCompiler:
@@ -42,68 +35,80 @@ class ExecutionPlanCompiler:
         self.registry: Final = registry
         self.strict: Final = strict
 
-    def compile(self, plan: PlanLike, *, inputs: Inputs | None = None, format: Format | None = None) -> CompiledPlan:
-        """Raises `ExecutionPlanRejected`. A `str` is always plan text, never a path."""
-        report = examine(plan, Criteria(self.registry, self._offered(inputs), self.strict), format)
-        return compiled_from(report, plan if isinstance(plan, Path) else None)
+    def compile(
+        self,
+        plan: PlanLike,
+        *,
+        inputs: Inputs | None = None,
+        format: Format | None = None,
+        parallel: bool = False,
+        continuing: Run | None = None,
+    ) -> CompiledPlan:
+        """Raises `ExecutionPlanRejected`. A `str` is always plan text, never a path.
+
+        With `parallel`, the independent tasks of a v3 or OpenPlanr plan run at once. With `continuing`, the plan must
+        be able to adopt that run, and is the next revision of its plan.
+        """
+        criteria = criteria_for(self.registry, inputs, self.strict, continuing)
+        report = self._with_input_faults(examine(plan, criteria, format, parallel=parallel), criteria)
+        return compiled_from(report, plan if isinstance(plan, Path) else None, continuing=continuing)
 
     def prompt(self, goal: str, *, inputs: Inputs | None = None) -> str:
         """The architect's instructions, for this registry."""
-        return architect_prompt(self.registry, goal, self._offered(inputs) or {})
+        criteria = criteria_for(self.registry, inputs, self.strict)
+        return architect_prompt(self.registry, goal, criteria.offered or {}, criteria.registry.kinds)
 
     def response_format(self) -> dict[str, Any]:
         """A JSON Schema for plans that structured-output providers accept."""
         return plan_format(self.registry)
 
-    def draft(
-        self,
-        goal: str,
-        ask: Callable[[list[Message]], str | None],
-        *,
-        inputs: Inputs | None = None,
-        attempts: int = DEFAULT_ATTEMPTS,
-    ) -> Draft:
+    def draft(self, goal: str, ask: Ask, *, inputs: Inputs | None = None, attempts: int = DEFAULT_ATTEMPTS) -> Draft:
         """Ask for a plan, and hand back each rejection, until one compiles. Raises the last rejection."""
-        conversation = self._conversation(goal, inputs, attempts)
-        while (plan := conversation.take_reply(ask(conversation.messages()))) is None:
-            pass
-        return Draft(plan, tuple(conversation.attempts))
+        return self._conversation(goal, inputs or {}, attempts).hold(ask)
 
     async def adraft(
-        self,
-        goal: str,
-        ask: Callable[[list[Message]], Awaitable[str | None]],
-        *,
-        inputs: Inputs | None = None,
-        attempts: int = DEFAULT_ATTEMPTS,
+        self, goal: str, ask: AsyncAsk, *, inputs: Inputs | None = None, attempts: int = DEFAULT_ATTEMPTS
     ) -> Draft:
         """`draft`, for an async `ask`."""
-        conversation = self._conversation(goal, inputs, attempts)
-        while (plan := conversation.take_reply(await ask(conversation.messages()))) is None:
-            pass
-        return Draft(plan, tuple(conversation.attempts))
+        return await self._conversation(goal, inputs or {}, attempts).ahold(ask)
 
-    def _conversation(self, goal: str, inputs: Inputs | None, attempts: int) -> Conversation:
+    def redraft(self, run: Run, why: str, ask: Ask, *, attempts: int = DEFAULT_ATTEMPTS) -> Draft:
+        """`draft` the next revision of a run's plan. Go on with `draft.plan.adopt(run)`."""
+        return self._revision(run, why, attempts).hold(ask)
+
+    async def aredraft(self, run: Run, why: str, ask: AsyncAsk, *, attempts: int = DEFAULT_ATTEMPTS) -> Draft:
+        """`redraft`, for an async `ask`."""
+        return await self._revision(run, why, attempts).ahold(ask)
+
+    def _revision(self, run: Run, why: str, attempts: int) -> Conversation:
+        request = revision_request(run, why)
+        inputs = {entry.name: entry.kind for entry in run.plan.inputs}
+        return self._conversation(run.plan.goal, inputs, attempts, run, request)
+
+    def _conversation(
+        self, goal: str, inputs: Inputs, attempts: int, run: Run | None = None, request: str = ""
+    ) -> Conversation:
         if not goal.strip():
             raise ValueError("the goal is blank")
         try:
             goal.encode()
         except UnicodeEncodeError:
             raise ValueError("the goal holds a lone surrogate, which no lock can store") from None
-        criteria = Criteria(self.registry, self._offered(inputs or {}), self.strict)
+        criteria = criteria_for(self.registry, inputs, self.strict, run)
 
         def compile_reply(reply: str) -> CompiledPlan:
             # Native only: no gate binds the other formats, and the architect must not choose that.
-            return compiled_from(examine(reply, criteria, "native"), None, goal)
+            report = self._with_input_faults(examine(reply, criteria, "native"), criteria)
+            report = report.with_faults(stages_without_a_prompt(report, run.plan if run else None))
+            report = report.with_faults(dropped_inputs(report))
+            return compiled_from(report, goal=goal, continuing=run)
 
-        return Conversation(self.prompt(goal, inputs=inputs), compile_reply, attempts)
+        prompt = architect_prompt(self.registry, goal, criteria.offered or {}, criteria.registry.kinds)
+        return Conversation(prompt + request, compile_reply, attempts)
 
-    def _offered(self, inputs: Inputs | None) -> Inputs | None:
-        kinds = self.registry.kinds
-        for name, kind in (inputs or {}).items():
-            if not isinstance(kind, str) or kind not in kinds:
-                raise RegistryError(f"inputs: {quote(name)} must map to the name of a kind: {one_of(kinds)}")
-        return None if inputs is None else dict(inputs)
+    def _with_input_faults(self, report: Report, criteria: Criteria) -> Report:
+        faults = tuple(stages_of_an_inputs_kind(self.registry, criteria, report))
+        return report.with_faults(faults) if faults else report
 
 
 def compile(
@@ -113,6 +118,8 @@ def compile(
     strict: bool = False,
     inputs: Inputs | None = None,
     format: Format | None = None,
+    parallel: bool = False,
+    continuing: Run | None = None,
 ) -> CompiledPlan:
     """Check a plan and return it, immutable, or raise `ExecutionPlanRejected`.
 
@@ -120,7 +127,8 @@ def compile(
     """
     if registry is None:
         registry = Registry.discover(plan if isinstance(plan, Path) else None)
-    return ExecutionPlanCompiler(registry, strict=strict).compile(plan, inputs=inputs, format=format)
+    compiler = ExecutionPlanCompiler(registry, strict=strict)
+    return compiler.compile(plan, inputs=inputs, format=format, parallel=parallel, continuing=continuing)
 
 
 def check_baseline(plan: CompiledPlan, live: Mapping[str, object]) -> None:

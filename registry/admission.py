@@ -10,13 +10,16 @@ from plan_compiler.registry.answers import Answer, read_answer
 from plan_compiler.registry.demands import Demands
 from plan_compiler.registry.models import as_data, validated
 from plan_compiler.registry.numbers import read_numbers
+from plan_compiler.registry.plan_kind import with_own_keys, without_own_keys
 from plan_compiler.registry.problems import MOST_PROBLEMS, NO_BRANCH, Refused, problems
 from plan_compiler.registry.schema import Schema
 
 
 def admit_fresh(schema: Schema, artifact: object, demands: Demands) -> Json:
     """An answer or an input that is given now."""
-    answer = _read(schema, as_data(artifact, demands.stated), demands)
+    data = as_data(artifact, demands.stated)
+    data, own_keys = without_own_keys(schema, _copy(data)) if schema.describes_plans else (data, {})
+    answer = _read(schema, data, demands)
     if schema.model is not None:
         made = validated(schema.model, answer.given)
         # An object of the class has been through its validators, and a second pass must not change it again.
@@ -25,15 +28,16 @@ def admit_fresh(schema: Schema, artifact: object, demands: Demands) -> Json:
     read_numbers(schema.shape, answer.filled, demands)
     if comparable(admit_stored(schema, answer.filled)) != comparable(answer.filled):
         raise Refused([((), "it fits several forms of a union, so it would not be read back as it was given")])
-    return answer.filled
+    return with_own_keys(answer.filled, own_keys)
 
 
 def admit_stored(schema: Schema, artifact: object) -> Json:
     """An entry of a saved run. Saved runs always open, so this must never refuse more, or change more, than now."""
-    value, found = schema.admit(_copy(artifact))
+    data, own_keys = without_own_keys(schema, _copy(artifact))
+    value, found = schema.admit(data)
     if found:
         raise Refused(found)
-    return value
+    return with_own_keys(value, own_keys)
 
 
 def _read(schema: Schema, data: object, demands: Demands) -> Answer:

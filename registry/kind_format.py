@@ -8,6 +8,7 @@ from typing import Final, NamedTuple
 from plan_compiler.base.errors import RegistryError
 from plan_compiler.base.words import quote
 from plan_compiler.registry.plan_format import plan_format
+from plan_compiler.registry.plan_kind import PlanSchema
 from plan_compiler.registry.portable import MOST_LEVELS, Converter, Node, TooBig
 from plan_compiler.registry.schema import Schema
 
@@ -33,6 +34,8 @@ def portable_format(schema: Schema, stated: tuple[str, ...]) -> Format:
 
 
 def format_if_any(schema: Schema, stated: tuple[str, ...] = ()) -> Node | None:
+    if isinstance(schema, PlanSchema):
+        return dict(json.loads(schema.format_text)) if schema.format_text else None
     if schema.describes_plans:
         return plan_format(None)
     text = portable_format(schema, stated).text

@@ -1,10 +1,9 @@
-"""The response format for plans.
+"""The response format for plans. It is small, since providers refuse a large grammar, and the prompt explains it.
 
-Making each optional key nullable would take 75 unions where providers allow 16. So this form requires nearly
-every key, nests conditions two levels deep, and lets `not` wrap a single test. Deeper plans still compile.
+It requires nearly every key, and does not nest conditions: edges are tried in order, which says the same. It has no
+router, because `router` must be true and the portable subset cannot fix a boolean. Such plans still compile.
 """
 
-import json
 from collections.abc import Iterable
 from typing import Final
 
@@ -12,43 +11,46 @@ from plan_compiler.base.errors import concerning
 from plan_compiler.base.json_values import COMPARISONS
 from plan_compiler.registry import Registry, RegistryError
 from plan_compiler.registry.portable import Converter, Node, closed, described
-from plan_compiler.schemas import published
 
-_CONDITION_LEVELS: Final = 2
 _STAGE_LEVEL: Final = 3
 _TEXT: Final = {"type": "string"}
+_FLAG: Final = {"type": "boolean"}
+_LIMIT: Final = {"type": ["integer", "null"], "description": "1 or more"}
 
 
 def plan_format(registry: Registry | None) -> Node:
     """With no registry, `kind` is any string."""
-    kind = _enum(registry.kinds) if registry else _TEXT
-    slots = {"type": "array", "items": _TEXT}
-    stage = _part(
-        "stage",
-        id=_TEXT,
-        prompt=_TEXT,
-        produces=described(_TEXT, "the name of the slot that the stage fills, of the same form as a stage id"),
-        kind=described(kind, "the registered kind of the artifact that goes in the slot"),
-        needs=slots,
-        optional_needs=slots,
-        max_visits={"type": ["integer", "null"]},
-        overwrites={"type": "boolean"},
-    )
     converter = Converter(repeats=1)
+    work = _object(
+        id=described(_TEXT, "letters, digits, _ . -"),
+        prompt=_TEXT,
+        produces=described(_TEXT, "the name of its slot"),
+        kind=_enum(registry.kinds) if registry else _TEXT,
+        needs=_list(_TEXT),
+        optional_needs=_list(_TEXT),
+        max_visits=_LIMIT,
+        overwrites=_FLAG,
+    )
     if registry:
-        _add_stage_fields(stage, registry, converter)
-    whole = closed({"type": _enum(["always", "stage_failed", "visits_exhausted"])})
-    condition = described({"anyOf": [whole, *_conditions(_CONDITION_LEVELS)]}, "when the edge is taken")
-    root = _part(
-        None,
-        goal=described(_TEXT, "what the plan is to achieve, in words; not blank"),
-        inputs={"type": "array", "items": _part("input", name=_TEXT, kind=kind)},
-        stages={"type": "array", "items": stage, "minItems": 1},
-        edges={"type": "array", "items": _part("edge", **{"from": _TEXT, "to": _TEXT, "condition": condition})},
+        _add_stage_fields(work, registry, converter)
+    each = closed(
+        {"artifact": _TEXT, "field": _TEXT, "as": _TEXT, "start": _TEXT, "max_items": _LIMIT, "in_order": _FLAG}
+    )
+    # Each form of a stage opens with a key of its own, which is how a model picks one.
+    stages = [
+        work,
+        _object(parallel=described(_filled_list(_TEXT), "stage ids, no repeats"), id=_TEXT, max_visits=_LIMIT),
+        _object(for_each=each, id=_TEXT, max_visits=_LIMIT),
+    ]
+    root = _object(
+        goal=_TEXT,
+        # The caller may offer an input of a kind that no stage can have.
+        inputs=_list(_object(name=_TEXT, kind=_TEXT)),
+        stages=_filled_list({"anyOf": stages}),
+        edges=_list(closed({"from": _TEXT, "to": _TEXT, "condition": _condition()})),
     )
     with concerning("plan.stage_fields: plans have no portable response format"):
-        # Through text, so that no two places share a node.
-        return dict(json.loads(json.dumps(converter.within_limits(root))))
+        return converter.within_limits(root)
 
 
 def _add_stage_fields(stage: Node, registry: Registry, converter: Converter) -> None:
@@ -66,38 +68,37 @@ def _add_stage_fields(stage: Node, registry: Registry, converter: Converter) -> 
     stage["required"] = list(stage["properties"])
 
 
-def _conditions(levels: int) -> list[Node]:
-    artifact = described(_TEXT, "the slot to test")
+def _condition() -> Node:
     scalar = {"type": ["string", "number", "boolean", "null"]}
-    tests = [
-        _part("validated", type=_enum(["artifact_validated"]), artifact=artifact),
-        _part("equals", type=_enum(["artifact_field_equals"]), artifact=artifact, field=_TEXT, value=scalar),
-        _part(
-            "compare",
-            type=_enum(["artifact_field_compare"]),
-            artifact=artifact,
-            field=_TEXT,
-            op=_enum(COMPARISONS),
-            value={"type": "number"},
-        ),
-    ]
-    conditions = [*tests, closed({"type": _enum(["not"]), "condition": {"anyOf": tests}})]
-    if levels:
-        parts = {"type": "array", "items": {"anyOf": _conditions(levels - 1)}, "minItems": 1}
-        conditions.append(closed({"type": _enum(["all_of", "any_of"]), "conditions": parts}))
-    return conditions
-
-
-def _part(definition: str | None, /, **properties: Node) -> Node:
-    """An object whose descriptions come from the published schema, where it has none of its own."""
-    schema = published("execution_plan")
-    known = (schema["$defs"][definition] if definition else schema)["properties"]
-    return closed(
-        {
-            name: node if "description" in node or name == "type" else described(node, known[name]["description"])
-            for name, node in properties.items()
-        }
+    equals = _object(type=_enum(["artifact_field_equals"]), artifact=_TEXT, field=_TEXT, value=scalar)
+    compare = _object(
+        type=_enum(["artifact_field_compare"]),
+        artifact=_TEXT,
+        field=_TEXT,
+        op=_enum(COMPARISONS),
+        value={"type": "number"},
     )
+    tests = [equals, compare, _object(type=_enum(["artifact_validated"]), artifact=_TEXT)]
+    return {
+        "anyOf": [
+            _object(type=_enum(["always", "stage_failed", "visits_exhausted"])),
+            *tests,
+            _object(type=_enum(["not"]), condition=equals),
+            _object(type=_enum(["all_of", "any_of"]), conditions=_filled_list({"anyOf": tests})),
+        ]
+    }
+
+
+def _object(**properties: Node) -> Node:
+    return closed(properties)
+
+
+def _list(items: Node) -> Node:
+    return {"type": "array", "items": items}
+
+
+def _filled_list(items: Node) -> Node:
+    return _list(items) | {"minItems": 1}
 
 
 def _enum(values: Iterable[str]) -> Node:

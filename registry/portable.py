@@ -11,6 +11,7 @@ from typing import Final, TypeAlias
 from plan_compiler.base.errors import RegistryError
 from plan_compiler.base.json_values import ABSENT, Json, comparable, is_number, type_name
 from plan_compiler.registry.demands import leads_to
+from plan_compiler.registry.provider_limits import as_providers_take, nodes_in
 from plan_compiler.registry.shapes import TYPES, Branch, Shape
 
 Node: TypeAlias = dict[str, Json]
@@ -87,7 +88,8 @@ class Converter:
             for _, fields, name, plain in demotions[-excess:]:
                 fields[name] = plain
             del demotions[-excess:]
-        return root
+        # Through text, so that no two places share a node.
+        return as_providers_take(json.loads(json.dumps(root)))
 
     def _alternatives(
         self, shape: Shape, path: str, above: tuple[Shape, ...], level: int, may_omit: bool = False
@@ -200,10 +202,5 @@ def _union(shape: Shape, alternatives: list[Node]) -> Node | None:
     return described(node, "" if description is ABSENT else description)
 
 
-def _unions(node: Node) -> int:
-    inner = [
-        *node.get("anyOf", ()),
-        *node.get("properties", {}).values(),
-        *([node["items"]] if "items" in node else ()),
-    ]
-    return ("anyOf" in node or isinstance(node.get("type"), list)) + sum(map(_unions, inner))
+def _unions(root: Node) -> int:
+    return sum("anyOf" in node or isinstance(node.get("type"), list) for node in nodes_in(root))

@@ -16,8 +16,8 @@ _GOOD_NEWS: Final = ("true", "pass", "approve", "accept", "ok", "yes", "succe", 
 
 
 def example_plans(registry: Registry) -> list[Json]:
-    """A straight plan and a plan with a loop, as far as the registry allows them."""
-    gated = {kind for gate in registry.gates for kind in (gate.kind, gate.before)}
+    """A straight plan, a plan with a loop and a plan with groups, as far as the registry allows them."""
+    gated = {kind for gate in registry.gates for kind in (gate.kind, gate.before, gate.never and gate.after)}
     kinds = registry.kinds
     ranked = sorted(
         kinds, key=lambda name: (name in gated or bool(kinds[name].decides), kinds[name].schema.describes_plans)
@@ -27,15 +27,77 @@ def example_plans(registry: Registry) -> list[Json]:
     judges = sorted((name for name in kinds if _decision(registry, name)), key=lambda name: not kinds[name].decides)
     straight = (_plan(registry, pair, None) for pair in [[plain[0], plain[-1]], *([name] for name in workers)])
     looping = (_plan(registry, [name], check) for check in judges[:_MOST_KINDS_TRIED] for name in workers)
+    grouped = _grouped_plans(registry, ranked[:_MOST_KINDS_TRIED], list(dict.fromkeys(workers))[:2], judges)
     criteria = Criteria(registry, strict=True)
     sound = (
-        next((plan for plan in plans if judge(Document(plan), criteria).ok), None) for plans in (straight, looping)
+        next((plan for plan in plans if judge(Document(plan), criteria).ok), None)
+        for plans in (straight, looping, grouped)
     )
     return [plan for plan in sound if plan]
 
 
+def _grouped_plans(registry: Registry, listers: list[str], workers: list[str], judges: list[str]) -> Iterator[Json]:
+    """The richest first: a list whose items are each checked by two stages at once."""
+    shapes = {name: registry.kinds[name].schema.shape for name in listers if not registry.kinds[name].decides}
+    lists = [
+        (name, field)
+        for name, shape in shapes.items()
+        for field in shape.fields()
+        if shape.items_of(field) and not registry.kinds[name].schema.describes_plans
+    ]
+    demanded = [gate.kind for gate in registry.gates if gate.kind and not gate.before]
+    together = [name for name in judges if registry.kinds[name].concurrent and name not in demanded]
+    panels = [[*dict.fromkeys(demanded), *together][:size] for size in (max(2, len(demanded)), 1, 0)]
+    for source, most_items in [*((entry, most) for entry in lists[:2] for most in (10, 2)), (None, 0)]:
+        for panel in panels:
+            if source or len(panel) > 1:
+                yield from (_grouped(registry, source, most_items, worker, panel) for worker in workers)
+
+
+def _grouped(
+    registry: Registry, source: tuple[str, str] | None, most_items: int, worker: str, panel: list[str]
+) -> Json:
+    def stage(name: str, prompt: str, slot: str, kind: str, **keys: Json) -> Json:
+        return {"id": name, "prompt": prompt, "produces": slot, "kind": kind, **keys, **_extras(registry)}
+
+    checks, reports = ([f"{word}{number + 1}" for number in range(len(panel))] for word in ("check", "report"))
+    stages: list[Json] = []
+    edges: list[Json] = []
+    if source:
+        kind, field = source
+        each = {"artifact": "todo", "field": field, "as": "part", "start": "work", "max_items": most_items}
+        stages += [stage("split", "List the parts of the task.", "todo", kind)]
+        stages += [{"id": "each", "for_each": each | {"in_order": True}}]
+        has_parts = {"type": "artifact_field_compare", "field": f"{field}.length", "op": "gt", "value": 0}
+        edges += [_edge("split", "each", has_parts), _edge("split", FAILED), _edge("each", DONE)]
+    reads = ({"needs": ["part"]} if source else {}) | ({"optional_needs": reports} if panel else {})
+    limit = {"max_visits": 3} if panel else {}
+    stages.append(stage("work", "Do the work, and heed any report on it.", "result", worker, **reads, **limit))
+    if not panel:
+        return {"goal": "Do each part of the task", "stages": stages, "edges": edges}
+    last = "checks" if len(panel) > 1 else checks[0]
+    stages += [{"id": last, "parallel": checks}] if len(panel) > 1 else []
+    tests = []
+    for name, slot, kind in zip(checks, reports, panel, strict=True):
+        stages.append(stage(name, "Check the work.", slot, kind, needs=["result"]))
+        wanted = [(gate.field, gate.value) for gate in registry.gates if gate.kind == kind and gate.field]
+        tests += [
+            _equals(field, value, artifact=slot) for field, value in dict(wanted or _decision(registry, kind)).items()
+        ]
+    edges += [_edge("work", last), _edge(last, DONE, _all_of(tests)), _edge(last, "work")]
+    return {"goal": f"Do {'each part of ' if source else ''}the task until it passes", "stages": stages, "edges": edges}
+
+
+def _extras(registry: Registry) -> Json:
+    return {name: registry.stage_fields[name].shape.example for name in registry.required_stage_fields}
+
+
+def _edge(source: str, target: str, condition: Json = None) -> Json:
+    return {"from": source, "to": target} | ({"condition": condition} if condition else {})
+
+
 def _plan(registry: Registry, work: list[str], check: str | None) -> Json:
-    extras = {name: registry.stage_fields[name].shape.example for name in registry.required_stage_fields}
+    extras = _extras(registry)
     names = [("study", "Study the task.", "notes"), ("work", "Do the work.", "result")][-len(work) :]
     stages: list[Json] = []
     conditions: list[Json] = []
@@ -52,13 +114,14 @@ def _plan(registry: Registry, work: list[str], check: str | None) -> Json:
     ids = [*(stage["id"] for stage in stages), DONE]
     edges = []
     for place, condition in enumerate(conditions):
-        edges.append({"from": ids[place], "to": ids[place + 1]} | ({"condition": condition} if condition else {}))
+        edges.append(_edge(ids[place], ids[place + 1], condition))
         if condition:
             edges.append({"from": ids[place], "to": "revise" if check and place > ids.index("work") else FAILED})
     if check:
         reports = [stage["produces"] for stage in stages[ids.index("work") + 1 :]]
         revise = {"id": "revise", "prompt": "Mend what the check found.", "produces": "result", "kind": work[-1]}
-        stages.append(revise | {"needs": ["result", *reports[:1]], "overwrites": True, "max_visits": 3, **extras})
+        reads = {"needs": ["result", *reports[:1]]} | ({"optional_needs": reports[1:]} if reports[1:] else {})
+        stages.append(revise | reads | {"overwrites": True, "max_visits": 3, **extras})
         edges.append({"from": "revise", "to": ids[ids.index("work") + 1]})
     goal = "Do the task, and revise it until it passes" if check else "Do the task"
     return {"goal": goal, "stages": stages, "edges": edges}
@@ -71,7 +134,7 @@ def _sequence(registry: Registry, kinds: list[str]) -> list[tuple[str, Gate | No
     def unmet(guarded: str | None) -> Iterator[Gate]:
         for gate in registry.gates:
             latest = next((kind for kind, _ in reversed(sequence) if kind in (gate.kind, gate.after)), None)
-            if gate.before == guarded and latest == gate.after:
+            if not gate.never and gate.before == guarded and latest == gate.after:
                 yield gate
 
     def meet_gates(guarded: str | None, depth: int) -> None:
@@ -97,5 +160,12 @@ def _decision(registry: Registry, name: str) -> list[tuple[str, Scalar]]:
 
 
 def _all_equal(tests: list[tuple[str, Scalar]]) -> Json:
-    parts = [{"type": "artifact_field_equals", "field": field, "value": value} for field, value in dict(tests).items()]
+    return _all_of([_equals(field, value) for field, value in dict(tests).items()])
+
+
+def _equals(field: str, value: Scalar, **slot: str) -> Json:
+    return {"type": "artifact_field_equals", **slot, "field": field, "value": value}
+
+
+def _all_of(parts: list[Json]) -> Json:
     return {"type": "all_of", "conditions": parts} if len(parts) > 1 else next(iter(parts), None)

@@ -1,13 +1,15 @@
 """From a plan in any format to its report, and from a clean report to a compiled plan."""
 
 from collections.abc import Sequence
-from functools import cache
+from functools import lru_cache, partial
 from pathlib import Path
 
 from attrs import evolve
 
 from plan_compiler.base.codes import Code
+from plan_compiler.check.external.history import history_faults
 from plan_compiler.check.fixes.verify import Fixer
+from plan_compiler.check.look_ahead import later_errors
 from plan_compiler.check.phases import judge
 from plan_compiler.diagnostics.document import Document
 from plan_compiler.diagnostics.faults import Fault, Refusal
@@ -15,14 +17,23 @@ from plan_compiler.diagnostics.rejection import ExecutionPlanRejected
 from plan_compiler.diagnostics.report import FORMAT_TITLES, Criteria, Format, Report
 from plan_compiler.plan.wording import gate_in_words
 from plan_compiler.read.dependencies import DETAIL_KEYS, WORK_KIND, WorkGraph, is_lowered, lower
+from plan_compiler.read.file_races import races, with_races, work_in
 from plan_compiler.read.load import format_of, load_document, spec_directory_of
-from plan_compiler.registry import Registry
+from plan_compiler.registry import Kind, Registry
+from plan_compiler.registry.amending import amended
+from plan_compiler.registry.plan_kind import planning_in
 from plan_compiler.runtime.compiled import CompiledPlan
+from plan_compiler.runtime.run import Run
 from plan_compiler.schemas import published
 
 
-def examine(plan: object, criteria: Criteria, stated: Format | None = None, name: str | None = None) -> Report:
-    """`name` is what to call a plan that is given as text. A path that cannot be read raises `OSError`."""
+def examine(
+    plan: object, criteria: Criteria, stated: Format | None = None, name: str | None = None, *, parallel: bool = False
+) -> Report:
+    """`name` is what to call a plan that is given as text. A path that cannot be read raises `OSError`.
+
+    With `parallel`, the independent tasks of a v3 or OpenPlanr plan run at once. A native plan says so itself.
+    """
     if stated not in (None, *FORMAT_TITLES):
         raise ValueError(f"format must be one of {', '.join(FORMAT_TITLES)}")
     source, config = str(plan) if isinstance(plan, Path) else name or "<plan>", criteria.registry.source
@@ -39,27 +50,49 @@ def examine(plan: object, criteria: Criteria, stated: Format | None = None, name
             document = load_document(plan, name)
             found = stated or format_of(document.data)
         if found == "native":
-            if is_lowered(document.data):
-                criteria = evolve(
-                    criteria, registry=_with_detail_keys(criteria.registry, is_stated_native=stated is not None)
-                )
-            judged = judge(document, criteria)
+            judged = _native(document, criteria, is_stated=stated is not None)
             return evolve(judged, source=source, config=config, find_fix=Fixer(judged).fix_for)
         if criteria.registry.gates and stated is None:
             raise Refusal(_ungated(found, criteria.registry))
         graph, faults = _read_other(folder or document)
     except Refusal as refusal:
         return Report(document, criteria, ((refusal.fault,),), source=source, config=config, format=found)
+    if parallel and all(fault.is_warning for fault in faults):
+        faults = with_races(graph.work, faults)
     report = Report(document, criteria, (criteria.graded(faults),), source=source, config=config, format=found)
-    return _lowered(report, graph) if all(fault.is_warning for fault in faults) else report
+    return _lowered(report, graph, parallel) if all(fault.is_warning for fault in faults) else report
 
 
-def compiled_from(report: Report, path: Path | None = None, goal: str | None = None) -> CompiledPlan:
+def compiled_from(
+    report: Report, path: Path | None = None, goal: str | None = None, continuing: Run | None = None
+) -> CompiledPlan:
     """A `goal` replaces the plan's own, which an architect may have reworded."""
     if report.flow is None or not report.ok:
-        raise ExecutionPlanRejected(report.diagnostics, report.config)
+        raise ExecutionPlanRejected(report.diagnostics, report.config, partial(later_errors, report))
     plan = CompiledPlan.of(report.flow, report.criteria.registry, report.diagnostics, path and path.absolute())
-    return plan if goal is None else evolve(plan, normalised=evolve(plan.normalised, goal=goal))
+    if any(kind.schema.describes_plans for kind in plan.kinds.values()):
+        kinds = {name: planning_in(report.criteria.registry, kind) for name, kind in plan.kinds.items()}
+        plan = evolve(plan, kinds=kinds)
+    if goal is not None:
+        plan = evolve(plan, normalised=evolve(plan.normalised, goal=goal))
+    if continuing is None:
+        return plan
+    if changes := [report.as_written(fault) for fault in history_faults(plan, continuing)]:
+        raise ExecutionPlanRejected(report.with_faults(changes).diagnostics, report.config)
+    return plan.following(continuing.plan)
+
+
+def _native(document: Document, criteria: Criteria, *, is_stated: bool) -> Report:
+    """A lowered plan may come back as native data. Its stages have a kind now, so gates apply to it."""
+    registry = criteria.registry
+    if not is_lowered(document.data) or not registry.stage_fields.keys().isdisjoint(DETAIL_KEYS):
+        return judge(document, criteria)
+    lowered = _registry_for_lowered_plans(registry)
+    if registry.gates or is_stated:
+        stage_fields = {**registry.stage_fields, **lowered.stage_fields}
+        lowered = amended(registry, stage_fields=stage_fields, warnings=lowered.warnings)
+    report = judge(document, evolve(criteria, registry=lowered))
+    return report.with_faults(races(work_in(report.flow.plan))) if report.flow and report.ok else report
 
 
 def _read_other(plan: Path | Document) -> tuple[WorkGraph, Sequence[Fault]]:
@@ -73,36 +106,24 @@ def _read_other(plan: Path | Document) -> tuple[WorkGraph, Sequence[Fault]]:
     return read_v3(plan)
 
 
-def _lowered(report: Report, graph: WorkGraph) -> Report:
-    data, origins = lower(graph)
-    registry = _registry_for_lowered_plans()
+def _lowered(report: Report, graph: WorkGraph, parallel: bool) -> Report:
+    data, origins = lower(graph, parallel)
+    registry = _registry_for_lowered_plans(report.criteria.registry)
     native = judge(Document(data), Criteria(registry))
     criteria = evolve(report.criteria, registry=registry)
     report = evolve(report, criteria=criteria, flow=native.flow, reach=native.reach, origins=origins)
     return evolve(report, phases=((*report.phases[0], *(report.as_written(fault) for _, fault in native.faults)),))
 
 
-@cache
-def _registry_for_lowered_plans() -> Registry:
+@lru_cache(maxsize=32)
+def _registry_for_lowered_plans(config: Registry) -> Registry:
+    """The work may run at once because its file lists are checked for races. The config's budgets still bind it."""
+    cost = config.kinds[WORK_KIND].cost if WORK_KIND in config.kinds else 0
+    kinds = {WORK_KIND: Kind(published(f"kinds/{WORK_KIND}"), concurrent=True, cost=cost)}
     details = dict.fromkeys(DETAIL_KEYS, {"type": "object"})  # noqa: RUF024 (only read)
-    return Registry({WORK_KIND: published(f"kinds/{WORK_KIND}")}, stage_fields=details)
-
-
-def _with_detail_keys(registry: Registry, *, is_stated_native: bool) -> Registry:
-    """For a lowered plan that comes back as native data. Its stages have a kind now, so gates apply to it."""
-    lowered = _registry_for_lowered_plans()
-    if not registry.stage_fields.keys().isdisjoint(DETAIL_KEYS):
-        return registry
-    if not registry.gates and not is_stated_native:
-        return Registry(lowered.kinds, stage_fields=lowered.stage_fields, warnings=registry.warnings)
-    return Registry(
-        registry.kinds,
-        gates=registry.gates,
-        stage_fields={**registry.stage_fields, **lowered.stage_fields},
-        required_stage_fields=registry.required_stage_fields,
-        warnings=registry.warnings,
-        source=registry.source,
-    )
+    # A task that needs another builds on its work, and is no revision of it.
+    warnings = {**config.warnings, Code.LOST_REVISION: "off"}
+    return amended(config, kinds=kinds, gates=(), stage_fields=details, required_stage_fields=(), warnings=warnings)
 
 
 def _ungated(found: Format, registry: Registry) -> Fault:

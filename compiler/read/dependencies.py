@@ -1,7 +1,7 @@
 """What the formats that are dependency graphs share: the checks on the graph, and its lowering to a native plan."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import pairwise
+from itertools import count, groupby, pairwise, takewhile
 from typing import Final
 
 import networkx as nx
@@ -28,6 +28,11 @@ class Work:
     depends_on: tuple[Name, ...]
     prompt: str = ""
     details: Mapping[str, Json] | None = None
+    #: The paths that it may change, and those that it must not.
+    writes: tuple[Name, ...] = ()
+    preserves: tuple[Name, ...] = ()
+    #: The spec that it belongs to, if there are several. They are taken in turn, even when tasks run at once.
+    part: str = ""
 
 
 @frozen
@@ -83,7 +88,7 @@ def in_dependency_order(work: Sequence[Work]) -> list[Work]:
     return [work[places[name]] for name in order]
 
 
-def lower(graph: WorkGraph) -> tuple[Json, dict[str, Name]]:
+def lower(graph: WorkGraph, parallel: bool = False) -> tuple[Json, dict[str, Name]]:
     """A native plan with a stage for each piece of work, and where each stage is written."""
     work = in_dependency_order(graph.work)
     ids = _stage_ids([item.name.text for item in graph.work])
@@ -99,21 +104,41 @@ def lower(graph: WorkGraph) -> tuple[Json, dict[str, Name]]:
         for item in work
     ]
     stages[-1] |= graph.closing_details or {}
-    edges = [{"from": a, "to": b} for a, b in pairwise([*(stage["id"] for stage in stages), DONE])]
-    return {"goal": graph.goal, "stages": stages, "edges": edges}, {ids[item.name.text]: item.name for item in work}
+    # In a group, each stage waits for those that it needs.
+    taken = set(ids.values())
+    free = (name for number in count(1) if (name := f"tasks.{number}") not in taken)
+    parts = groupby(work if parallel else (), lambda item: item.part)
+    groups = [{"id": next(free), "parallel": [ids[item.name.text] for item in part]} for _, part in parts]
+    edges = [{"from": a, "to": b} for a, b in pairwise([*(stage["id"] for stage in groups or stages), DONE])]
+    origins = {ids[item.name.text]: item.name for item in work}
+    return {"goal": graph.goal, "stages": [*groups, *stages], "edges": edges}, origins
 
 
 def is_lowered(data: Json) -> bool:
     """Whether native data is what `CompiledPlan.to_dict` gives for a v3 or OpenPlanr plan."""
     match data:
-        case {"schema_version": _, "start": _, "stages": [_, *_] as stages}:
-            return all(
-                isinstance(stage, dict)
-                and stage.get("kind") == WORK_KIND
-                and isinstance(stage.get("chunk", stage.get("task")), dict)
-                for stage in stages
+        case {"schema_version": _, "start": _, "stages": [_, *_] as stages, "edges": [*edges]}:
+            groups = [stage.get("id") for stage in takewhile(_is_group, stages)]
+            work = stages[len(groups) :]
+            # With groups, only `needs` orders the work, which is what its file lists are checked by.
+            is_flat = not groups or (
+                all(isinstance(e, dict) and e.get("from") in groups and e.get("to") in (*groups, DONE) for e in edges)
+                and not any(name in stage["parallel"] for stage in stages[: len(groups)] for name in groups)
             )
+            return bool(work) and is_flat and all(map(_is_work, work))
     return False
+
+
+def _is_group(stage: Json) -> bool:
+    return isinstance(stage, dict) and isinstance(stage.get("parallel"), list)
+
+
+def _is_work(stage: Json) -> bool:
+    return (
+        isinstance(stage, dict)
+        and stage.get("kind") == WORK_KIND
+        and isinstance(stage.get("chunk", stage.get("task")), dict)
+    )
 
 
 def _cycles(work: Sequence[Work], graph: "nx.DiGraph[str]", noun: str) -> Iterator[Fault]:

@@ -35,11 +35,13 @@ def adopt(revised: "CompiledPlan", run: Run) -> Run:
         e.name: carrier.carried(f"the input {quote(e.name)}", e.kind, run._inputs[e.name]) for e in revised.inputs
     }
     adopted = Run(revised, inputs, is_stored=True)
-    checks = {gate.kind for gate in revised.gates}
+    checks, work = {gate.kind for gate in revised.gates}, {gate.after for gate in revised.gates}
     for before, entry in run._log:
         after = _same_step(adopted, before, "has run")
         if after.stage.kind in checks:
             _require_the_same_view(before, after, run._ready_since[entry.step], adopted._ready_since[entry.step])
+        if entry.failure is not None and after.stage.kind in work:
+            _require_the_work_to_stay(before, after)
         if entry.failure is None:
             subject = f"the artifact of step {quote(entry.step)}"
             entry = Entry(entry.step, carrier.carried(subject, after.stage.kind, entry.artifact, after.stage))
@@ -97,3 +99,11 @@ def _require_the_same_view(before: Due, after: Due, was_ready: int, is_ready: in
         )
     if is_ready > was_ready:
         raise HistoryChanged(f"step {quote(before.id)} is a check that would start later, {effect}", before.stage.id)
+
+
+def _require_the_work_to_stay(before: Due, after: Due) -> None:
+    """A failed edit leaves its slot filled. Were it to empty it, the gate would forget what nobody has seen."""
+    if after.stage.failure_empties_slot and not before.stage.failure_empties_slot:
+        slot = quote(before.stage.produces)
+        message = f"step {quote(before.id)} has failed and left the work in {slot}, so its stage must still need {slot}"
+        raise HistoryChanged(message, before.stage.id)

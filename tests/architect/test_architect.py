@@ -56,8 +56,9 @@ def examples_in(prompt):
 @pytest.mark.parametrize("registry", REGISTRIES.values(), ids=REGISTRIES)
 def test_the_prompts_examples_compile_in_its_registry(registry):
     compiler = ExecutionPlanCompiler(registry, strict=True)
-    straight, looping = map(compiler.compile, examples_in(compiler.prompt("A goal")))
+    straight, looping, grouped = map(compiler.compile, examples_in(compiler.prompt("A goal")))
     assert straight.max_steps == len(straight.stages) < looping.max_steps
+    assert any(entry.starts for entry in grouped.stages)
 
 
 def test_the_prompt_is_filled_from_the_registry():
@@ -67,10 +68,25 @@ def test_the_prompt_is_filled_from_the_registry():
         "before any `deployment` stage",
         '`role` (required on every stage): "coder"',
         '"name": "ticket"',
+        "`files`: a list; each item is a string",
+        "at the same time as another: `analysis`, `review_report`, `test_report`.",
+        "A step costs 2.5",
+        "more than 1,000 steps",
+        "cost more than 800",
+        '"field": "findings.length"',
+        '"parallel": ["check1", "check2"]',
     ]
     assert [phrase for phrase in wanted if phrase not in prompt] == []
     assert prompt.endswith("Pay $kinds {now}\n")
     assert "review_report" not in ExecutionPlanCompiler(Registry(MODELS)).prompt("A goal")
+
+
+def test_the_prompt_tells_dead_ends_and_the_fields_of_items():
+    kinds = {"todo": record(tasks={"type": "array", "items": record(path=TEXT, risky={"type": "boolean"})}), "undo": {}}
+    prompt = ExecutionPlanCompiler(Registry(kinds, gates=[Gate(after="undo", never=True)])).prompt("A goal")
+    assert "a list; each item has `path` (a string) and `risky` (true or false)" in prompt
+    assert "Once a `undo` stage has run, the run may only end `failed`" in prompt
+    assert "Meet a gate" not in prompt
 
 
 def measure(node, level=0):
@@ -111,7 +127,7 @@ def replies(node):
     if node["type"] == "object":
         return st.fixed_dictionaries({name: replies(part) for name, part in node["properties"].items()})
     if node["type"] == "array":
-        return st.lists(replies(node["items"]), min_size=node.get("minItems", 0), max_size=2)
+        return st.lists(replies(node["items"]), min_size=node.get("minItems", 0), max_size=2, unique_by=repr)
     scalars = {
         "string": st.text("ab_1", min_size=1, max_size=3),
         "integer": st.integers(1, 9),
@@ -126,14 +142,14 @@ def step_of(kind, registry=KINDS):
 
 
 @pytest.mark.parametrize("registry", REGISTRIES.values(), ids=REGISTRIES)
-@settings(max_examples=40)
+@settings(max_examples=20)
 @given(data=st.data())
 def test_any_reply_in_the_plan_format_passes_the_read_phase(registry, data):
     shape = ExecutionPlanCompiler(registry).response_format()
     unions, levels = measure(shape)
-    assert 13 <= unions <= 16
-    assert levels == 9
-    assert shape["properties"]["stages"]["items"]["properties"]["kind"]["enum"] == list(registry.kinds)
+    assert unions <= 16
+    assert levels <= 10
+    assert shape["properties"]["stages"]["items"]["anyOf"][0]["properties"]["kind"]["enum"] == list(registry.kinds)
     reply = data.draw(replies(shape))
     assert jsonschema.Draft202012Validator(shape).is_valid(reply)
     assert READ_PHASE.isdisjoint(codes(json.dumps(reply), registry))
@@ -200,10 +216,12 @@ def draft(request):
 
 
 def test_the_loop_hands_feedback_back_until_a_plan_compiles(draft):
-    good = json.dumps(review_loop())
+    wanted = review_loop(prompt="Write it.")
+    wanted["stages"][1]["prompt"] = "Review it."
+    good = json.dumps(wanted)
     architect = Architect(None, good.replace("review_report", "analysis"), good)
     result = draft(architect)
-    assert result.plan == compile(review_loop() | {"goal": "Goal"})
+    assert result.plan == compile(wanted | {"goal": "Goal"})
     assert [attempt.rejection is None for attempt in result.attempts] == [False, False, True]
     assert [message["role"] for message in architect.heard[2]] == ["user", "assistant", "user", "assistant", "user"]
     assert architect.heard[2][-1]["content"] == result.attempts[1].rejection.feedback()

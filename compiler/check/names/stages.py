@@ -1,6 +1,8 @@
 """Stage ids, the edges between them, and what the arrows reach."""
 
+import re
 from collections.abc import Iterator
+from typing import Final
 
 from plan_compiler.base.codes import Code
 from plan_compiler.base.graphs import reverse_postorder
@@ -9,7 +11,9 @@ from plan_compiler.base.spelling import Misspelling
 from plan_compiler.base.words import names, one_of, quote
 from plan_compiler.check.names.namespace import Scope
 from plan_compiler.diagnostics.faults import Fault
-from plan_compiler.plan.model import DONE, ENDS, START
+from plan_compiler.plan.model import DONE, ENDS, FAILED, START, Stage
+
+_UNDOING: Final = re.compile(r"roll.?back|revert|undo|restore|recover|compensat|fail|error", re.IGNORECASE)
 
 
 def clashing_stage_ids(scope: Scope) -> Iterator[Fault]:
@@ -100,6 +104,14 @@ def stages_without_a_path(scope: Scope) -> Iterator[Fault]:
                 f"the run starts at {quote(scope.plan.start)}, which this stage leads to: "
                 f'to start here instead, set "start": "{stage.id}"; otherwise lead an edge to it'
             )
+        elif _handles_failure(scope, stage):
+            workers = (other for other in reversed(scope.plan.stages[:index]) if other.id in flow.position)
+            risky = next((other.id for other in workers if not _is_check(scope, other)), scope.plan.start)
+            advice = (
+                "if it is to run when a stage fails, lead a `stage_failed` edge to it, as in "
+                f'{{"from": "{risky}", "to": "{stage.id}", "condition": {{"type": "stage_failed"}}}}, '
+                "and lead it on to `failed`; otherwise lead an edge to it from the stage that it follows"
+            )
         else:
             before = scope.plan.stages[index - 1].id if index else scope.plan.start
             advice = (
@@ -110,3 +122,13 @@ def stages_without_a_path(scope: Scope) -> Iterator[Fault]:
                 advice += f"; or, to run it as a branch, add it to `parallel` of {one_of(parallels)}"
         keys = ("stages", index, "id")
         yield Fault(Code.UNREACHABLE_STAGE, keys, f"{cause}, so {effect}", advice, stage.id, "never runs")
+
+
+def _handles_failure(scope: Scope, stage: Stage) -> bool:
+    targets = {edge.target for edge in scope.flow.edges(stage.id)}
+    is_dead_end = any(gate.never and gate.after == stage.kind for gate in scope.registry.gates)
+    return targets == {FAILED} or is_dead_end or bool(_UNDOING.search(f"{stage.id} {stage.kind}"))
+
+
+def _is_check(scope: Scope, stage: Stage) -> bool:
+    return stage.kind in scope.registry.kinds and bool(scope.registry.kinds[stage.kind].decides)

@@ -73,9 +73,13 @@ def _work(spec: Spec, task: Page, lists: FileLists) -> Work:
     }
     if notes := list(preserve_notes(task)):
         details["preserve_notes"] = notes
-    return Work(task.id, depends_on, task.body, {"task": details})
+    writes, preserves = (
+        tuple(evolve(place, text=path) for path, place in paths.items())
+        for paths in (lists["create"] | lists["modify"], lists["preserve"])
+    )
+    return Work(task.id, depends_on, task.body, {"task": details}, writes, preserves)
 
 
 def _within(spec: str, task: Work) -> Work:
     name, *depends_on = (evolve(name, text=f"{spec}.{name.text}") for name in (task.name, *task.depends_on))
-    return evolve(task, name=name, depends_on=tuple(depends_on))
+    return evolve(task, name=name, depends_on=tuple(depends_on), part=spec)

@@ -42,7 +42,11 @@ def v3_faults(data: Json) -> Iterator[Fault]:
 
 def chunks_as_work(data: dict[str, Json]) -> list[Work]:
     return [
-        Work(Name(chunk["id"], (*keys, "id")), tuple(_strings(chunk, keys, "deps")))
+        Work(
+            Name(chunk["id"], (*keys, "id")),
+            tuple(_strings(chunk, keys, "deps")),
+            writes=tuple(_strings(chunk, keys, "files_touched")),
+        )
         for keys, chunk in _entries(data, (), "chunks", dict)
         if isinstance(chunk.get("id"), str)
     ]

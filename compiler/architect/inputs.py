@@ -1,0 +1,69 @@
+"""The inputs that a caller offers, each by the name of a kind or by a pydantic class."""
+
+from collections.abc import Iterator, Mapping
+from typing import TypeAlias
+
+from plan_compiler.base.codes import Code
+from plan_compiler.base.errors import RegistryError, concerning
+from plan_compiler.base.words import one_of, quote
+from plan_compiler.diagnostics.faults import Fault
+from plan_compiler.diagnostics.report import Criteria, Report
+from plan_compiler.registry import Kind, Registry
+from plan_compiler.registry.amending import amended
+from plan_compiler.registry.schema import Model, Schema
+from plan_compiler.runtime.run import Run
+
+Inputs: TypeAlias = Mapping[str, str | Model]
+
+
+def criteria_for(registry: Registry, inputs: Inputs | None, strict: bool, run: Run | None = None) -> Criteria:
+    """A class that is not registered becomes a kind under its own name. So does the kind of a run's input."""
+    if run is not None and not isinstance(run, Run):
+        raise TypeError(f"a revision continues a `Run`, not a {type(run).__name__}; `resume` a saved one first")
+    kinds = dict(registry.kinds)
+    if run is not None:
+        kinds |= {entry.kind: run.plan.kinds[entry.kind] for entry in run.plan.inputs if entry.kind not in kinds}
+    offered = {}
+    for name, stated in (inputs or {}).items():
+        with concerning(f"inputs: {quote(name)}"):
+            offered[name] = _kind_name(stated, kinds)
+    extended = registry if len(kinds) == len(registry.kinds) else amended(registry, kinds=kinds)
+    return Criteria(extended, None if inputs is None else offered, strict)
+
+
+def stages_of_an_inputs_kind(registry: Registry, criteria: Criteria, report: Report) -> Iterator[Fault]:
+    """`registry` is the config's own: a kind that came with an input has nobody to do its work."""
+    added = criteria.registry.kinds.keys() - registry.kinds.keys()
+    for index, stage in enumerate(report.flow.plan.stages if added and report.flow else ()):
+        if stage.kind in added:
+            message = f"stage {quote(stage.id)} has the kind {quote(stage.kind)}, which only an input may have"
+            advice = f"set `kind` to {one_of(registry.kinds)}"
+            yield Fault(Code.UNKNOWN_KIND, ("stages", index, "id"), message, advice, stage.id, subject=stage.kind)
+
+
+def dropped_inputs(report: Report) -> Iterator[Fault]:
+    taken = {entry.name for entry in report.flow.plan.inputs} if report.flow else set()
+    # Where a slot is unknown, the input may be what was meant.
+    if report.flow is None or any(fault.code == Code.UNKNOWN_SLOT for _, fault in report.faults):
+        return
+    for name, kind in (report.criteria.offered or {}).items():
+        if name not in taken:
+            message = f"the caller supplies the input {quote(name)}, but the plan leaves it out, so no stage sees it"
+            advice = f"list it under `inputs`, with kind {quote(kind)}, and in the `needs` of the stages that use it"
+            yield Fault(Code.UNUSED_INPUT, (), message, advice, subject=name)
+
+
+def _kind_name(stated: str | Model, kinds: dict[str, Kind]) -> str:
+    if isinstance(stated, str) and stated in kinds:
+        return stated
+    if not isinstance(stated, type) or not hasattr(stated, "model_json_schema"):
+        raise RegistryError(f"it must map to a pydantic model class or the name of a kind: {one_of(kinds)}")
+    matches = [name for name, kind in kinds.items() if kind.schema.model is stated]
+    if len(matches) > 1:
+        raise RegistryError(f"its class is that of several kinds, so name one: {one_of(matches)}")
+    if matches:
+        return matches[0]
+    schema, name = Schema(stated), stated.__name__
+    if kinds.setdefault(name, Kind(schema, llm_emitted=False)).schema != schema:
+        raise RegistryError(f"its class is not the kind {quote(name)}; register it under another name, and give that")
+    return name
