@@ -65,7 +65,8 @@ class Ledger(Run):
         yield json.dumps({"status": status, "reason": self.reason}).removesuffix("}") + ',"artifacts":'
         yield from pieces(self._progress.slots(), 1)
         yield f',"run":{self.lines[0].removesuffix("}")},"log":['
-        yield ",".join(self.lines[1:])
+        for place, line in enumerate(self.lines[1:]):
+            yield "," * bool(place) + line
         yield "]}}"
 
     def _record(self, entry: Entry) -> None:

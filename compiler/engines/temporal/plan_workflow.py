@@ -25,8 +25,9 @@ from plan_compiler.runtime.lock import Lock
 from plan_compiler.runtime.run import Run, Step
 
 _PAGE_LENGTH: Final = 500_000
-# An execution that follows another begins by fetching the whole run.
-_LONG_TASK: Final = timedelta(seconds=60)
+# The most that the server allows. A worker that takes over has one task in which to fetch and replay the whole run.
+_LONG_TASK: Final = timedelta(seconds=120)
+_LARGE_RUN_BYTES: Final = 4_000_000
 
 
 class _Pause(TypedDict):
@@ -130,7 +131,7 @@ class PlanWorkflow:
     async def _drive(self) -> None:
         """Until nothing is under way, and the run is over or the history is full."""
         while True:
-            if self._history_when_full is None and workflow.info().is_continue_as_new_suggested():
+            if self._history_when_full is None and self._is_full():
                 self._history_when_full = _history()
             if not (self._is_over() or self._must_move_on()):
                 self._tasks += [asyncio.create_task(self._do(step)) for step in self._schedule.take()]
@@ -192,6 +193,11 @@ class PlanWorkflow:
         """A log only grows, so once it cannot be returned no more is spent on the run."""
         return self._schedule.has_ended or self._is_stopping or bool(misfit("", self._ledger.size, self._jobs.limit))
 
+    def _is_full(self) -> bool:
+        """A large run leaves its first execution early, since only a new one can have longer tasks."""
+        is_first = "status" not in (self._request.carried or {})
+        return workflow.info().is_continue_as_new_suggested() or (is_first and self._ledger.size > _LARGE_RUN_BYTES)
+
     def _must_move_on(self) -> bool:
         return self._is_overdue() or (self._history_when_full is not None and not self._tasks and self._events > 0)
 
@@ -206,19 +212,23 @@ class PlanWorkflow:
         carried = {"run": run, "limit": self._jobs.limit, "status": status, "pauses": self._pauses}
         request = replace(self._request, inputs={}, saved=None, carried=carried)
         if self._jobs.limit is not None:
-            self._require_fit(workflow.payload_converter().to_payloads([request])[0])
-        workflow.continue_as_new(request, task_timeout=max(workflow.info().task_timeout, _LONG_TASK))
+            self._require_fit(workflow.payload_converter().to_payloads([request])[0].ByteSize())
+        workflow.continue_as_new(request, task_timeout=_LONG_TASK)
 
     async def _result(self) -> RawValue:
         """Encoded here, a part at a time."""
-        text = await self._jobs.pacer.join(self._ledger.result(self._schedule.status()["status"]))
-        payload = Payload(metadata={"encoding": b"json/plain"}, data=text.encode())
-        self._require_fit(payload)
+        pacer = self._jobs.pacer
+        data = (await pacer.join(self._ledger.result(self._schedule.status()["status"]))).encode()
+        self._require_fit(len(data))
+        # Even a copy of a large result takes a while, so each gets a task of its own.
+        await pacer.spend(len(data))
+        payload = Payload(metadata={"encoding": b"json/plain"}, data=data)
+        await pacer.spend(len(data))
         return RawValue(payload)
 
-    def _require_fit(self, payload: Payload) -> None:
+    def _require_fit(self, size: int) -> None:
         subject = f"the run, which is {quote(self._ledger.status)} and which `saved_run` can still fetch,"
-        self._jobs.require_fit(subject, payload.ByteSize())
+        self._jobs.require_fit(subject, size)
 
 
 def _history() -> tuple[int, int]:
