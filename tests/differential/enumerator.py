@@ -1,187 +1,176 @@
-"""The verdict on a plan from listing its states one by one. It shares no code with the compiler."""
+"""The verdict on a plan from listing its states one by one, in every order of steps.
 
-import operator
+Neither this module nor those that it imports share code with the compiler.
+"""
+
+from collections import defaultdict
 from itertools import product
 
-from differential.world import ABSENT, ARTIFACTS
+from differential.conditions import field_tests, items_at, passes
+from differential.doubts import Doubts
+from differential.machine import MAIN, Artifact, State
+from differential.outline import slot_of
 
-RECOVERIES = {"stage_failed": "failed", "visits_exhausted": "exhausted"}
-
-
-def value_at(artifact, field):
-    for name in field.split("."):
-        artifact = artifact.get(name, ABSENT) if isinstance(artifact, dict) else ABSENT
-    return artifact
+MOST_ITEMS = 2
 
 
-def passes(test, artifact):
-    found, wanted = value_at(artifact, test["field"]), test["value"]
-    if "op" in test:
-        return type(found) in (int, float) and getattr(operator, test["op"])(found, wanted)
-    return found == wanted and isinstance(found, bool) == isinstance(wanted, bool)
-
-
-def holds(condition, slots):
-    if condition is None:
-        return True
-    if "field" in condition:
-        return passes(condition, slots.get(condition["artifact"]))
-    if condition["type"] == "artifact_validated":
-        return condition["artifact"] in slots
-    if condition["type"] == "not":
-        return not holds(condition["condition"], slots)
-    return (all if condition["type"] == "all_of" else any)(holds(part, slots) for part in condition["conditions"])
-
-
-def field_tests(condition):
-    if not condition or "field" in condition:
-        return [condition] if condition else []
-    parts = condition.get("conditions", [condition.get("condition")])
-    return [test for part in parts for test in field_tests(part)]
-
-
-def outcome_of(edge):
-    return RECOVERIES.get((edge["condition"] or {}).get("type"), "succeeded")
-
-
-def opening(gate):
-    """A gate's state: None until it binds, then whether the latest check of each slot passed."""
-    return None if "after" in gate else frozenset()
-
-
-def after_stage(gate, state, kind, slot, artifact):
-    if kind == gate.get("after"):
-        return frozenset()
-    if kind == gate["kind"] and state is not None:
-        return frozenset((dict(state) | {slot: passes(gate, artifact)}).items())
-    return state
-
-
-def is_barred(gate, state, guarded_kind):
-    return gate.get("before") == guarded_kind and state is not None and not (state and all(ok for _, ok in state))
+class TooManyStates(Exception):
+    pass
 
 
 class Enumeration:
-    def __init__(self, plan, gates):
-        self.plan, self.gates = plan, gates
-        self.stages = {stage["id"]: stage for stage in plan["stages"]}
-        self.kinds = {entry["name"]: entry["kind"] for entry in plan["inputs"]}
-        self.kinds |= {stage["produces"]: stage["kind"] for stage in plan["stages"] if "kind" in stage}
-        self.artifacts = {slot: self._distinct_artifacts(slot) for slot in self.kinds}
-        self.limited = {
-            name for name, stage in self.stages.items() if "max_visits" in stage or self._is_on_a_free_cycle(name)
-        }
-        #: Each fault, with the number of steps in its shortest run, or None if it has no run.
+    def __init__(self, outline, gates, artifacts, most_states=float("inf")):
+        self.outline, self.gates, self._most_states = outline, gates, most_states
+        #: Each fault, with the number of moves in its shortest run, or None if it has no run.
         self.faults = {}
-        self._entered, self._taken, self._successors, self._ending, self._depths = set(), set(), {}, set(), {}
-        self._explore()
+        self.is_endless, self.states = False, 0
+        self._entered, self._taken = set(), set()
+        # Exhaustion with no edge matters only where a group's handler carries the run on.
+        self._exhaustible = {
+            name
+            for name in outline.homes
+            if outline.is_limited(name) and (outline.edges[name, "exhausted"] or outline.is_handled(name))
+        }
+        steps = [name for name in outline.homes if outline.kind_of(name)]
+        overlapping = {name for name in steps if any(outline.are_concurrent(name, other) for other in steps)}
+        for self._gate_number, gate in enumerate(gates or [None]):
+            watch = gate and Doubts(gate, outline)
+            self._answers = {slot: self._distinct(slot, artifacts[kind], gate) for slot, kind in outline.kinds.items()}
+            # For any other step, nothing can tell a start that is a move of its own from one that is not.
+            self._lasting = {name for name in overlapping if watch and watch.concerns(name)}
+            self._explore(watch)
         self._judge()
 
-    def tests_of(self, slot):
-        tests = [
-            test for edge in self.plan["edges"] for test in field_tests(edge["condition"]) if test["artifact"] == slot
-        ]
-        return tests + [gate for gate in self.gates if gate["kind"] == self.kinds[slot]]
+    def _distinct(self, slot, artifacts, gate):
+        edges, stages = self.outline.plan["edges"], self.outline.plan["stages"]
+        tests = [test for edge in edges for test in field_tests(edge["condition"]) if test["artifact"] == slot]
+        tests += [gate] if gate and gate.get("kind") == self.outline.kinds[slot] else []
+        lists = [s["for_each"]["field"] for s in stages if "for_each" in s and s["for_each"]["artifact"] == slot]
+        classes = {
+            (*(passes(test, artifact) for test in tests), *(not items_at(artifact, field) for field in lists)): artifact
+            for artifact in artifacts
+        }
+        return list(map(Artifact, classes.values()))
 
-    def edges(self, name, outcome):
-        return [
-            (n, edge)
-            for n, edge in enumerate(self.plan["edges"])
-            if edge["from"] == name and outcome_of(edge) == outcome
-        ]
+    def _explore(self, watch):
+        inputs = [entry["name"] for entry in self.outline.plan["inputs"]]
+        fillings = product(*(self._answers[slot] for slot in inputs))
+        queue = [(State(self.outline, watch, dict(zip(inputs, each, strict=True))), 0) for each in fillings]
+        numbers = {state.key(): number for number, (state, _) in enumerate(queue)}
+        sources, free = defaultdict(list), set()
+        for number, (state, self._depth) in enumerate(queue):
+            if not state.live_threads():
+                free.add(number)
+            for thread in state.live_threads():
+                for is_way_out, following in self._moves(state, thread):
+                    # Whatever the other branches do after such a failure, they can also do before it.
+                    if not is_way_out and following.is_doomed():
+                        continue
+                    reached = numbers.setdefault(following.key(), len(queue))
+                    if reached == len(queue):
+                        queue.append((following, self._depth + 1))
+                    if is_way_out:
+                        sources[reached].append(number)
+            if self.states + len(queue) > self._most_states:
+                raise TooManyStates
+        pending = list(free)
+        while pending:
+            earlier = set(sources[pending.pop()]) - free
+            free |= earlier
+            pending += earlier
+        self.is_endless |= len(free) < len(queue)
+        self.states += len(queue)
 
-    def _distinct_artifacts(self, slot):
-        tests = self.tests_of(slot)
-        return list({tuple(passes(test, a) for test in tests): a for a in ARTIFACTS[self.kinds[slot]]}.values())
-
-    def _is_on_a_free_cycle(self, name):
-        reached = {name}
-        for _ in self.stages:
-            targets = {edge["to"] for edge in self.plan["edges"] if edge["from"] in reached}
-            if name in targets:
-                return True
-            reached |= {target for target in targets & set(self.stages) if "max_visits" not in self.stages[target]}
-        return False
-
-    def _explore(self):
-        inputs = [entry["name"] for entry in self.plan["inputs"]]
-        fillings = product(*(range(len(self.artifacts[slot])) for slot in inputs))
-        gates = tuple(map(opening, self.gates))
-        queue = [
-            (self.plan["stages"][0]["id"], frozenset(zip(inputs, picks, strict=True)), frozenset(), gates)
-            for picks in fillings
-        ]
-        self._depths = dict.fromkeys(queue, 0)
-        for state in queue:
-            for outcome, following in self._moves(state, self._depths[state]):
-                if outcome != "failed" and following is None:
-                    self._ending.add(state)
-                elif outcome != "failed":
-                    self._successors.setdefault(state, set()).add(following)
-                if following and following not in self._depths:
-                    self._depths[following] = self._depths[state] + 1
-                    queue.append(following)
-
-    def _moves(self, state, depth):
-        name, picks, has_run, gates = state
-        stage, picks = self.stages[name], dict(picks)
-        slot, kind = stage["produces"], self.kinds[stage["produces"]]
+    def _moves(self, state, thread):
+        """Each state that the thread's next move can give, and whether a loop may count on that move to end."""
+        name, stage = state.at[thread], state.stage(thread)
+        if thread in state.busy:
+            if "produces" in stage:
+                yield from self._endings(state, thread)
+            elif state.can_join(thread):
+                joined = state.copy()
+                yield True, self._leave(joined, thread, joined.join(thread))
+            return
         self._entered.add(name)
-        for need in stage["needs"]:
-            if need not in picks:
-                self.faults.setdefault(("missing-input", name, need), depth)
-        self._pass_gates(gates, kind, name, depth)
-        outcomes = [("succeeded", picks | {slot: pick}) for pick in range(len(self.artifacts[slot]))]
-        outcomes.append(("failed", {key: pick for key, pick in picks.items() if key != slot or slot in stage["needs"]}))
-        outcomes += [("exhausted", picks)] if name in has_run else []
-        can_be_exhausted = name in self.limited and self.edges(name, "exhausted")
-        for outcome, after in outcomes:
-            slots = {key: self.artifacts[key][pick] for key, pick in after.items()}
-            artifact = slots[slot] if outcome == "succeeded" else None
-            pairs = zip(self.gates, gates, strict=True)
-            later = (
-                gates if outcome == "exhausted" else tuple(after_stage(*pair, kind, slot, artifact) for pair in pairs)
-            )
-            true = [
-                pair
-                for pair in self.edges(name, outcome)
-                if outcome != "succeeded" or holds(pair[1]["condition"], slots)
-            ]
-            if not true and outcome == "succeeded":
-                code = "implicit-failure" if len(self.edges(name, outcome)) == 1 else "unhandled-outcome"
-                self.faults.setdefault((code, name, None), depth + 1)
-                yield outcome, None
-            for number, edge in true[:1]:
-                self._taken.add(number)
-                if edge["to"] == "done":
-                    self._pass_gates(later, None, name, depth + 1, number)
-                ran = has_run | {name} if can_be_exhausted else has_run
-                yield outcome, (edge["to"], frozenset(after.items()), ran, later) if edge["to"] in self.stages else None
+        for need in state.missing(thread):
+            self._note(("missing-input", name, need), self._depth)
+        if state.is_barred(thread):
+            self._note(("gate-bypassed", name, None, self._gate_number), self._depth)
+        if (thread, name) in state.has_run:
+            yield from self._exhaustions(state, thread)
+        state = state.copy()
+        if name in self._exhaustible:
+            state.has_run |= {(thread, name)}
+        if "produces" in stage:
+            state.start_step(thread)
+            yield from [(True, state)] if name in self._lasting else self._endings(state, thread)
+        elif "parallel" in stage:
+            state.enter(thread)
+            yield True, state
+        elif "for_each" in stage:
+            yield from self._entries(state, thread, stage["for_each"])
+        else:
+            yield True, self._leave(state, thread, "succeeded")
 
-    def _pass_gates(self, states, kind, name, depth, edge=None):
-        for number, (gate, state) in enumerate(zip(self.gates, states, strict=True)):
-            if is_barred(gate, state, kind):
-                self.faults.setdefault(("gate-bypassed", name, edge, number), depth)
+    def _endings(self, state, thread):
+        for artifact in [*self._answers[state.stage(thread)["produces"]], None]:
+            ended = state.copy()
+            ended.end_step(thread, artifact)
+            yield artifact is not None, self._leave(ended, thread, "failed" if artifact is None else "succeeded")
+
+    def _exhaustions(self, state, thread):
+        name = state.at[thread]
+        edges = self.outline.edges[name, "exhausted"]
+        if edges:
+            yield True, self._leave(state.copy(), thread, "exhausted")
+        # The edge serves once, so a run that comes back after it fails.
+        if not edges or self.outline.leads_to(edges[0][1]["to"], name):
+            failed = state.copy()
+            failed.go(thread, "failed")
+            yield False, failed
+
+    def _entries(self, state, thread, each):
+        is_empty = not items_at(state.read(thread, each["artifact"]), each["field"])
+        for count in [0] if is_empty else range(1, MOST_ITEMS + 1):
+            for items in product(self._answers[each["as"]], repeat=count):
+                entered = state.copy()
+                entered.enter(thread, items)
+                yield True, entered
+        if not is_empty:
+            state.refuse_items(thread)
+            yield False, self._leave(state, thread, "failed")
+
+    def _leave(self, state, thread, outcome):
+        name = state.at[thread]
+        number = state.leave(thread, outcome)
+        if number is not None:
+            self._taken.add(number)
+        elif outcome == "succeeded" and state.at[thread] == "failed":
+            code = "implicit-failure" if len(self.outline.edges[name, outcome]) == 1 else "unhandled-outcome"
+            self._note((code, name, None), self._depth + 1)
+        if state.has_passed_the_gate():
+            self._note(("gate-bypassed", name, number, self._gate_number), self._depth + 1)
+        return state
+
+    def _note(self, fault, depth):
+        self.faults[fault] = min(depth, self.faults.get(fault, depth))
 
     def _judge(self):
-        fillable = {entry["name"] for entry in self.plan["inputs"]} | {
-            self.stages[n]["produces"] for n in self._entered
-        }
+        outline, edges = self.outline, self.outline.plan["edges"]
+        fillable = {entry["name"] for entry in outline.plan["inputs"]}
+        fillable |= {slot_of(outline.stages[name]) for name in self._entered}
         self.faults = {
             fault: depth for fault, depth in self.faults.items() if fault[0] != "missing-input" or fault[2] in fillable
         }
-        self.faults |= {("unreachable-stage", name, None): None for name in self.stages if name not in self._entered}
-        for number, edge in enumerate(self.plan["edges"]):
-            earlier = [other for n, other in self.edges(edge["from"], "succeeded") if n < number]
+        self.faults |= {("unreachable-stage", name, None): None for name in outline.stages if name not in self._entered}
+        for number, edge in enumerate(edges):
+            earlier = [other for n, other in outline.edges[edge["from"], "succeeded"] if n < number]
             is_exempt = (edge["to"] == "failed" and not field_tests(edge["condition"])) or (
                 edge["condition"] is None and all(field_tests(other["condition"]) for other in earlier)
             )
             if edge["from"] in self._entered and number not in self._taken and not is_exempt:
                 self.faults["dead-edge", edge["from"], number] = None
-        free = set(self._ending)
-        while more := {state for state, nexts in self._successors.items() if state not in free and nexts & free}:
-            free |= more
-        self.is_endless = len(free) < len(self._depths)
         is_held_back = self.is_endless or any(fault[0] == "unhandled-outcome" for fault in self.faults)
-        if not is_held_back and all(self.plan["edges"][number]["to"] != "done" for number in self._taken):
+        ends = [edges[number]["to"] for number in self._taken if outline.homes[edges[number]["from"]] == MAIN]
+        if not is_held_back and "done" not in ends:
             self.faults["never-done", None, None] = None

@@ -1,8 +1,12 @@
-"""A few kinds, each with enough artifacts to give every answer to the tests that plans here use, and random plans."""
+"""A few kinds, each with enough artifacts to give every answer to the tests that plans here use, and some gates."""
 
+from functools import cache
 from itertools import product
 
-ABSENT = object()
+from jsonschema import Draft202012Validator
+
+from differential.conditions import ABSENT
+
 ANYTHING = [ABSENT, None, True, False, "a", 0, 1, 1.5, 2, 3]
 
 
@@ -15,9 +19,22 @@ def closed(required, **properties):
     return {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
 
 
+def array(items, **bounds):
+    return {"type": "array", "items": items, **bounds}
+
+
 FLAG = {"type": "boolean"}
+TASK = closed(["size", "parts"], size={"enum": ["small", "large"]}, parts=array(closed([])))
 SCHEMAS = {
     "note": closed([]),
+    "journal": closed([]),
+    "release": closed([]),
+    "agenda": closed(
+        ["tasks", "musts"],
+        tasks=array(TASK),
+        musts=array(TASK, minItems=1, maxItems=3),
+        risks={"anyOf": [array(closed([])), {"type": "null"}]},
+    ),
     "change": closed([]),
     "review": closed(
         ["verdict"], verdict={"enum": ["pass", "fail", "unsure"]}, score={"type": "integer", "minimum": 0, "maximum": 3}
@@ -33,8 +50,23 @@ SCHEMAS = {
         ]
     },
 }
+CONCURRENT = set(SCHEMAS) - {"journal"}
+# The items of a list are treated as a kind, by its kind and field.
+ITEM_KINDS = {
+    ("agenda", "tasks"): "task",
+    ("agenda", "musts"): "task",
+    ("agenda", "risks"): "note",
+    ("task", "parts"): "note",
+}
+TASKS = objects(size=["small", "large"], parts=[[], [{}], [{}, {}]])
 ARTIFACTS = {
     "note": [{}],
+    "journal": [{}],
+    "release": [{}],
+    "task": TASKS,
+    "agenda": objects(
+        tasks=[[], TASKS[1:2], TASKS[4:], TASKS[::2]], musts=[TASKS[5:], TASKS[:2]], risks=[ABSENT, None, [], [{}]]
+    ),
     "change": [{}],
     "review": objects(verdict=["pass", "fail", "unsure"], score=[ABSENT, 0, 1, 2, 3]),
     "measure": objects(ratio=[None, -1, 0, 0.25, 0.5, 0.75, 1, 1.5], flag=[True, False]),
@@ -43,6 +75,16 @@ ARTIFACTS = {
 }
 # Each as field, operator (None for equality) and value.
 TESTS = {
+    "agenda": [
+        ("tasks.length", None, 0),
+        ("tasks.length", "gt", 0),
+        ("tasks.length", "ge", 2),
+        ("musts.length", None, 1),
+        ("risks", None, None),
+        ("risks.length", None, 0),
+        ("risks.length", "ge", 1),
+    ],
+    "task": [("size", None, "small"), ("size", None, "large"), ("parts.length", "gt", 0)],
     "review": [
         *[("verdict", None, v) for v in ("pass", "pass", "fail", "unsure")],
         ("score", "ge", 2),
@@ -77,64 +119,31 @@ TESTS = {
         ("urgent", None, False),
     ],
 }
+PASSED = {"kind": "review", "field": "verdict", "value": "pass"}
+REVIEWED = PASSED | {"after": "change"}
 GATES = [
-    {"kind": "review", "field": "verdict", "value": "pass", "after": "change"},
-    {"kind": "review", "field": "verdict", "value": "pass"},
-    {"kind": "review", "field": "verdict", "value": "pass", "after": "change", "before": "note"},
+    REVIEWED,
+    PASSED,
+    REVIEWED | {"sees_all": True},
+    REVIEWED | {"before": "release"},
+    REVIEWED | {"before": "release", "per_item": True},
+    REVIEWED | {"before": "release", "per_item": True, "sees_all": True},
+    PASSED | {"before": "release", "per_item": True},
+    PASSED | {"before": "release"},
+    {"after": "release", "never": True},
+    {"after": "note", "never": True, "before": "release"},
+    REVIEWED | {"before": "note"},
     {"kind": "measure", "field": "flag", "value": True, "before": "change"},
     {"kind": "nested", "field": "result.ok", "value": True, "after": "change", "before": "change"},
     {"kind": "review", "field": "score", "value": 3, "after": "note", "before": "review"},
 ]
 
 
-def random_plan(rng):
-    """A plan whose names are sound, and its gates. Most edges follow the listed order, so that many plans pass."""
-    kinds = [*SCHEMAS, "review", "review", "change"]
-    slots = {"given": rng.choice(kinds)} if rng.random() < 0.3 else {}
-    inputs = [{"name": name, "kind": kind} for name, kind in slots.items()]
-    names = [f"s{number}" for number in range(rng.randint(1, 6))]
-    wildness = rng.choice([0.05, 0.15, 0.4])
-    stages = []
-    for name in names:
-        if slots and rng.random() < 0.2:
-            stages.append({"id": name, "produces": rng.choice(list(slots)), "overwrites": True})
-        else:
-            slots[f"{name}_out"] = rng.choice(kinds)
-            stages.append({"id": name, "produces": f"{name}_out", "kind": slots[f"{name}_out"]})
+def field_test(slot, field, op, value):
+    test = {"type": "artifact_field_compare", "op": op} if op else {"type": "artifact_field_equals"}
+    return test | {"artifact": slot, "field": field, "value": value}
 
-    def slot_seen_from(count):
-        earlier = [entry["name"] for entry in inputs] + [stage["produces"] for stage in stages[:count]]
-        return rng.choice(earlier if earlier and rng.random() > wildness else list(slots))
 
-    def condition(place, depth=0):
-        if depth < 2 and rng.random() < 0.25:
-            kind, parts = rng.choice(["not", "all_of", "any_of"]), [condition(place, depth + 1) for _ in range(2)]
-            return {"type": kind} | ({"condition": parts[0]} if kind == "not" else {"conditions": parts})
-        slot = stages[place]["produces"] if rng.random() < 0.6 else slot_seen_from(place + 1)
-        if slots[slot] not in TESTS or rng.random() < 0.1:
-            return {"type": "artifact_validated", "artifact": rng.choice(list(slots))}
-        field, op, value = rng.choice(TESTS[slots[slot]])
-        test = {"type": "artifact_field_compare", "op": op} if op else {"type": "artifact_field_equals"}
-        return test | {"artifact": slot, "field": field, "value": value}
-
-    edges = []
-    for place, stage in enumerate(stages):
-        stage["needs"] = [slot_seen_from(place) for _ in range(rng.choice([0, 0, 1, 2]) if place or inputs else 0)]
-        if rng.random() < 0.3:
-            stage["max_visits"] = rng.randint(1, 3)
-        most = 2 if slots[stage["produces"]] in TESTS or rng.random() < wildness else 0
-        ways = [(rng.choice([*names, "done", "failed"]), condition(place)) for _ in range(rng.randint(0, most))]
-        onward = [*names, "done"][place + 1] if rng.random() > wildness else rng.choice([*names, "done", "failed"])
-        if ways and rng.random() < 0.5:
-            ways[0], onward = (onward, ways[0][1]), ways[0][0]
-        ways += [(onward, None)] if rng.random() > wildness else []
-        for kind, chance in (
-            ("stage_failed", 0.2),
-            ("visits_exhausted", 0.4 if "max_visits" in stage else wildness / 4),
-        ):
-            if rng.random() < chance:
-                ways.insert(rng.randint(0, len(ways)), (rng.choice([*names, "done", "failed"]), {"type": kind}))
-        edges += [{"from": stage["id"], "to": target, "condition": test} for target, test in ways]
-    return {"goal": "g", "inputs": inputs, "stages": stages, "edges": edges}, rng.sample(
-        GATES, rng.choice([0, 0, 1, 2])
-    )
+@cache
+def validator(kind):
+    return Draft202012Validator(TASK if kind == "task" else SCHEMAS[kind])

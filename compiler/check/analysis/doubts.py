@@ -5,7 +5,7 @@ with the branch that raised it, and a stage clears only the tags that come befor
 branch, the flows around it and the siblings that it waits for. The end of a group hands its tags outward.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import cache
 from typing import Final, TypeAlias
 
@@ -42,8 +42,8 @@ _OF_A_SLOT: Final = (_BINDS[0], UNSEEN, LOST, LOST_FOR_GOOD, _HOLDS)
 
 
 class Doubts:
-    def __init__(self, flow: Flow, gate: Gate) -> None:
-        self._flow, self._gate = flow, gate
+    def __init__(self, flow: Flow, gate: Gate, doubtful_needs: Mapping[str, Collection[str]]) -> None:
+        self._flow, self._gate, self._doubtful_needs = flow, gate, doubtful_needs
         stages = [flow.stages[name] for name in flow.order]
         works = [stage for stage in stages if stage.kind == gate.after]
         checks = [stage for stage in stages if stage.kind == gate.kind]
@@ -176,7 +176,8 @@ class Doubts:
         if slot in slots.homes and not branch.is_within(slots.homes[slot]):
             return any_set(self._cells([self._of(_HOLDS, slot)], self._before(branch, slot)))
         if isinstance(slots.declarers[slot], Stage) or check.id in self._beside_work:
-            return ALWAYS if slot in check.needs else Validated(slot)
+            is_sure = slot in check.needs and slot not in self._doubtful_needs.get(check.id, ())
+            return ALWAYS if is_sure else Validated(slot)
         # An input is there before the gate binds, and until then the gate holds no doubts.
         return Every((Validated(slot), any_set(self._anywhere([_BINDS]))))
 
@@ -291,6 +292,15 @@ class Doubts:
 
     def _lost(self, slot: str, body: Branch) -> Fact:
         return (*self._of(LOST, slot), body.start)
+
+
+def plainest(flags: Iterable[Cell]) -> Cell | None:
+    """The doubt among them that a trace explains."""
+    return min((flag for flag in flags if flag[0] in DOUBTS), key=lambda flag: DOUBTS.index(flag[0]), default=None)
+
+
+def is_same_fact(one: Cell, other: Cell) -> bool:
+    return one[:-1] == other[:-1] or one[0] == other[0] == UNCHECKED
 
 
 def listed(check: Stage) -> list[str]:

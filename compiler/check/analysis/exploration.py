@@ -1,6 +1,6 @@
 """Every state that a run can be in, at each stage and along each edge: what the rules of the runs phase are given."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from typing import Final
 
@@ -25,14 +25,21 @@ class Exploration:
     """Of a plan whose names are sound. It follows the plan's needs or, if given one, a gate's doubts."""
 
     def __init__(
-        self, flow: Flow, registry: Registry, budget: Budget, gate: Gate | None = None, *, tries_arrows: bool = True
+        self,
+        flow: Flow,
+        registry: Registry,
+        budget: Budget,
+        gate: Gate | None = None,
+        *,
+        tries_arrows: bool = True,
+        doubtful: Mapping[str, Collection[str]] | None = None,
     ) -> None:
         self.flow, self.registry, self._budget = flow, registry, budget
         #: By stage, the needs that the arrows alone do not prove.
         self.doubtful_needs = {} if gate else doubtful_needs(flow, budget)
         #: By guarded stage, or for `done`, the states in which the gate may not be passed.
         self.barred: dict[str, Formula] = {}
-        self._doubts = doubts = Doubts(flow, gate) if gate else None
+        self._doubts = doubts = Doubts(flow, gate, doubtful or {}) if gate else None
         if gate and doubts:
             guarded = {n: b for n, b in flow.branch_of.items() if flow.stages[n].kind == gate.before}
             self.barred = {n: doubts.barred(b) for n, b in (guarded if gate.before else {DONE: flow.main}).items()}
@@ -49,9 +56,7 @@ class Exploration:
 
     @cached_property
     def machine(self) -> Machine:
-        needs = {name: [Validated(slot) for slot in slots] for name, slots in self.doubtful_needs.items()}
-        probes: Probes = {**needs, **{name: [formula] for name, formula in self.barred.items()}}
-        return Machine(self.flow, self.registry, self._budget, probes, self._doubts)
+        return self._explored[0]
 
     @cached_property
     def tracer(self) -> Tracer:
@@ -71,7 +76,7 @@ class Exploration:
         return any(not isinstance(test, Validated) and test.field == field for test in tests)
 
     def following(self, gate: Gate) -> "Exploration":
-        return Exploration(self.flow, self.registry, self._budget, gate)
+        return Exploration(self.flow, self.registry, self._budget, gate, doubtful=self.doubtful_needs)
 
     def at(self, point: str) -> States:
         return self._reached.get(point, NO_STATES)
@@ -96,8 +101,19 @@ class Exploration:
 
     @cached_property
     def _reached(self) -> dict[str, States]:
-        machine = self.machine
-        return spread(machine, {self.flow.plan.start: machine.initial}, machine.onward, machine.forward)
+        return self._explored[1]
+
+    @cached_property
+    def _explored(self) -> tuple[Machine, dict[str, States]]:
+        needs = {name: [Validated(slot) for slot in slots] for name, slots in self.doubtful_needs.items()}
+        probes: Probes = {**needs, **{name: [formula] for name, formula in self.barred.items()}}
+        for follows_all in (False, True):
+            machine = Machine(self.flow, self.registry, self._budget, probes, self._doubts, follows_all)
+            reached = spread(machine, {self.flow.plan.start: machine.initial}, machine.onward, machine.forward)
+            # A branch whose way to `done` turns out to be dead would hide the siblings after it.
+            if all(end in reached for start, end in machine.lowering.trusted.items() if start in reached):
+                break
+        return machine, reached
 
     def _choice(self, stage: Stage, edges: Sequence[Edge]) -> Choice:
         """From the runs of a plan with only that stage."""

@@ -42,8 +42,10 @@ _Ends: TypeAlias = Mapping[str, str]
 class Lowering:
     """A point is a stage about to be entered or, with a space in its name, a place inside a group."""
 
-    def __init__(self, flow: Flow, probed: Collection[str]) -> None:
-        self.flow = flow
+    def __init__(self, flow: Flow, probed: Collection[str], follows_all: bool) -> None:
+        self.flow, self._follows_all = flow, follows_all
+        #: Each branch that is taken to have a way to `done`, by its first stage, with the point that this leads to.
+        self.trusted: dict[str, str] = {}
         #: Each point comes after those that lead to it, loops aside.
         self.moves: dict[str, list[Move]] = {}
         self.ranks: dict[str, Rank] = {}
@@ -130,7 +132,9 @@ class Lowering:
         can_fail, followed = self._failures.followed(group), set[Branch]()
         for branch, point, following in zip(siblings.order, points, points[1:], strict=False):
             failing = f"{branch.start} fails"
-            is_followed = branch in can_fail
+            is_followed = branch in can_fail or self._follows_all
+            if not is_followed and following != points[-1]:
+                self.trusted[branch.start] = following
             blockers = [(UNFINISHED, other.start) for other in siblings.awaited[branch] if other in followed]
             routes = [Route(failing, any_set(blockers))] if blockers else []
             self._add(

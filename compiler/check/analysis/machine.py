@@ -47,10 +47,11 @@ class _Update(NamedTuple):
 
 class Machine:
     def __init__(
-        self, flow: Flow, registry: Registry, budget: Budget, probes: Probes, doubts: Doubts | None = None
+        self, flow: Flow, registry: Registry, budget: Budget, probes: Probes, doubts: Doubts | None, follows_all: bool
     ) -> None:
         self.flow, self.registry, self.diagrams = flow, registry, Diagrams(budget)
-        self.lowering = lowering = Lowering(flow, probes)
+        self.doubts = doubts
+        self.lowering = lowering = Lowering(flow, probes, follows_all)
         self.moves, self.ranks = lowering.moves, lowering.ranks
         #: By point: the ways on from it, and the ways to it.
         self.onward = {point: [(m, r) for m in moves for r in m.routes] for point, moves in self.moves.items()}

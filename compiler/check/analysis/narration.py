@@ -1,13 +1,15 @@
 """From the moves of one run of a machine to a trace in the plan's own terms."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from attrs import define, evolve
 
 from plan_compiler.base.json_values import ABSENT, LENGTH, Json, lookup, plain_copy
-from plan_compiler.check.analysis.machine import Link, Machine
-from plan_compiler.check.analysis.moves import Event, Move, Route
+from plan_compiler.check.analysis.doubts import DOUBTS, plainest
+from plan_compiler.check.analysis.machine import Machine
+from plan_compiler.check.analysis.moves import Cell, Event, Move, Route, atoms, cells_of
+from plan_compiler.check.analysis.orders import Made, Moves, placed, raiser_of, with_raiser_last
 from plan_compiler.check.analysis.values import Classes
 from plan_compiler.diagnostics.faults import Trace, TraceInput, TraceStep
 from plan_compiler.plan.branches import Branch
@@ -26,12 +28,16 @@ class _Items:
 
 
 class Narration:
-    def __init__(self, machine: Machine, start: list[int], moves: Sequence[tuple[Link, list[int]]]) -> None:
+    def __init__(
+        self, machine: Machine, start: list[int], moves: Moves, next_stage: str | None = None, goes_on: bool = False
+    ) -> None:
         self._machine, self._flow = machine, machine.flow
         self._entries: list[TraceInput | TraceStep] = []
         self._writers: dict[str, int] = {}
         self._lists: list[_Items] = []
         self._lengths: dict[tuple[int, str], int] = {}
+        # The entries that open items: each with its group, its list's writer and field, and its position there.
+        self._origins: dict[int, tuple[str, int | None, str, int]] = {}
         self._visits: dict[Branch, Counter[str]] = {self._flow.main: Counter()}
         self._miscounted: str | None = None
         self._miscounts_items = False
@@ -44,34 +50,44 @@ class Narration:
             if each := stage.for_each:
                 self._tested.setdefault(each.artifact, {})[f"{each.field}.{LENGTH}"] = None
         self._tell_inputs(set(start))
-        moves = self._without_fatal_failures(moves)
-        self._passed = {move.stage.id for (move, _), _ in moves if move.outcome == "succeeded"}
-        for link, result in moves:
-            self._tell(*link, result)
+        self._made, self._next_stage = placed(self._flow, moves, next_stage), next_stage
+        self._passed = {made.link[0].stage.id for made in self._made if made.link[0].outcome == "succeeded"}
+        if goes_on and next_stage:
+            loop = self._flow.loop_of[next_stage]
+            inside = (self._flow.within[branch] for name in loop for branch in self._flow.branches.get(name, ()))
+            self._passed.update(loop, (stage.id for stages in inside for stage in stages))
+        # The move behind each entry but an input's.
+        self._causes: dict[int, Made] = {}
+        for made in self._made:
+            number = len(self._entries)
+            self._tell(*made.link, made.result)
+            if len(self._entries) > number:
+                self._causes[number] = made
 
-    def trace(self, state: list[int], about_to_run: str | None = None) -> Trace:
-        if about_to_run:
-            self._count_visit(about_to_run, is_exhausted=False)
+    def trace(self, state: list[int]) -> Trace:
+        if self._next_stage:
+            self._count_visit(self._next_stage, is_exhausted=False)
         for items in self._lists:
             self._settle_length(items, items.count, items.each.max_items)
-        raised = set(state)
-        flags = tuple(cell for cell, bits in self._machine.layout.variables.items() if bits.start in raised)
-        return Trace(tuple(self._entries), self._miscounted, self._miscounts_items, flags)
+        self._compare_passes()
+        flags = self._flags(set(state), self._next_stage)
+        return Trace(tuple(self._ordered(flags)), self._miscounted, self._miscounts_items, flags)
 
-    def _without_fatal_failures(self, moves: Sequence[tuple[Link, list[int]]]) -> list[tuple[Link, list[int]]]:
-        """A branch whose failure would end the run has not started yet, in an order that goes on past it."""
-        kept: list[tuple[Link, list[int]]] = []
-        starts: dict[str, int] = {}
-        for link, result in moves:
-            move = link[0]
-            branch = self._flow.branch_of[move.stage.id]
-            if move.event is Event.BRANCH_FAILS and not branch.is_caught and not branch.is_item:
-                del kept[starts[branch.start] :]
-                continue
-            if move.event is Event.BOOKKEEPING and move.stage.parallel:
-                starts[move.routes[-1].target] = len(kept)
-            kept.append((link, result))
-        return kept
+    def _flags(self, state: set[int], next_stage: str | None) -> tuple[Cell, ...]:
+        """Those that are set, less the doubts of other items that do not bar this one."""
+        doubts, variables = self._machine.doubts, self._machine.layout.variables
+        branch = self._flow.branch_of[next_stage] if next_stage else self._flow.main
+        barring = set(cells_of(atoms(doubts.barred(branch)))) if doubts else set()
+        return tuple(c for c, bits in variables.items() if bits.start in state and (c[0] not in DOUBTS or c in barring))
+
+    def _ordered(self, flags: tuple[Cell, ...]) -> list[TraceInput | TraceStep]:
+        doubt = plainest(flags) if self._flow.branches else None
+        raiser = doubt and raiser_of(self._machine, self._made, doubt)
+        numbers = [number for number, move in self._causes.items() if move is raiser]
+        if not numbers:
+            return self._entries
+        passes = (self._causes[n].passes if n in self._causes else () for n in range(len(self._entries)))
+        return [self._entries[number] for number in with_raiser_last(self._flow, passes, numbers[0])]
 
     def _tell_inputs(self, state: set[int]) -> None:
         diagrams = self._machine.diagrams
@@ -105,7 +121,9 @@ class Narration:
         elif event is Event.LIST_REFUSED:
             self._settle_length(_Items(group, each, self._writers.get(each.artifact)), each.max_items + 1, None)
         elif event is Event.ITEM_STARTS:
-            self._lists[-1].count += 1
+            items = self._lists[-1]
+            self._origins[len(self._entries)] = group.id, items.writer, each.field, items.count
+            items.count += 1
             self._visits[self._flow.branches[group.id][0]] = Counter()
             values = self._fields(each.as_, result, self._tested.get(each.as_, ()))
             self._add(each.as_, TraceInput(each.as_, *values, self._item()))
@@ -157,14 +175,30 @@ class Narration:
         elif self._miscounted is None:
             self._miscounted, self._miscounts_items = items.group.id, True
 
+    def _compare_passes(self) -> None:
+        """Items get their values afresh in each pass, so note a run that sees one item in two ways."""
+        firsts: dict[tuple[int | None, str, int], int] = {}
+        same_as: dict[int | None, int] = {}
+        values: dict[tuple[int, str], Json] = {}
+        for number, (group, writer, field, position) in self._origins.items():
+            first = same_as[number] = firsts.setdefault((same_as.get(writer, writer), field, position), number)
+            entry = self._entries[number]
+            for name, value in {**dict.fromkeys(entry.absent, ABSENT), **entry.fields}.items():
+                if values.setdefault((first, name), value) != value and self._miscounted is None:
+                    self._miscounted, self._miscounts_items = group, True
+
     def _fields(self, slot: str, result: list[int], fields: Iterable[str]) -> tuple[dict[str, Json], tuple[str, ...]]:
         """Those that are present, with their values, and those that are not."""
         machine = self._machine
+        shape = machine.flow.slots.shape(slot, machine.registry.kinds)
         if slot in machine.layout.encodings:
             known = machine.variables.values_in(slot, set(result))
         else:
-            shape = machine.flow.slots.shape(slot, machine.registry.kinds)
             known = {"": shape.example if shape else ABSENT}
-        values = {field: known[field] if field in known else lookup(known[""], field) for field in fields}
+        values = {field: known.get(field, lookup(known[""], field, lengths=True)) for field in fields}
+        for field, value in values.items():
+            # A sample of a list is empty, even where the schema asks for items.
+            if shape and field not in known and value is not ABSENT and shape.is_length(field):
+                values[field] = next((n for branch in shape.branches_at(field) for n in branch.samples()), value)
         present = {field: plain_copy(value) for field, value in values.items() if value is not ABSENT}
         return present, tuple(field for field in values if field not in present)

@@ -36,12 +36,12 @@ class Tracer:
         self._searches = [(self._deepen, _SHORTEST_BUDGET), (self._go_anywhere, ANALYSIS_BUDGET)]
         self._restart()
 
-    def to_stage(self, faulty: Mapping[str, States]) -> Callable[[], Trace | None]:
-        """Up to entering one of the stages in one of its states."""
+    def to_stage(self, faulty: Mapping[str, States], goes_on: bool = False) -> Callable[[], Trace | None]:
+        """Up to entering one of the stages in one of its states. With `goes_on`, the fault lies in the loop there."""
 
         def search() -> Trace:
             start, moves, stage, state = self._run_to(faulty)
-            return Narration(self._machine, start, moves).trace(self._machine.diagrams.pick(state), stage)
+            return Narration(self._machine, start, moves, stage, goes_on).trace(self._machine.diagrams.pick(state))
 
         return lambda: self._guarded(search)
 

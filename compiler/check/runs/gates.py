@@ -75,9 +75,9 @@ def _ending(event: str, gate: Gate, flow: Flow, trace: Trace) -> str:
     if gate.never:
         return f"so {event}, though {quote(works[-1])} has run"
     kind = quote(gate.kind or "")
-    what, stage, *details = min(
-        (f for f in trace.flags if f[0] in doubts.DOUBTS), key=lambda f: doubts.DOUBTS.index(f[0])
-    )
+    doubt = doubts.plainest(trace.flags)
+    assert doubt is not None
+    what, stage, *details = doubt
     slot, since = quote(details[0]), f" since {quote(works[-1])}" if works else ""
     if works and flow.branches:
         since = f" after each {quote(gate.after or '')} stage had ended; one in another branch or item does not count"

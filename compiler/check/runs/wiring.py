@@ -99,7 +99,7 @@ def endless_loops(runs: Exploration) -> Iterator[Fault]:
             "give the loop an exit that tests something that a stage inside it writes, or a `visits_exhausted` edge",
             first,
             "no way out",
-            trace=runs.tracer.to_stage(trap),
+            trace=runs.tracer.to_stage(trap, goes_on=True),
             ending="from here, no success leads out of the loop",
         )
 

@@ -1,0 +1,168 @@
+"""What the arrows alone say of a plan: its branches, who waits for whom, and the faults in that."""
+
+from collections import defaultdict
+from itertools import combinations, combinations_with_replacement
+
+from differential.conditions import field_tests, outcome_of, slot_tests
+
+
+def closure(firsts, following):
+    found = list(dict.fromkeys(firsts))
+    for entry in found:
+        found += [other for other in dict.fromkeys(following(entry)) if other not in found]
+    return found
+
+
+def firsts_of(stage):
+    return [stage["for_each"]["start"]] if "for_each" in stage else stage.get("parallel", [])
+
+
+def slot_of(stage):
+    return stage["for_each"]["as"] if "for_each" in stage else stage.get("produces")
+
+
+def needs_of(stage):
+    return [stage["for_each"]["artifact"]] if "for_each" in stage else stage.get("needs", [])
+
+
+def listed_by(stage):
+    return needs_of(stage) + stage.get("optional_needs", [])
+
+
+class Outline:
+    """A branch is the pair of its group and its first stage. A stage's home is the branches around it, outside in."""
+
+    def __init__(self, plan, item_kinds):
+        self.plan = plan
+        self.stages = {stage["id"]: stage for stage in plan["stages"]}
+        self.start = plan.get("start", plan["stages"][0]["id"])
+        self.edges, self.targets = defaultdict(list), defaultdict(list)
+        for number, edge in enumerate(plan["edges"]):
+            self.edges[edge["from"], outcome_of(edge)].append((number, edge))
+            self.targets[edge["from"]] += [edge["to"]] if edge["to"] in self.stages else []
+        self.homes, self.has_shared_stage = {}, False
+        self._settle(self.start, ())
+        #: The `for_each` groups around each stage, and those in which each slot is per item.
+        self.lists_around = {name: self._lists(home) for name, home in self.homes.items()}
+        self.lists_of = {entry["name"]: () for entry in plan["inputs"]}
+        self.kinds = {entry["name"]: entry["kind"] for entry in plan["inputs"]}
+        for name, stage in self.stages.items():
+            if slot_of(stage) and not stage.get("overwrites"):
+                own = (name,) if "for_each" in stage else ()
+                self.lists_of[slot_of(stage)] = self.lists_around[name] + own if name in self.homes else ()
+                self.kinds[slot_of(stage)] = stage.get("kind")
+        each_list = [stage["for_each"] for stage in plan["stages"] if "for_each" in stage]
+        for each in each_list * len(each_list):
+            self.kinds[each["as"]] = item_kinds.get((self.kinds[each["artifact"]], each["field"]))
+        self.has_groups = any(map(firsts_of, plan["stages"]))
+        branches = {branch for home in self.homes.values() for branch in home}
+        self.waits = {branch: self._awaited(branch) for branch in branches}
+
+    def kind_of(self, name):
+        return self.kinds.get(self.stages[name].get("produces"))
+
+    def conditions_of(self, name):
+        return [edge["condition"] for edge in self.plan["edges"] if edge["from"] == name]
+
+    def leads_to(self, first, name):
+        return first in self.stages and name in closure([first], self.targets.__getitem__)
+
+    def is_limited(self, name):
+        """Whether a run can come back to the stage, and find a limit there: its own, or that of a free cycle."""
+        is_stated = "max_visits" in self.stages[name]
+
+        def onward(source):
+            return [other for other in self.targets[source] if is_stated or "max_visits" not in self.stages[other]]
+
+        return name in closure(onward(name), onward)
+
+    def is_handled(self, name):
+        """Whether some group around the stage has a `stage_failed` edge."""
+        return any(self.edges[group, "failed"] for group, _ in self.homes[name])
+
+    def are_concurrent(self, one, other, counting_items=True):
+        for mine, theirs in zip(self.homes[one], self.homes[other], strict=False):
+            if mine != theirs:
+                is_ordered = theirs in self._all_awaited(mine) or mine in self._all_awaited(theirs)
+                return mine[0] == theirs[0] and not is_ordered
+            if counting_items and self._is_at_once(mine[0]):
+                return True
+        return False
+
+    def faults(self, gates, concurrent_kinds):
+        """The codes of the names phase that are about groups."""
+        if self.has_shared_stage:
+            return {"shared-stage"}
+        groups = [name for name in self.homes if "parallel" in self.stages[name]]
+        clashing = {group for group in groups if self._branches_write_one_slot(group)}
+        found = {
+            "race": clashing or self._items_write_one_slot() or self._steps_race(gates, concurrent_kinds),
+            "deadlock": any(branch in self._all_awaited(branch) for branch in self.waits if branch[0] not in clashing),
+            "per-item-slot": any(map(self._misuses_a_per_item_slot, self.homes)),
+        }
+        return {code for code, is_found in found.items() if is_found}
+
+    def _settle(self, first, home):
+        for name in closure([first], self.targets.__getitem__):
+            if name in self.homes:
+                self.has_shared_stage = True
+                continue
+            self.homes[name] = home
+            for inner in firsts_of(self.stages[name]):
+                self._settle(inner, (*home, (name, inner)))
+
+    def _lists(self, home):
+        return tuple(group for group, _ in home if "for_each" in self.stages[group])
+
+    def _is_at_once(self, group):
+        return "for_each" in self.stages[group] and not self.stages[group]["for_each"].get("in_order")
+
+    def _written_in(self, branch):
+        return {slot_of(self.stages[name]) for name, home in self.homes.items() if branch in home} - {None}
+
+    def _awaited(self, branch):
+        read = set()
+        for name in (name for name, home in self.homes.items() if branch in home):
+            read |= set(listed_by(self.stages[name]))
+            read |= {test["artifact"] for condition in self.conditions_of(name) for test in slot_tests(condition)}
+        siblings = [(branch[0], first) for first in firsts_of(self.stages[branch[0]]) if first != branch[1]]
+        return [sibling for sibling in siblings if read & self._written_in(sibling)]
+
+    def _all_awaited(self, branch):
+        return closure(self.waits[branch], self.waits.__getitem__)
+
+    def _branches_write_one_slot(self, group):
+        written = [self._written_in((group, first)) for first in self.stages[group]["parallel"]]
+        return any(one & other for one, other in combinations(written, 2))
+
+    def _items_write_one_slot(self):
+        return any(
+            self._is_at_once(group) and group not in self.lists_of[self.stages[name]["produces"]]
+            for name, groups in self.lists_around.items()
+            for group in groups
+            if "produces" in self.stages[name]
+        )
+
+    def _steps_race(self, gates, concurrent_kinds):
+        steps = [name for name in self.homes if "produces" in self.stages[name]]
+        for pair in combinations_with_replacement(steps, 2):
+            kinds = [self.kind_of(name) for name in pair]
+            if self.are_concurrent(*pair) and not set(kinds) <= set(concurrent_kinds):
+                return True
+            for gate in gates:
+                if self.are_concurrent(*pair, counting_items=not gate.get("per_item")) and any(
+                    guarded == gate.get("before") and other in (gate.get("kind"), gate.get("after"))
+                    for guarded, other in (kinds, kinds[::-1])
+                ):
+                    return True
+        return False
+
+    def _misuses_a_per_item_slot(self, name):
+        stage = self.stages[name]
+        used = [test["artifact"] for condition in self.conditions_of(name) for test in field_tests(condition)]
+        used += needs_of(stage) if "for_each" in stage else []
+        if stage.get("overwrites"):
+            used.append(stage["produces"])
+            if any(slot_of(self.stages[group]) == stage["produces"] for group in self.lists_around[name]):
+                return True
+        return any(not set(self.lists_of[slot]) <= set(self.lists_around[name]) for slot in used)

@@ -1,0 +1,119 @@
+"""Turn a diagnostic's trace into answers, and see whether the stepper follows them to the fault."""
+
+import copy
+from collections import Counter
+
+from differential.conditions import ABSENT, field_tests, value_at
+from differential.lockstep import Lockstep
+from differential.world import ARTIFACTS, ITEM_KINDS, validator
+
+REPLAYED = "traces replayed"
+# The stepper passes routers, groups and exhaustion at once. Where that fails the run, a trace is of an order in which
+# they come later.
+OVERTAKEN = "traces overtaken by a failure that takes no step"
+
+
+class NoSuchArtifact(Exception):
+    pass
+
+
+def is_move(entry):
+    return hasattr(entry, "stage")
+
+
+class Script:
+    """The artifacts of a trace. A list is made of the items that later entries describe."""
+
+    def __init__(self, outline, gates, trace):
+        self.outline, self.gates, self.trace = outline, gates, trace
+        #: For each entry that wrote a list, by its number: the entry of each item, by field and position.
+        self.items = {}
+        self.writers, sources = {}, {}
+        lists = {each["as"]: each for stage in outline.stages.values() if (each := stage.get("for_each"))}
+        for number, entry in enumerate(trace):
+            slot, item = self.slot_of(entry), tuple(entry.item)
+            if slot in lists:
+                each = lists[slot]
+                if item[-1] == 0 or (slot, item[:-1]) not in sources:
+                    sources[slot, item[:-1]] = self.writers.get(self._place(each["artifact"], item))
+                self.items.setdefault(sources[slot, item[:-1]], {}).setdefault((each["field"], item[-1]), number)
+            if slot and getattr(entry, "outcome", "succeeded") == "succeeded":
+                self.writers[self._place(slot, item)] = number
+
+    def slot_of(self, entry):
+        return self.outline.stages[entry.stage].get("produces") if is_move(entry) else entry.input
+
+    def inputs(self):
+        stated = {entry.input: number for number, entry in enumerate(self.trace) if not is_move(entry)}
+        return {
+            entry["name"]: self.artifact(stated[entry["name"]])
+            if entry["name"] in stated
+            else ARTIFACTS[entry["kind"]][0]
+            for entry in self.outline.plan["inputs"]
+        }
+
+    def artifact(self, number):
+        """A valid artifact with exactly the entry's values at its tested fields."""
+        entry = self.trace[number]
+        slot, fields = self.slot_of(entry), entry.fields
+        kind = self.outline.kinds[slot]
+        tests = [test for edge in self.outline.plan["edges"] for test in field_tests(edge["condition"])]
+        tested = {test["field"] for test in tests if test["artifact"] == slot} | set(fields)
+        tested |= {gate["field"] for gate in self.gates if gate.get("kind") == kind and is_move(entry)}
+        for base in ARTIFACTS[kind]:
+            artifact = copy.deepcopy(base)
+            for field, value in fields.items():
+                self._set(artifact, kind, field, value, self.items.get(number, {}))
+            if validator(kind).is_valid(artifact) and all(
+                value_at(artifact, field) == fields.get(field, ABSENT)
+                or self._is_an_untold_list(artifact, field, fields)
+                for field in tested
+            ):
+                return artifact
+        raise NoSuchArtifact(slot, fields)
+
+    def _is_an_untold_list(self, artifact, field, fields):
+        return isinstance(value_at(artifact, field), list) and (
+            isinstance(fields.get(field), list) or f"{field}.length" in fields
+        )
+
+    def _set(self, artifact, kind, field, value, items):
+        parent, _, name = field.rpartition(".")
+        if name == "length":
+            spare = ARTIFACTS[ITEM_KINDS[kind, parent]][0]
+            artifact[parent] = [
+                self.artifact(items[parent, n]) if (parent, n) in items else spare for n in range(value)
+            ]
+        elif isinstance(holder := value_at(artifact, parent) if parent else artifact, dict) and not (
+            isinstance(value, list) and isinstance(holder.get(name), list)
+        ):
+            holder[name] = copy.deepcopy(value)
+
+    def _place(self, slot, item):
+        return slot, item[: len(self.outline.lists_of[slot])]
+
+
+def replay(compiled, outline, gates, trace, fault):
+    """None unless the stepper, on the rejected plan, makes each move of the trace and meets the fault."""
+    script = Script(outline, gates, trace)
+    moves = Counter((entry.stage, tuple(entry.item), entry.outcome) for entry in trace if is_move(entry))
+    try:
+        both = Lockstep(compiled, outline, gates, script.inputs())
+        for number, entry in enumerate(trace):
+            if is_move(entry) and script.slot_of(entry) and entry.outcome != "exhausted":
+                if not (step := both.ready().get((entry.stage, tuple(entry.item)))):
+                    return OVERTAKEN if both.model.fatal_move not in (None, *moves) else None
+                both.answer(step, script.artifact(number) if entry.outcome == "succeeded" else None)
+    except NoSuchArtifact:
+        return None
+    is_met = not moves - both.model.moves and (runs_out(both) if fault[0] == "endless-loop" else fault in both.faults)
+    return REPLAYED if is_met else None
+
+
+def runs_out(both):
+    """Whether steps that succeed lead only to a used-up limit, unless another branch ends the run first."""
+    while both.run.ready:
+        step = both.run.ready[-1]
+        answers = ARTIFACTS[step.stage.kind]
+        both.answer(step, answers[both.model.moves.total() % len(answers)])
+    return both.model.has_run_out or bool(both.model.state.live_threads())

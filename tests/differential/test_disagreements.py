@@ -1,0 +1,123 @@
+"""Small plans on which the compiler and the model once differed."""
+
+from plans import FAILS, equals, filled, stage
+
+from differential.comparison import compare
+from differential.world import PASSED, REVIEWED
+
+
+def compared(stages, *edges, gates=(), **inputs):
+    plan = {
+        "goal": "g",
+        "inputs": [{"name": name, "kind": kind} for name, kind in inputs.items()],
+        "stages": stages,
+        "edges": [{"from": a, "to": b, "condition": next(iter(test), None)} for a, b, *test in edges],
+    }
+    return compare(plan, list(gates))
+
+
+def parallel(name, *firsts):
+    return {"id": name, "parallel": list(firsts)}
+
+
+def for_each(name, start, field="musts"):
+    each = {"artifact": "todo", "field": field, "as": f"{name}_item", "start": start, "max_items": 3}
+    return {"id": name, "for_each": each}
+
+
+def router(name):
+    return {"id": name, "router": True}
+
+
+def passed(slot):
+    return equals("verdict", "pass", artifact=slot)
+
+
+def test_a_trace_puts_an_objection_after_the_work_beside_it():
+    seen = compared(
+        [
+            parallel("both", "early", "edit"),
+            stage("early", "review"),
+            stage("edit", "change"),
+            stage("late", "review", needs=["edit"]),
+        ],
+        ("both", "late"),
+        ("late", "done", passed("late")),
+        ("late", "failed"),
+        gates=[REVIEWED],
+    )
+    assert seen["gate-bypassed"] == seen["traces replayed"] == 1
+
+
+def test_a_trace_leaves_out_siblings_that_its_fault_does_not_wait_for():
+    seen = compared(
+        [parallel("both", "edit", "pick"), stage("edit", "change"), router("pick")],
+        ("both", "done"),
+        ("pick", "done", passed("given")),
+        given="review",
+    )
+    assert seen["implicit-failure"] == seen["traces replayed"] == 1
+
+
+def test_a_trace_gives_a_list_a_length_that_its_schema_allows():
+    seen = compared(
+        [stage("todo", "agenda"), router("astray")], ("astray", "done", equals("musts.length", 1, artifact="todo"))
+    )
+    assert seen["unhandled-outcome"] == seen["traces replayed"] == 1
+
+
+def test_a_trace_keeps_the_length_that_makes_its_loop_endless():
+    seen = compared(
+        [for_each("each", "look"), stage("look", "note"), stage("spin", "note")],
+        ("each", "spin"),
+        ("spin", "done", equals("musts.length", 1, artifact="todo")),
+        ("spin", "spin"),
+        todo="agenda",
+    )
+    assert seen["endless-loop"] == seen["traces replayed"] + seen["traces that rest on a count"] == 1
+
+
+def test_a_trace_that_sees_one_item_in_two_ways_says_so():
+    seen = compared(
+        [for_each("first", "a"), router("a"), for_each("second", "b"), router("b"), stage("judge", "review")],
+        ("first", "second"),
+        ("second", "done"),
+        ("a", "done", equals("size", "small", artifact="first_item")),
+        ("a", "failed"),
+        ("b", "judge", equals("size", "small", artifact="second_item")),
+        ("b", "done"),
+        ("judge", "done", passed("judge")),
+        ("judge", "failed"),
+        gates=[PASSED],
+        todo="agenda",
+    )
+    assert seen["gate-bypassed"] == seen["traces that rest on a count"] == 1
+
+
+def test_a_branch_whose_way_out_is_dead_hides_no_sibling():
+    seen = compared(
+        [parallel("both", "stuck", "other"), stage("stuck", "note"), stage("other", "note")],
+        ("both", "done"),
+        ("stuck", "failed", filled("stuck")),
+        ("stuck", "done"),
+    )
+    assert (seen["dead-edge"], seen["unreachable-stage"]) == (1, 0)
+
+
+def test_a_check_rejects_no_slot_that_it_lacked():
+    seen = compared(
+        [
+            stage("edit", "change"),
+            stage("early", "review", needs=["edit"]),
+            stage("redo", "change"),
+            stage("late", "review", needs=["redo"]),
+        ],
+        ("edit", "failed"),
+        ("edit", "early", FAILS),
+        ("early", "redo"),
+        ("redo", "late"),
+        ("late", "done", passed("late")),
+        ("late", "failed"),
+        gates=[REVIEWED],
+    )
+    assert (seen["missing-input"], seen["gate-bypassed"]) == (1, 0)
