@@ -26,7 +26,7 @@ class Script:
 
     def __init__(self, outline, gates, trace):
         self.outline, self.gates, self.trace = outline, gates, trace
-        #: For each entry that wrote a list, by its number: the entry of each item, by field and position.
+        #: For each entry that wrote a list, by its number: the entries of each item, by field and position.
         self.items = {}
         self.writers, sources = {}, {}
         lists = {each["as"]: each for stage in outline.stages.values() if (each := stage.get("for_each"))}
@@ -36,7 +36,9 @@ class Script:
                 each = lists[slot]
                 if item[-1] == 0 or (slot, item[:-1]) not in sources:
                     sources[slot, item[:-1]] = self.writers.get(self._place(each["artifact"], item))
-                self.items.setdefault(sources[slot, item[:-1]], {}).setdefault((each["field"], item[-1]), number)
+                self.items.setdefault(sources[slot, item[:-1]], {}).setdefault((each["field"], item[-1]), []).append(
+                    number
+                )
             if slot and getattr(entry, "outcome", "succeeded") == "succeeded":
                 self.writers[self._place(slot, item)] = number
 
@@ -52,10 +54,14 @@ class Script:
             for entry in self.outline.plan["inputs"]
         }
 
-    def artifact(self, number):
-        """A valid artifact with exactly the entry's values at its tested fields."""
+    def artifact(self, number, *others):
+        """A valid artifact with exactly the entry's values at its tested fields. `others` are of the same item."""
         entry = self.trace[number]
-        slot, fields = self.slot_of(entry), entry.fields
+        slot, fields, items = self.slot_of(entry), {}, {}
+        for other in (number, *others):
+            fields = self.trace[other].fields | fields
+            for key, numbers in self.items.get(other, {}).items():
+                items.setdefault(key, []).extend(numbers)
         kind = self.outline.kinds[slot]
         tests = [test for edge in self.outline.plan["edges"] for test in field_tests(edge["condition"])]
         tested = {test["field"] for test in tests if test["artifact"] == slot} | set(fields)
@@ -63,7 +69,7 @@ class Script:
         for base in ARTIFACTS[kind]:
             artifact = copy.deepcopy(base)
             for field, value in fields.items():
-                self._set(artifact, kind, field, value, self.items.get(number, {}))
+                self._set(artifact, kind, field, value, items)
             if validator(kind).is_valid(artifact) and all(
                 value_at(artifact, field) == fields.get(field, ABSENT)
                 or self._is_an_untold_list(artifact, field, fields)
@@ -82,7 +88,7 @@ class Script:
         if name == "length":
             spare = ARTIFACTS[ITEM_KINDS[kind, parent]][0]
             artifact[parent] = [
-                self.artifact(items[parent, n]) if (parent, n) in items else spare for n in range(value)
+                self.artifact(*items[parent, n]) if (parent, n) in items else spare for n in range(value)
             ]
         elif isinstance(holder := value_at(artifact, parent) if parent else artifact, dict) and not (
             isinstance(value, list) and isinstance(holder.get(name), list)
