@@ -167,24 +167,25 @@ class Temporal(Engine):
             request,
             id=self._name,
             task_queue=self._name,
-            task_timeout=timedelta(seconds=2),
+            task_timeout=timedelta(seconds=2) if self.is_mortal else None,
             id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
         )
 
     def _with_a_worker(self, action):
         async def work():
             client = await Client.connect(self.address)
-            # With no cache, each workflow task replays the whole history, which would show any indeterminism.
+            # With no cache, no workflow task is held for a worker that has died.
             parts = {
                 "workflows": [PlanWorkflow],
                 "activities": [step_activity(self.handler)],
-                "max_cached_workflows": 0,
+                "max_cached_workflows": 0 if self.is_mortal else 10,
+                "sticky_queue_schedule_to_start_timeout": timedelta(seconds=1),
             }
             async with Worker(client, task_queue=self._name, **parts), asyncio.timeout(PATIENCE):
                 await action(client)
                 handle = client.get_workflow_handle(self._name)
                 while (status := await handle.query(PlanWorkflow.status))["status"] == "running":
-                    await asyncio.sleep(0.1)
+                    await asyncio.sleep(0.1 if self.is_mortal else 0.03)
                 return status if status["status"] == "waiting" else status | await handle.result()
 
         return asyncio.run(work())
