@@ -25,8 +25,8 @@ def criteria_for(registry: Registry, inputs: Inputs | None, strict: bool, run: R
         kinds |= {entry.kind: run.plan.kinds[entry.kind] for entry in run.plan.inputs if entry.kind not in kinds}
     offered = {}
     for name, stated in (inputs or {}).items():
-        with concerning(f"inputs: {quote(name)}"):
-            offered[name] = _kind_name(stated, kinds)
+        with concerning("inputs"):
+            offered[name] = _kind_name(quote(name), stated, kinds)
     extended = registry if len(kinds) == len(registry.kinds) else amended(registry, kinds=kinds)
     return Criteria(extended, None if inputs is None else offered, strict)
 
@@ -53,17 +53,17 @@ def dropped_inputs(report: Report) -> Iterator[Fault]:
             yield Fault(Code.UNUSED_INPUT, (), message, advice, subject=name)
 
 
-def _kind_name(stated: str | Model, kinds: dict[str, Kind]) -> str:
+def _kind_name(slot: str, stated: str | Model, kinds: dict[str, Kind]) -> str:
     if isinstance(stated, str) and stated in kinds:
         return stated
     if not isinstance(stated, type) or not hasattr(stated, "model_json_schema"):
-        raise RegistryError(f"it must map to a pydantic model class or the name of a kind: {one_of(kinds)}")
+        raise RegistryError(f"{slot} must map to the name of a kind, or to a pydantic model class: {one_of(kinds)}")
     matches = [name for name, kind in kinds.items() if kind.schema.model is stated]
     if len(matches) > 1:
-        raise RegistryError(f"its class is that of several kinds, so name one: {one_of(matches)}")
+        raise RegistryError(f"the class of {slot} is that of several kinds, so name one: {one_of(matches)}")
     if matches:
         return matches[0]
     schema, name = Schema(stated), stated.__name__
     if kinds.setdefault(name, Kind(schema, llm_emitted=False)).schema != schema:
-        raise RegistryError(f"its class is not the kind {quote(name)}; register it under another name, and give that")
+        raise RegistryError(f"the class of {slot} is not the kind {quote(name)}; register it under another name")
     return name

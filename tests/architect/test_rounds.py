@@ -162,7 +162,7 @@ def test_an_input_may_be_offered_by_its_registered_class():
     assert compile(reading("triage"), registry=registry, inputs={"ticket": Triage}).inputs[0].kind == "triage"
     with pytest.raises(RegistryError, match="several kinds"):
         compile(reading("one"), registry=Registry({"one": Triage, "two": Triage}), inputs={"ticket": Triage})
-    with pytest.raises(RegistryError, match="`ticket`: it must map to a pydantic model class or the name of a kind"):
+    with pytest.raises(RegistryError, match="`ticket` must map to the name of a kind, or to a pydantic model class"):
         compile(reading("one"), registry=registry, inputs={"ticket": dict})
 
 
