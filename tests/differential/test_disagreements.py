@@ -121,3 +121,9 @@ def test_a_check_rejects_no_slot_that_it_lacked():
         gates=[REVIEWED],
     )
     assert (seen["missing-input"], seen["gate-bypassed"]) == (1, 0)
+
+
+def test_an_edge_that_two_kinds_of_failure_take_is_reported_once():
+    stages = [for_each("each", "judge"), stage("judge", "review")]
+    seen = compared(stages, ("each", "failed"), ("each", "done", FAILS), gates=[PASSED], todo="agenda")
+    assert seen["gate-bypassed"] == 1

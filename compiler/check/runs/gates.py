@@ -40,9 +40,14 @@ def _bypasses(runs: Exploration, gate: Gate) -> Iterator[Fault]:
                 trace=runs.tracer.to_stage({name: barred}),
                 ending=partial(_ending, f"{quote(name)} starts", gate, flow),
             )
+    # A `for_each` has two ways to fail, and both take the same edge.
+    reported: set[int] = set()
     for link in runs.links if DONE in runs.barred else ():
         move, edge = link[0], link[1].edge
-        if edge and link[1].target == DONE and (barred := runs.where(runs.along(link), runs.barred[DONE])):
+        if edge is None or link[1].target != DONE or edge.index in reported:
+            continue
+        if barred := runs.where(runs.along(link), runs.barred[DONE]):
+            reported.add(edge.index)
             yield Fault(
                 Code.GATE_BYPASSED,
                 ("edges", edge.index, "to"),
