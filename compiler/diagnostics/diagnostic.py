@@ -46,7 +46,8 @@ class Diagnostic:
         if self._trace and self._trace.miscounted and self._trace.miscounts_items:
             text += (
                 f". This run rests on an item count: items are not counted, so a list of "
-                f"{quote(self._trace.miscounted)} that is not empty is taken to have any number, or too many"
+                f"{quote(self._trace.miscounted)} that is not empty is taken to have any number or too many, "
+                "and to hold other items in each pass"
             )
         elif self._trace and self._trace.miscounted:
             text += (

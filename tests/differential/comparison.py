@@ -35,8 +35,8 @@ def _registry(gates):
     return Registry(kinds, gates=[Gate(**gate) for gate in json.loads(gates)])
 
 
-def compare(plan, gates, most_states=float("inf")):
-    """Fails on any disagreement. Gives a count of what was checked."""
+def compare(plan, gates, most_states=float("inf"), is_thorough=True):
+    """Fails on any disagreement. Gives a count of what was checked. Only a thorough one tries fixes and runs."""
     registry, outline = _registry(json.dumps(gates)), Outline(plan, ITEM_KINDS)
     found = diagnostics(plan, registry)
     errors = {entry.code for entry in found if entry.severity == "error"}
@@ -52,7 +52,7 @@ def compare(plan, gates, most_states=float("inf")):
     for entry in found:
         if entry.trace is not None:
             seen[check_trace(outline, gates, registry, entry)] += 1
-        if entry.fix:
+        if is_thorough and entry.fix:
             patched(plan, entry, registry)
             seen["fixes applied"] += 1
     if not errors:
@@ -60,6 +60,7 @@ def compare(plan, gates, most_states=float("inf")):
         seen["accepted under a gate that binds"] += any(
             g.get("after") in {None, *outline.kinds.values()} for g in gates
         )
+    if is_thorough and not errors:
         compiled = compile(plan, registry=registry)
         for answers in range(3):
             compare_orders(compiled, outline, gates, f"{compiled.digest} {answers}")

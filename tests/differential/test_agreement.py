@@ -1,6 +1,7 @@
 """The analysis, the stepper and the model agree on random plans.
 
 PLANS sets how many of each sort are tried, and SEED the number of the first, so that shards need not overlap.
+With EVERY, only one plan in so many has its fixes applied and is run.
 """
 
 import json
@@ -15,6 +16,7 @@ from differential.group_plans import group_plan
 PLANS = int(os.environ.get("PLANS", "300"))
 SEED = int(os.environ.get("SEED", "0"))
 MOST_STATES = int(os.environ.get("STATES", "2000"))
+EVERY = int(os.environ.get("EVERY", "1"))
 CHECKED = ("endless-loop", "traces replayed", "fixes applied", "accepted under a gate that binds")
 
 
@@ -23,7 +25,7 @@ def compare_many(draw):
     for seed in range(SEED, SEED + PLANS):
         plan, gates = draw(random.Random(seed))
         try:
-            seen += compare(plan, gates, MOST_STATES)
+            seen += compare(plan, gates, MOST_STATES, seed % EVERY == 0)
         except Exception as error:
             error.add_note(f"SEED={seed} PLANS=1\n{json.dumps(plan)}\n{json.dumps(gates)}")
             raise
