@@ -45,6 +45,15 @@ def planning_in(registry: Registry, kind: Kind) -> Kind:
     return evolve(kind, schema=PlanSchema(kind.schema, text))
 
 
+def stored_format(kind: Kind) -> dict[str, str]:
+    """What a lock or an engine keeps of `planning_in`. It is text, since the order of its keys matters."""
+    return {"plan_format": kind.schema.format_text} if isinstance(kind.schema, PlanSchema) else {}
+
+
+def stored_kind(schema: Json, plan_format: str | None = None, **settings: Any) -> Kind:
+    return Kind(schema if plan_format is None else PlanSchema(schema, plan_format), **settings)
+
+
 def without_own_keys(schema: Schema, plan: Json) -> tuple[Json, OwnKeys]:
     """Takes out the stage keys that only a config can declare. Compiling the plan is what judges them."""
     if not (schema.describes_plans and isinstance(plan, dict) and isinstance(plan.get("stages"), list)):

@@ -12,7 +12,7 @@ from plans import ROOT, review_loop
 
 from plan_compiler import compile
 
-PLAN = json.dumps(review_loop())
+PLAN = json.dumps(review_loop() | {"stages": [entry | {"prompt": "Do it."} for entry in review_loop()["stages"]]})
 
 
 def reply(content, finish_reason="stop", refusal=None):
@@ -41,7 +41,7 @@ def run_example(replies, *flags):
 
 def test_it_repairs_a_draft_through_the_endpoint(project):
     done, requests = run_example([reply("I cannot."), reply(PLAN)], "--max-tokens", "900")
-    assert compile(done.stdout) == compile(review_loop() | {"goal": "Goal"})
+    assert compile(done.stdout) == compile(json.loads(PLAN) | {"goal": "Goal"})
     assert [(path, len(body["messages"])) for path, body in requests] == [
         ("/v1/chat/completions", 1),
         ("/v1/chat/completions", 3),

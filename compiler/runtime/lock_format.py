@@ -10,6 +10,7 @@ from plan_compiler.base.errors import LockError
 from plan_compiler.base.json_values import MAX_DEPTH, Json, NotJson, is_number, plain_copy, pointer
 from plan_compiler.base.words import clipped, literal, quote
 from plan_compiler.registry import Kind, Registry, RegistryError
+from plan_compiler.registry.plan_kind import planning_in
 from plan_compiler.registry.schema import Schema
 from plan_compiler.runtime import lock_format_1, lock_format_2
 from plan_compiler.runtime.canonical import fingerprint
@@ -59,13 +60,14 @@ def kind_with_registry(name: str, locked: Kind, registry: Registry) -> Kind:
         raise LockError(f"the lock has the kind {quote(name)}, which {registry.source} lacks")
     if fingerprint(live.schema.to_dict()) != fingerprint(locked.schema.to_dict()):
         raise LockError(f"the schema of kind {quote(name)} in {registry.source} differs from the lock's")
-    return evolve(
+    kind = evolve(
         live,
         schema=Schema(locked.schema, live.schema.model),
         llm_emitted=locked.llm_emitted,
         decides=live.decides or locked.decides,
         cost=live.cost or locked.cost,
     )
+    return planning_in(registry, kind)
 
 
 def _from_format_1(document: dict[str, Json]) -> dict[str, Json]:

@@ -10,6 +10,7 @@ from plan_compiler.base.json_values import Json
 from plan_compiler.plan import model
 from plan_compiler.plan.model import ALWAYS, Condition, Edge, ForEach, Input, Plan, Stage
 from plan_compiler.registry import Gate, Kind
+from plan_compiler.registry.plan_kind import stored_format, stored_kind
 from plan_compiler.registry.schema import Schema
 from plan_compiler.runtime.canonical import canonical, fingerprint, hashed
 from plan_compiler.runtime.compiled import CompiledPlan
@@ -71,7 +72,7 @@ def read(document: dict[str, Json]) -> CompiledPlan:
     )
     return CompiledPlan(
         plan,
-        {name: Kind(**kind) for name, kind in document["kinds"].items()},
+        {name: stored_kind(**kind) for name, kind in document["kinds"].items()},
         tuple(Gate(**gate) for gate in document["gates"]),
         {name: Schema(schema) for name, schema in document["stage_fields"].items()},
         revision=int(document["revision"]),
@@ -91,6 +92,7 @@ def _config(
     parts = {
         "kinds": {
             name: {"schema": k.schema.to_dict(), "llm_emitted": k.llm_emitted, "decides": k.decides, "cost": k.cost}
+            | stored_format(k)
             for name, k in kinds
         },
         "gates": in_digest_order(gates),
@@ -100,7 +102,10 @@ def _config(
 
 
 def _undigested(document: Mapping[str, Json]) -> dict[str, Json]:
-    kinds = {name: {"decides": kind["decides"], "cost": kind["cost"]} for name, kind in document["kinds"].items()}
+    kinds = {
+        name: {key: kind[key] for key in ("decides", "cost", "plan_format") if key in kind}
+        for name, kind in document["kinds"].items()
+    }
     return {"kinds": kinds, "stage_fields": document["stage_fields"]}
 
 

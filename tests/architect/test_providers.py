@@ -13,7 +13,7 @@ from openai.lib._pydantic import _ensure_strict_json_schema
 from plans import BUNDLED, chain, codes, record, stage
 from test_architect import KINDS, REGISTRIES, SAMPLE, TEXT, step_of
 
-from plan_compiler import ExecutionPlanCompiler, InvalidArtifact, Registry, compile
+from plan_compiler import ExecutionPlanCompiler, InvalidArtifact, Lock, Registry, compile
 
 AWKWARD = Registry(
     {
@@ -154,7 +154,12 @@ def test_what_a_provider_would_refuse_has_no_format(schema, phrase):
 
 
 PLANNING = compile(chain(stage("next", "execution_plan", role="coder")), registry=SAMPLE)
-COPIES = {"compiled": PLANNING, "pickled": pickle.loads(pickle.dumps(PLANNING))}
+COPIES = {
+    "compiled": PLANNING,
+    "pickled": pickle.loads(pickle.dumps(PLANNING)),
+    "locked": Lock.from_json(PLANNING.lock().to_json()).plan,
+    "locked, with the registry": Lock.from_json(PLANNING.lock().to_json(), registry=SAMPLE).plan,
+}
 
 
 @pytest.mark.parametrize("outer", COPIES.values(), ids=COPIES)
@@ -169,3 +174,10 @@ def test_a_stage_answers_with_a_plan_that_the_caller_compiles(outer):
     run.advance(step.id, answer)
     inner = compile(outer.resume(run.to_dict()).artifacts["next"], registry=SAMPLE)
     assert inner.stages[0].extra == {"role": "coder"}
+
+
+def test_the_format_for_plans_reaches_a_temporal_worker():
+    from plan_compiler.engines.temporal.wire import pack_step, unpack_step
+
+    (step,) = PLANNING.start().ready
+    assert unpack_step(json.loads(json.dumps(pack_step(step), sort_keys=True))).response_format == step.response_format

@@ -73,7 +73,7 @@ def test_ten_times_the_faults_take_no_more_judgings(judgings, fault):
 def test_printing_a_rejection_judges_once(judgings, fault):
     with pytest.raises(ExecutionPlanRejected) as caught:
         compile(loops([fault] * 30), registry=BUNDLED)
-    assert (caught.value.feedback().count("  fix: "), len(judgings)) == (10, 1)
+    assert (str(caught.value).count("  fix: "), len(judgings)) == (10, 1)
 
 
 @pytest.mark.parametrize("seed", range(40))

@@ -99,6 +99,7 @@ def test_pointer_and_patch_under_a_sole_key_fit_what_was_written(form):
 
 
 def test_a_drafted_plan_has_the_callers_goal():
-    drafted = ExecutionPlanCompiler(BUNDLED).draft("What I asked for", lambda _: PLAN).plan
+    answer = ANSWER | {"stages": [entry | {"prompt": "Do it."} for entry in ANSWER["stages"]]}
+    drafted = ExecutionPlanCompiler(BUNDLED).draft("What I asked for", lambda _: json.dumps(answer)).plan
     assert drafted.goal == "What I asked for"
-    assert drafted == compile(ANSWER | {"goal": "What I asked for"})
+    assert drafted == compile(answer | {"goal": "What I asked for"})

@@ -12,6 +12,7 @@ import cattrs
 
 from plan_compiler.base.json_values import Json
 from plan_compiler.registry import Kind
+from plan_compiler.registry.plan_kind import stored_format, stored_kind
 from plan_compiler.runtime.run import Run, Step
 from plan_compiler.runtime.stores import Gathered
 
@@ -23,8 +24,10 @@ _ENVELOPE_BYTES: Final = 1024
 
 # Stored histories hold steps in this form, so a field that is added to one needs a default.
 _STEPS: Final = cattrs.Converter(use_alias=True)
-_STEPS.register_unstructure_hook(Kind, lambda kind: {"schema": kind.schema.to_dict(), "llm_emitted": kind.llm_emitted})
-_STEPS.register_structure_hook(Kind, lambda data, _: Kind(**data))
+_STEPS.register_unstructure_hook(
+    Kind, lambda kind: {"schema": kind.schema.to_dict(), "llm_emitted": kind.llm_emitted} | stored_format(kind)
+)
+_STEPS.register_structure_hook(Kind, lambda data, _: stored_kind(**data))
 _unstructure: Final = _STEPS.get_unstructure_hook(Step)
 
 
