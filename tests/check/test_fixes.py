@@ -240,3 +240,9 @@ def test_what_may_be_another_word_is_only_suggested(pair):
         found = with_a_wrong_value(written, meant)
         assert found.fix is None
         assert f'did you mean "{meant}"' in found.help
+
+
+def test_no_fix_runs_a_rollback_after_a_success():
+    (found,) = errors(plan([stage("deploy"), stage("rollback")], ("deploy", "done"), ("rollback", "done")))
+    assert (found.code, found.fix) == ("unreachable-stage", None)
+    assert "stage_failed" in found.help

@@ -28,7 +28,8 @@ from pydantic import (
 from temporalio.testing import ActivityEnvironment
 
 from plan_compiler import Gate, InvalidArtifact, Kind, Lock, LockError, Registry, compile
-from plan_compiler.engines.temporal import _pack, step_activity
+from plan_compiler.engines.temporal import step_activity
+from plan_compiler.engines.temporal.wire import pack_step
 from plan_compiler.plan.model import ALWAYS
 
 TEXT = {"type": "string"}
@@ -275,7 +276,7 @@ def test_a_registry_or_a_pickle_brings_the_classes_back(tmp_path):
     ],
 )
 def test_a_temporal_worker_refuses_the_same_answers(answer, registry, phrase):
-    packed = json.dumps(_pack(gated(Review, "verdict").start().ready[0]))
+    packed = json.dumps(pack_step(gated(Review, "verdict").start().ready[0]))
     outcome = asyncio.run(ActivityEnvironment().run(step_activity(lambda _: answer, registry=registry), packed))
     assert phrase in json.loads(outcome)["failure"]
 

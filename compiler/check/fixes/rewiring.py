@@ -9,6 +9,7 @@ from plan_compiler.base.json_values import Json
 from plan_compiler.base.words import names, quote
 from plan_compiler.check.fixes.memo import once_per_plan
 from plan_compiler.check.names.namespace import Scope
+from plan_compiler.check.names.stages import handles_failure
 from plan_compiler.diagnostics.faults import Fault
 from plan_compiler.diagnostics.fix import Fix, add, move, remove, replace
 from plan_compiler.plan.branches import Branch
@@ -28,7 +29,12 @@ def _chain(scope: Scope) -> Fix | None:
     finishing = _stranded_with_an_end(flow)
     patch, linked = [], []
     for before, stage in pairwise(stages):
-        if stage.id in flow.position or flow.sources[stage.id] or stage.id not in finishing:
+        if (
+            stage.id in flow.position
+            or flow.sources[stage.id]
+            or stage.id not in finishing
+            or handles_failure(scope, stage)
+        ):
             continue
         # Listed after a group's stages, it may as well be one more of them.
         if flow.index[stage.id] - flow.index[before.id] > 1 and flow.edges(before.id):
@@ -55,7 +61,7 @@ def add_missing_edge(fault: Fault, scope: Scope) -> Iterator[Fix]:
         if not _can_finish(scope):
             return
         target = FAILED
-    elif following and following[0].id not in flow.position:
+    elif following and following[0].id not in flow.position and not handles_failure(scope, following[0]):
         target = following[0].id
     elif not following and _is_the_only_finish(scope, name):
         target = DONE

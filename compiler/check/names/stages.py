@@ -104,7 +104,7 @@ def stages_without_a_path(scope: Scope) -> Iterator[Fault]:
                 f"the run starts at {quote(scope.plan.start)}, which this stage leads to: "
                 f'to start here instead, set "start": "{stage.id}"; otherwise lead an edge to it'
             )
-        elif _handles_failure(scope, stage):
+        elif handles_failure(scope, stage):
             workers = (other for other in reversed(scope.plan.stages[:index]) if other.id in flow.position)
             risky = next((other.id for other in workers if not _is_check(scope, other)), scope.plan.start)
             advice = (
@@ -124,7 +124,8 @@ def stages_without_a_path(scope: Scope) -> Iterator[Fault]:
         yield Fault(Code.UNREACHABLE_STAGE, keys, f"{cause}, so {effect}", advice, stage.id, "never runs")
 
 
-def _handles_failure(scope: Scope, stage: Stage) -> bool:
+def handles_failure(scope: Scope, stage: Stage) -> bool:
+    """Whether it looks like a rollback or the like, which no success should lead to."""
     targets = {edge.target for edge in scope.flow.edges(stage.id)}
     is_dead_end = any(gate.never and gate.after == stage.kind for gate in scope.registry.gates)
     return targets == {FAILED} or is_dead_end or bool(_UNDOING.search(f"{stage.id} {stage.kind}"))

@@ -51,7 +51,7 @@ def unread_feedback(runs: Exploration) -> Iterator[Fault]:
                 ("stages", flow.index[author.id], "id"),
                 f"{quote(check.id)} sends {quote(slot)} back to {quote(author.id)}, but no stage of that loop is "
                 f"given {quote(check.produces)}, so the next try cannot know what was wrong",
-                f"list {quote(check.produces)} under `optional_needs` of {quote(author.id)}, since the first try has none yet",
+                f"list {quote(check.produces)} under `optional_needs` of {quote(author.id)}: the first try has none",
                 author.id,
                 "tries again blind",
                 subject=check.produces,

@@ -3,6 +3,5 @@
 from plan_compiler.engines.temporal.activities import step_activity
 from plan_compiler.engines.temporal.plan_request import PlanRequest
 from plan_compiler.engines.temporal.plan_workflow import PlanWorkflow, saved_run
-from plan_compiler.engines.temporal.wire import pack_step as _pack  # noqa: F401
 
 __all__ = ["PlanRequest", "PlanWorkflow", "saved_run", "step_activity"]
