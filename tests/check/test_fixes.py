@@ -243,6 +243,6 @@ def test_what_may_be_another_word_is_only_suggested(pair):
 
 
 def test_no_fix_runs_a_rollback_after_a_success():
-    (found,) = errors(plan([stage("deploy"), stage("rollback")], ("deploy", "done"), ("rollback", "done")))
+    (found,) = diagnostics(plan([stage("deploy"), stage("rollback")], ("deploy", "done"), ("rollback", "done")))
     assert (found.code, found.fix) == ("unreachable-stage", None)
     assert "stage_failed" in found.help
