@@ -1,6 +1,7 @@
 """How long `--emit html` takes, from the command's start to its end. Given a folder, it keeps the pages there."""
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -19,6 +20,11 @@ def one_handler(size):
     return plan([*map(stage, names), stage("rescue")], [*edges, edge("rescue", "failed")])
 
 
+def cpu_seconds():
+    times = os.times()
+    return times.children_user + times.children_system
+
+
 def main(folder):
     plans = [
         *((one_handler, size) for size in (100, 1000)),
@@ -30,14 +36,15 @@ def main(folder):
         (workloads.dependency_graph, 200),
         (workloads.groups_in_a_row, 200),
     ]
-    print("| Plan | Stages | Edges | Seconds | Page, kB |\n|---|--:|--:|--:|--:|")
+    print("| Plan | Stages | Edges | Seconds | CPU seconds | Page, kB |\n|---|--:|--:|--:|--:|--:|")
     for make, size in plans:
         data, page = make(size), folder / f"{make.__name__}-{size}.html"
         command = [sys.executable, "-m", "plan_compiler", "--emit", "html", "-", "-o", page]
-        started = time.perf_counter()
+        started, spent = time.perf_counter(), cpu_seconds()
         subprocess.run(command, input=json.dumps(data).encode(), capture_output=True, check=False)
         seconds = f"{time.perf_counter() - started:.1f}" if b"<svg" in page.read_bytes() else "not drawn"
-        figures = f"{len(data['stages']):,} | {len(data['edges']):,} | {seconds} | {page.stat().st_size // 1000:,}"
+        parts = f"{len(data['stages']):,} | {len(data['edges']):,}"
+        figures = f"{parts} | {seconds} | {cpu_seconds() - spent:.1f} | {page.stat().st_size // 1000:,}"
         print(f"| {make.__name__.replace('_', ' ')} | {figures} |", flush=True)
 
 

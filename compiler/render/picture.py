@@ -63,7 +63,8 @@ class Picture:
             picture.add(name, Box([name, *([clipped(title, 40)] if isinstance(title, str) else [])], ["stage"]))
         for name, task in tasks.items():
             for need in task.depends_on:
-                source, target = picture.box_of(need, "no such task"), picture.named[name]
+                source = picture.named.get(need) or picture.add(need, Box([need, "no such task"], ["unknown"]))
+                target = picture.named[name]
                 picture.arrows[source + target] = Arrow(source, target, ["next"])
         return picture
 
@@ -72,10 +73,10 @@ class Picture:
         self.boxes[box_id] = box
         return box_id
 
-    def box_of(self, name: str, if_missing: str = "no such stage") -> str:
+    def box_of(self, name: str) -> str:
         """Adds one for an end, or for a name that stands for nothing."""
         if name not in self.named:
-            self.add(name, Box([name], [name]) if name in ENDS else Box([name, if_missing], ["unknown"]))
+            self.add(name, Box([name], [name]) if name in ENDS else Box([name, "no such stage"], ["unknown"]))
         return self.named[name]
 
     def exit_of(self, name: str, outcome: Outcome = "succeeded") -> str:

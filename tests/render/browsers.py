@@ -1,6 +1,7 @@
 """Real browsers, driven by Selenium with drivers from the PATH. Neither may look up a host."""
 
 from selenium import webdriver
+from selenium.webdriver.common.actions.action_builder import ActionBuilder
 from selenium.webdriver.common.by import By
 from tools import program
 
@@ -38,10 +39,16 @@ class Tab:
         self.driver.get(path.as_uri())
 
     def click(self, selector, text=""):
-        find = "return [...document.querySelectorAll(arguments[0])].find((e) => e.textContent.includes(arguments[1]))"
-        self.run("arguments[0].scrollIntoView({ block: 'nearest' })", element := self.run(find, selector, text))
-        # With the pointer, since Firefox's driver refuses to click on a group of shapes.
-        webdriver.ActionChains(self.driver, duration=0).click(element).perform()
+        """By its position, since Firefox's driver cannot find the middle of a group of shapes."""
+        middle = """
+            const e = [...document.querySelectorAll(arguments[0])].find((e) => e.textContent.includes(arguments[1]));
+            e.scrollIntoView({ block: "nearest" });
+            const { x, y, width, height } = e.getBoundingClientRect();
+            return [x + width / 2, y + height / 2].map(Math.round);
+        """
+        actions = ActionBuilder(self.driver, duration=0)
+        actions.pointer_action.move_to_location(*self.run(middle, selector, text)).click()
+        actions.perform()
 
     def type(self, selector, *keys):
         self.driver.find_element(By.CSS_SELECTOR, selector).send_keys(*keys)
