@@ -16,7 +16,7 @@ from plan_compiler.diagnostics.faults import Fault, Refusal
 from plan_compiler.diagnostics.rejection import ExecutionPlanRejected
 from plan_compiler.diagnostics.report import FORMAT_TITLES, Criteria, Format, Report
 from plan_compiler.plan.wording import gate_in_words
-from plan_compiler.read.dependencies import DETAIL_KEYS, WORK_KIND, WorkGraph, is_lowered, lower
+from plan_compiler.read.dependencies import DETAIL_KEYS, WORK_KIND, WorkGraph, as_tasks, is_lowered, lower
 from plan_compiler.read.file_races import races, with_races, work_in
 from plan_compiler.read.load import format_of, load_document, spec_directory_of
 from plan_compiler.registry import Kind, Registry
@@ -60,6 +60,7 @@ def examine(
     if parallel and all(fault.is_warning for fault in faults):
         faults = with_races(graph.work, faults)
     report = Report(document, criteria, (criteria.graded(faults),), source=source, config=config, format=found)
+    report = evolve(report, tasks=as_tasks(graph.work))
     return _lowered(report, graph, parallel) if all(fault.is_warning for fault in faults) else report
 
 
@@ -102,8 +103,13 @@ def _read_other(plan: Path | Document) -> tuple[WorkGraph, Sequence[Fault]]:
 
         return read_openplanr(plan)
     from plan_compiler.read.v3.feature_reader import read_v3
+    from plan_compiler.read.v3.feature_rules import chunks_as_work
 
-    return read_v3(plan)
+    graph, faults = read_v3(plan)
+    if not graph.work and isinstance(plan.data, dict):
+        # A rejected plan is still drawn, from as much of its chunks as can be read.
+        graph = WorkGraph(work=tuple(chunks_as_work(plan.data)))
+    return graph, faults
 
 
 def _lowered(report: Report, graph: WorkGraph, parallel: bool) -> Report:

@@ -56,7 +56,7 @@ def read_plan(path: Path | None, limit: int) -> bytes | Path:
 
 def check(content: bytes | Path, path: Path | None, options: Namespace) -> Report:
     criteria = Criteria(registry_for(path, options), strict=options.strict)
-    report = examine(content, criteria, options.input_format, source_name(path))
+    report = examine(content, criteria, options.input_format, source_name(path), parallel=options.parallel)
     try:
         faults = list(_further_faults(report, path, options))
     except ValueError as error:

@@ -88,6 +88,7 @@ def _parser() -> argparse.ArgumentParser:
         help="how to print diagnostics",
     )
     add("--input-format", choices=list(FORMAT_TITLES), help="the plan's format (default: told from its keys)")
+    add("--parallel", action="store_true", help="let the independent tasks of a v3 or OpenPlanr plan run at once")
     add("--version", action="version", version=f"plan-compile {VERSION}")
 
     writing = parser.add_argument_group("writing something else")

@@ -8,6 +8,7 @@ from typing import Final, Literal, TypeAlias
 
 from attrs import evolve, frozen
 
+from plan_compiler.base.json_values import Json
 from plan_compiler.diagnostics.diagnostic import Diagnostic
 from plan_compiler.diagnostics.document import Document
 from plan_compiler.diagnostics.faults import Fault, Name
@@ -55,6 +56,16 @@ class Reach:
     unhandled: frozenset[str]
 
 
+@frozen
+class Task:
+    """A chunk or a task as it was written, whatever its faults."""
+
+    depends_on: tuple[str, ...]
+    prompt: str
+    details: Mapping[str, Json]
+    file: str | None
+
+
 @frozen(slots=False)
 class Report:
     document: Document
@@ -72,6 +83,8 @@ class Report:
     find_fix: Callable[[Phase, Fault], Fix | None] | None = None
     # For a plan that was lowered from another format: where each stage is written.
     origins: Mapping[str, Name] = MappingProxyType({})
+    # For a format that is a dependency graph: its tasks, by id.
+    tasks: Mapping[str, Task] | None = None
     # From checks against things outside the plan: a lock, a baseline, a repository.
     external: tuple[Fault, ...] = ()
 

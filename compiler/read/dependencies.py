@@ -12,6 +12,7 @@ from plan_compiler.base.json_values import Json
 from plan_compiler.base.spelling import Misspelling
 from plan_compiler.base.words import MOST_LISTED, clipped, one_of, quote
 from plan_compiler.diagnostics.faults import Fault, Name
+from plan_compiler.diagnostics.report import Task
 from plan_compiler.plan.model import DONE, ENDS, START
 
 # The kind of every lowered stage, and the stage keys that carry what the native format has no place for.
@@ -51,6 +52,18 @@ def dependency_graph(work: Sequence[Work]) -> "nx.DiGraph[str]":
     graph.add_nodes_from(item.name.text for item in work)
     graph.add_edges_from((item.name.text, need.text) for item in work for need in item.depends_on if need.text in graph)
     return graph
+
+
+def as_tasks(work: Sequence[Work]) -> dict[str, Task]:
+    return {
+        item.name.text: Task(
+            tuple(dict.fromkeys(need.text for need in item.depends_on)),
+            item.prompt,
+            next(iter((item.details or {}).values()), {}),
+            item.name.span.source.file if item.name.span else None,
+        )
+        for item in work
+    }
 
 
 def repeated_ids(ids: Sequence[Name], plural: str) -> Iterator[Fault]:

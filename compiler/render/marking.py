@@ -9,11 +9,12 @@ from plan_compiler.base.limits import MOST_DETAILED
 from plan_compiler.base.words import clipped
 from plan_compiler.diagnostics.diagnostic import Diagnostic
 from plan_compiler.diagnostics.faults import TraceStep
+from plan_compiler.diagnostics.report import Task
 from plan_compiler.plan.flow import Flow
 from plan_compiler.plan.model import Edge
 from plan_compiler.render.phrases import when
 from plan_compiler.render.picture import Arrow, Box, Picture, arrow_id
-from plan_compiler.render.subject import History, Revision, Subject, Task
+from plan_compiler.render.subject import History, Revision, Subject
 
 
 def marked(subject: Subject) -> Picture:
@@ -56,10 +57,21 @@ def end_of_trace(found: Diagnostic, picture: Picture) -> list[str]:
     return picture.arrival(found.stage or "") or ([picture.exit_of(last.stage)] if isinstance(last, TraceStep) else [])
 
 
+def culprit_of(found: Diagnostic, subject: Subject) -> str:
+    """The stage or task that it is about, if any. Among several specs, a task's id has that of its spec in front."""
+    name = found.stage or ""
+    if not subject.tasks or name in subject.tasks:
+        return name
+    return next(
+        (key for key, task in subject.tasks.items() if key.endswith(f".{name}") and task.file == found.file), ""
+    )
+
+
 def parts_at_fault(found: Diagnostic, picture: Picture, subject: Subject) -> list[str]:
-    own = picture.arrival(found.stage or "")[:1]
-    if subject.tasks and own and found.stage:
-        needs = _dependencies_at_fault(found.code, found.stage, subject.tasks)
+    culprit = culprit_of(found, subject)
+    own = picture.arrival(culprit)[:1]
+    if subject.tasks and culprit in subject.tasks:
+        needs = _dependencies_at_fault(found.code, culprit, subject.tasks)
         pairs = [(picture.named[need], picture.named[name]) for need, name in needs]
         return [*own, *(part for source, target in pairs for part in (source, source + target))]
     section, index = [*(found.pointer_in_plan or "").split("/"), "", ""][1:3]
@@ -92,8 +104,8 @@ def _mark_faults(picture: Picture, subject: Subject) -> None:
             picture.mark(parts[:1], "dead", "never taken")
         elif subject.tasks:
             picture.mark(filter(picture.arrows.__contains__, parts), "error")
-        if found.code != Code.UNREACHABLE_STAGE and found.stage in picture.named:
-            worst.setdefault(picture.named[found.stage], found)
+        if found.code != Code.UNREACHABLE_STAGE and (box := picture.named.get(culprit_of(found, subject))):
+            worst.setdefault(box, found)
     for box, found in worst.items():
         picture.mark([box], found.severity, f"{found.severity}: {found.code}")
 

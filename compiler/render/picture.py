@@ -11,11 +11,11 @@ from typing import Final
 from attrs import Factory, define
 
 from plan_compiler.base.words import clipped, listing
+from plan_compiler.diagnostics.report import Task
 from plan_compiler.plan.branches import Branch
 from plan_compiler.plan.flow import Flow
 from plan_compiler.plan.model import DONE, ENDS, Edge, Outcome, Stage
 from plan_compiler.render.phrases import awaited, role, turns, when
-from plan_compiler.render.subject import Task
 
 START_BOX: Final = "n0"
 _MOST_AWAITED_SHOWN: Final = 3

@@ -12,6 +12,8 @@ from plan_compiler.render.picture import Arrow, Box, Picture
 # Rows crossed by all arrows together, past which they also get hard to follow.
 _MOST_CROSSED: Final = 150
 _LONGEST_ARROW: Final = 4
+# The same for the arrows that are left, past which none may cross a row.
+_MOST_CROSSED_BY_SHORT: Final = 600
 
 
 def with_jumps(picture: Picture) -> Picture:
@@ -19,12 +21,14 @@ def with_jumps(picture: Picture) -> Picture:
     lengths = _lengths(picture)
     if sum(length - 1 for length in lengths.values()) <= _MOST_CROSSED:
         return picture
+    crossed = sum(length - 1 for length in lengths.values() if length <= _LONGEST_ARROW)
+    longest = _LONGEST_ARROW if crossed <= _MOST_CROSSED_BY_SHORT else 1
     boxes, arrows = dict(picture.boxes), dict(picture.arrows)
     for name, arrow in picture.arrows.items():
-        if lengths[name] > _LONGEST_ARROW and "wait" in arrow.marks:
+        if lengths[name] > longest and "wait" in arrow.marks:
             # Its target says what it waits for.
             del arrows[name]
-        elif lengths[name] > _LONGEST_ARROW:
+        elif lengths[name] > longest:
             lines = [f"to {boxes[arrow.target].lines[0]}"]
             boxes[f"{name}t"] = Box(lines, ["jump", f"to-{arrow.target}"], boxes[arrow.source].frame)
             arrows[name] = evolve(arrow, target=f"{name}t", marks=[*arrow.marks, "aside"])

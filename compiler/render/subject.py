@@ -7,7 +7,7 @@ from attrs import frozen
 
 from plan_compiler.base.json_values import ABSENT, Json, Keys
 from plan_compiler.diagnostics.diagnostic import Diagnostic
-from plan_compiler.diagnostics.report import FORMAT_TITLES, Reach, Report
+from plan_compiler.diagnostics.report import FORMAT_TITLES, Reach, Report, Task
 from plan_compiler.plan.flow import Flow
 from plan_compiler.plan.model import Edge, Outcome
 from plan_compiler.registry import Gate, Kind
@@ -68,15 +68,6 @@ class Revision:
 
 
 @frozen
-class Task:
-    """A chunk or a task of a format that is a dependency graph."""
-
-    depends_on: tuple[str, ...]
-    prompt: str
-    details: Mapping[str, Json]
-
-
-@frozen
 class Subject:
     source: str
     #: In words, to follow the source: "in OpenPlanr".
@@ -110,18 +101,9 @@ class Subject:
             ceilings={key: most for key, most in ceilings.items() if most is not None},
             diagnostics=report.diagnostics,
             reach=report.reach,
-            tasks=_tasks(report),
+            tasks=report.tasks,
         )
 
     @property
     def goal(self) -> str:
         return self.flow.plan.goal if self.flow else self.source
-
-
-def _tasks(report: Report) -> dict[str, Task] | None:
-    if report.format == "native" or report.flow is None:
-        return None
-    return {
-        stage.id: Task(stage.needs, stage.prompt, stage.extra.get("task") or stage.extra.get("chunk") or {})
-        for stage in report.flow.plan.stages
-    }

@@ -1,12 +1,13 @@
 """A lock in place of a plan, `--run`, `--parent`, and groups and bounds in `--explain`."""
 
 import json
+import re
 
 import pytest
 import workloads
 from plans import NOTE, ROOT, chain, plan, stage, write_files
 
-from plan_compiler import compile
+from plan_compiler import Lock, compile
 
 PLAN = chain(stage("a"), stage("b"))
 GROUPS = plan(
@@ -139,3 +140,21 @@ def test_faults_that_lose_their_run_say_so(command, project):
     _, page, terminal = command("--emit", "html", "p.json")
     assert terminal.count("only the first 20 faults are shown with a run") == 1
     assert page.count("get a run and a fix") + page.count("The run that shows it") == 200
+
+
+def test_a_cycle_is_marked_in_the_spec_that_has_it(command, project):
+    for number in "12":
+        for file in (ROOT / "examples/specs").rglob("*.md"):
+            name = str(file.relative_to(ROOT / "examples")).replace("SPEC-001", f"SPEC-00{number}")
+            text = file.read_text().replace("SPEC-001", f"SPEC-00{number}")
+            if number == "2" and file.name.startswith("T-002"):
+                text = re.sub("(?m)^(dependsOn:.*)T-001", r"\1T-002", text)
+            write_files(project, {name: text})
+    _, drawn, errors = command("--emit", "dot", "specs")
+    assert "dependency-cycle" in errors
+    assert re.findall(r'label="([^\\]+)\\n.*dependency-cycle', drawn) == ["SPEC-002.T-002"]
+
+
+def test_independent_tasks_can_be_locked_to_run_at_once(command):
+    lock = Lock.from_json(command("--parallel", "--emit", "lock", ROOT / "examples/feature-v3.json")[1])
+    assert [step.stage.id for step in lock.plan.start().ready] == ["bucket", "settings"]

@@ -246,7 +246,7 @@ def test_a_run_and_a_stage_by_keyboard(opened):
 
 
 def depending(**needs):
-    return FEATURE | {"chunks": [c | {"deps": needs.get(c["id"], c["deps"])} for c in FEATURE["chunks"]]}
+    return FEATURE | {"chunks": [c | {"deps": needs.get(c["id"], c.get("deps", []))} for c in FEATURE["chunks"]]}
 
 
 def test_a_dependency_graph_is_drawn_as_written(opened):
@@ -255,3 +255,10 @@ def test_a_dependency_graph_is_drawn_as_written(opened):
     assert (tab.each(".edge", "e.id"), tab.rectangle("#n1")["y"]) == (["n1n3", "n2n3"], tab.rectangle("#n2")["y"])
     tab = opened(ROOT / "examples/specs/SPEC-001-rate-limits")
     assert ("OpenPlanr" in tab.text("header"), tab.boxes("")) == (True, ["T-001", "T-002"])
+
+
+def test_a_dependency_error_shows_the_cycle_or_the_missing_task(opened):
+    tab = opened(depending(bucket=["layer"]))
+    assert (tab.boxes(".lit"), sorted(tab.each(".edge.lit", "e.id"))) == (["bucket", "layer"], ["n1n3", "n3n1"])
+    tab = opened(depending(layer=["bucket", "done"]))
+    assert (tab.boxes(".lit"), tab.boxes(".unknown"), tab.boxes(".error")) == (["done", "layer"], ["done"], ["layer"])

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 from plan_compiler.base.words import MOST_LISTED, counted, quote
+from plan_compiler.diagnostics.report import Task
 from plan_compiler.plan.bounds import most_items
 from plan_compiler.plan.flow import Flow
 from plan_compiler.plan.model import Edge, Stage
@@ -13,7 +14,7 @@ from plan_compiler.registry.shapes import allowed_values
 from plan_compiler.render.page.markup import Content, Html, bullets, facts, prose, tag, value, written
 from plan_compiler.render.phrases import awaited, bounds, kind_origin, long_values, role, turns, visit_limit, when
 from plan_compiler.render.picture import Picture
-from plan_compiler.render.subject import Subject, Task
+from plan_compiler.render.subject import Subject
 
 
 def link(name: str, picture: Picture) -> Html:

@@ -11,7 +11,7 @@ from plan_compiler.diagnostics.faults import TraceInput, TraceStep
 from plan_compiler.diagnostics.report import Reach
 from plan_compiler.plan.flow import Flow
 from plan_compiler.plan.model import DONE, FAILED
-from plan_compiler.render.marking import end_of_trace, parts_at_fault
+from plan_compiler.render.marking import culprit_of, end_of_trace, parts_at_fault
 from plan_compiler.render.page.cards import link
 from plan_compiler.render.page.markup import Content, Html, prose, tag, value
 from plan_compiler.render.page.stories import beat, story
@@ -53,7 +53,7 @@ def _body(found: Diagnostic, subject: Subject, picture: Picture) -> Iterator[Con
     if place and place.marked:
         yield tag("pre", place.before.lstrip(), tag("mark", place.marked), place.after)
     where = f"{place.file or subject.source}:{place.line}:{place.column} " if place else None
-    yield tag("p.faint", where, link(found.stage, picture) if found.stage else None)
+    yield tag("p.faint", where, link(culprit, picture) if (culprit := culprit_of(found, subject)) else None)
 
 
 def _last_item(found: Diagnostic) -> tuple[int, ...]:
