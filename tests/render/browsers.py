@@ -39,10 +39,13 @@ class Tab:
         self.driver.get(path.as_uri())
 
     def click(self, selector, text=""):
-        """By its position, since Firefox's driver cannot find the middle of a group of shapes."""
+        """By its position, since Firefox can neither scroll to a group of shapes nor find its middle."""
         middle = """
             const e = [...document.querySelectorAll(arguments[0])].find((e) => e.textContent.includes(arguments[1]));
-            e.scrollIntoView({ block: "nearest" });
+            const [frame, at] = [e.closest("#graph"), e.getBoundingClientRect()];
+            const view = frame?.getBoundingClientRect();
+            if (frame) frame.scrollBy(at.x - view.x - view.width / 2, at.y - view.y - view.height / 2);
+            else e.scrollIntoView({ block: "nearest" });
             const { x, y, width, height } = e.getBoundingClientRect();
             return [x + width / 2, y + height / 2].map(Math.round);
         """

@@ -74,6 +74,8 @@ const graph = (() => {
     box.dataset.stage = stage;
     box.setAttribute("tabindex", "0");
     box.setAttribute("role", "button");
+    // Firefox can scroll to the wrong place for a shape.
+    box.addEventListener("focus", () => box.matches(":focus-visible") && requestAnimationFrame(() => reveal(box.id)));
     box.addEventListener("keydown", (event) => {
       if (event.key !== "Enter" && event.key !== " ") return;
       event.preventDefault();
