@@ -15,12 +15,14 @@ from plan_compiler.base.json_values import is_number
 from plan_compiler.base.words import counted, literal
 from plan_compiler.diagnostics.diagnostic import Diagnostic, for_output
 from plan_compiler.plan.bounds import max_cost, max_steps
+from plan_compiler.plan.change import Change
 from plan_compiler.plan.flow import Flow
 from plan_compiler.plan.model import Edge, FieldCompare, FieldTest, Input, Plan, Stage, Validated
 from plan_compiler.plan.structure import unstructure
 from plan_compiler.registry import Gate, Kind, Registry
 from plan_compiler.registry.demands import EACH_ITEM, Demands, deciding_fields
 from plan_compiler.registry.schema import Schema
+from plan_compiler.runtime.comparison import changes_between
 from plan_compiler.runtime.digest import Rows, digest_of, rows_of
 from plan_compiler.runtime.revision import adopt
 from plan_compiler.runtime.run import Run, resume
@@ -95,6 +97,18 @@ class CompiledPlan:
     def to_dict(self) -> dict[str, Any]:
         """The normalised plan, in the native format."""
         return unstructure(self.normalised)
+
+    def explain(self) -> str:
+        """Its stages, groups, edges, loops, ends and bounds in words, as `--explain` tells them of its lock."""
+        from plan_compiler.render.explain import explain
+
+        return explain(self._flow, self.kinds, self.gates)
+
+    def diff(self, new: CompiledPlan) -> tuple[Change, ...]:
+        """What changed from this plan to the other. Never empty if their digests differ."""
+        if not isinstance(new, CompiledPlan):
+            raise TypeError(f"diff takes a CompiledPlan, such as a lock's `.plan`, and not a {type(new).__name__}")
+        return tuple(changes_between(self, new))
 
     def start(self, inputs: Mapping[str, object] | None = None) -> Run:
         return Run(self, {} if inputs is None else inputs)

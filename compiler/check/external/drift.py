@@ -1,104 +1,14 @@
 """How a plan and its registry differ from a lock."""
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from typing import TypeVar
-
-from attrs import evolve
+from collections.abc import Iterator
 
 from plan_compiler.base.codes import Code
-from plan_compiler.base.json_values import ABSENT, Json, Keys, comparable, pointer
-from plan_compiler.base.words import clipped, literal, names, quote
 from plan_compiler.diagnostics.faults import Fault
-from plan_compiler.plan.flow import Flow
-from plan_compiler.plan.model import ALWAYS, Edge
-from plan_compiler.plan.structure import unstructure
-from plan_compiler.plan.wording import gate_in_words, in_words
-from plan_compiler.registry import Gate
 from plan_compiler.runtime.compiled import CompiledPlan
-
-_Key = TypeVar("_Key", bound=Hashable)
 
 
 def drift(locked: CompiledPlan, live: CompiledPlan) -> Iterator[Fault]:
     advice = "undo the change, or lock the plan as a new revision with `--emit lock --parent`"
-    changes = list(_changes(locked, live))
-    if not changes and locked.digest != live.digest:
-        changes = [((), "the stages, inputs or edges are listed in another order")]
-    for keys, change in changes:
-        stage = live.normalised.stages[int(keys[1])].id if keys and keys[0] == "stages" and len(keys) > 1 else None
-        yield Fault(Code.LOCK_DRIFT, keys, f"since the lock, {change}", advice, stage, "differs from the lock")
-
-
-def _changes(locked: CompiledPlan, live: CompiledPlan) -> Iterator[tuple[Keys | None, str]]:
-    old, new = unstructure(locked.normalised), unstructure(live.normalised)
-    flow = Flow(live.normalised)
-    for key in ("goal", "start", "inputs"):
-        for _, change in _differences(old[key], new[key], (key,)):
-            yield (key,), change
-    for name, before, after in _paired(*({stage["id"]: stage for stage in plan["stages"]} for plan in (old, new))):
-        if after is ABSENT:
-            yield ("stages",), f"stage {quote(name)} was removed"
-        elif before is ABSENT:
-            yield ("stages", flow.index[name], "id"), f"stage {quote(name)} was added"
-        else:
-            for keys, change in _differences(before, after):
-                yield ("stages", flow.index[name], keys[0]), f"in stage {quote(name)}, {change}"
-    yield from _edge_changes(Flow(locked.normalised), flow)
-    for name, before, after in _paired(locked.kinds, live.kinds):
-        if before is not ABSENT and after is not ABSENT:
-            was, now = ({"llm_emitted": kind.llm_emitted} | kind.schema.to_dict() for kind in (before, after))
-            yield from ((None, f"in kind {quote(name)}, {change}") for _, change in _differences(was, now))
-    fields = [{name: schema.to_dict() for name, schema in side.stage_fields.items()} for side in (locked, live)]
-    yield from ((None, f"in the config's stage keys, {change}") for _, change in _differences(fields[0], fields[1]))
-    yield from ((None, change) for change in _gate_changes(locked.gates, live.gates))
-
-
-def _gate_changes(locked: Sequence[Gate], live: Sequence[Gate]) -> Iterator[str]:
-    def told(gate: Gate) -> str:
-        return f"the gate that demands {gate_in_words(gate)} before {quote(gate.before or 'done')}"
-
-    def switches(gate: Gate) -> dict[str, bool]:
-        return {"sees_all": gate.sees_all, "per_item": gate.per_item}
-
-    def whole(gate: Gate) -> str:
-        on = [key for key, is_on in switches(gate).items() if is_on]
-        return f"{told(gate)}, with {names(on)}," if on else told(gate)
-
-    removed = [gate for gate in locked if gate not in live]
-    for gate in (gate for gate in live if gate not in locked):
-        alike = (old for old in removed if evolve(old, sees_all=gate.sees_all, per_item=gate.per_item) == gate)
-        if old := next(alike, None):
-            removed.remove(old)
-            yield from (f"in {told(gate)}, {change}" for _, change in _differences(switches(old), switches(gate)))
-        else:
-            yield f"{whole(gate)} was added"
-    yield from (f"{whole(gate)} was removed" for gate in removed)
-
-
-def _edge_changes(locked: Flow, live: Flow) -> Iterator[tuple[Keys, str]]:
-    def told(edge: Edge) -> str:
-        condition = "" if edge.condition is ALWAYS else f" ({clipped(in_words(edge.condition), 200)})"
-        return f"the edge from {quote(edge.source)} to {quote(edge.target)}{condition}"
-
-    for name, new in live.outgoing.items():
-        old = locked.outgoing.get(name, [])
-        before, after = set(old), set(new)
-        yield from ((("edges",), f"{told(edge)} was removed") for edge in old if edge not in after)
-        yield from ((("edges", edge.index), f"{told(edge)} was added") for edge in new if edge not in before)
-        if [edge for edge in old if edge in after] != [edge for edge in new if edge in before]:
-            yield ("edges", new[0].index), f"the edges from {quote(name)} are tried in another order"
-
-
-def _paired(old: Mapping[_Key, Json], new: Mapping[_Key, Json]) -> Iterator[tuple[_Key, Json, Json]]:
-    return ((key, old.get(key, ABSENT), new.get(key, ABSENT)) for key in {**new, **old})
-
-
-def _differences(old: Json, new: Json, keys: Keys = ()) -> Iterator[tuple[Keys, str]]:
-    place = quote(pointer(keys)[1:])
-    if isinstance(old, dict) and isinstance(new, dict):
-        for key, before, after in _paired(old, new):
-            yield from _differences(before, after, (*keys, key))
-    elif old is ABSENT or new is ABSENT:
-        yield keys, f"{place} was {'added' if old is ABSENT else 'removed'}"
-    elif comparable(old) != comparable(new):
-        yield keys, f"{place} changed from {literal(old)} to {literal(new)}"
+    for change in locked.diff(live):
+        message = f"since the lock, {change}"
+        yield Fault(Code.LOCK_DRIFT, change.keys, message, advice, change.stage, "differs from the lock")
