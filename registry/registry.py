@@ -12,6 +12,7 @@ from plan_compiler.base.text import read_capped
 from plan_compiler.registry.config import BUNDLED_CONFIG, find_config, read_config, read_file
 from plan_compiler.registry.gate import Gate, checked_gate
 from plan_compiler.registry.kinds import Kind, require_amount
+from plan_compiler.registry.python_config import Reference
 from plan_compiler.registry.schema import Schema, SchemaLike
 from plan_compiler.schemas import published
 
@@ -64,7 +65,13 @@ class Registry:
 
     @classmethod
     def load(cls, path: str | Path) -> Registry:
-        """Read a config. While its files hold the same bytes, the registry built from them is reused."""
+        """Read a TOML config, or import a registry named as `team.py`, `team.py:name` or `module:name`.
+
+        While a TOML config's files hold the same bytes, the registry built from them is reused.
+        """
+        if reference := Reference.parse(str(path)):
+            with concerning(str(path)):
+                return cls(**reference.value(Registry).__getstate__() | {"source": str(path)})
         path = Path(path)
         with concerning(str(path)):
             registry, files = _remembered.get(path, (None, {}))
