@@ -44,7 +44,7 @@ def source_name(path: Path | None) -> str:
 
 
 def registry_for(path: Path | None, options: Namespace) -> Registry:
-    return Registry.load(options.config) if options.config else Registry.discover(path)
+    return options.named_config.registry if options.config else Registry.discover(path)
 
 
 def read_plan(path: Path | None, limit: int) -> bytes | Path:

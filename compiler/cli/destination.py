@@ -5,15 +5,13 @@ import re
 import sys
 from argparse import Namespace
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import Final
 
-import tomli
-
 from plan_compiler.base.files import write_atomically
 from plan_compiler.base.limits import MAX_STORED_BYTES
-from plan_compiler.base.text import decode, read_capped
+from plan_compiler.base.text import read_capped
+from plan_compiler.cli.config_files import schemas_named_in
 from plan_compiler.cli.options import UsageError
 from plan_compiler.read.load import spec_directory_of
 from plan_compiler.registry.config import BUNDLED_CONFIG, CONFIG_NAME, find_config
@@ -68,7 +66,9 @@ def is_the_plan(output: Path, plan: Path | None) -> bool:
 def _relied_on(output: Path, plan: Path | None, options: Namespace) -> Iterator[tuple[str, Path | int]]:
     for config in {options.config, find_config(plan), find_config(None), find_config(output), BUNDLED_CONFIG} - {None}:
         yield "a config", config
-        yield from ((f"a schema that {config} names", schema) for schema in _schemas_named_in(config))
+        yield from ((f"a schema that {config} names", schema) for schema in schemas_named_in(config))
+    if options.config:
+        yield from ((f"a part of the config {options.config}", file) for file in options.named_config.files)
     yield from (("the saved run", run) for run in (options.continuing, options.run) if run)
     if options.baseline:
         yield "the baseline", options.baseline
@@ -77,16 +77,6 @@ def _relied_on(output: Path, plan: Path | None, options: Namespace) -> Iterator[
         if plan and (spec := spec_directory_of(plan)):
             for pattern in ("SPEC-*.md", "stories/*.md", "tasks/*.md"):
                 yield from (("a part of the plan", page) for page in spec.glob(pattern))
-
-
-def _schemas_named_in(config: Path) -> list[Path]:
-    """Of a config that need not be the one in use, and so need not be valid."""
-    with suppress(OSError, ValueError, RecursionError):
-        kinds = tomli.loads(decode(read_capped(config))).get("kinds") if config.is_file() else None
-        tables = kinds.values() if isinstance(kinds, dict) else ()
-        stated = (table.get("schema") for table in tables if isinstance(table, dict))
-        return [config.parent / name for name in stated if isinstance(name, str)]
-    return []
 
 
 def _is_lock(path: Path) -> bool:

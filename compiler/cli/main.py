@@ -7,9 +7,10 @@ from plan_compiler.base.errors import LockError
 from plan_compiler.base.limits import MAX_STORED_BYTES
 from plan_compiler.base.text import MAX_BYTES
 from plan_compiler.cli.checking import check, plans_named, read_plan, registry_for, source_name
+from plan_compiler.cli.config_files import named_config
 from plan_compiler.cli.console import Progress, complain, drop_unwritable_output, prepare_streams
 from plan_compiler.cli.destination import deliver
-from plan_compiler.cli.options import UsageError, parse_options
+from plan_compiler.cli.options import ONE_PLAN_ONLY, UsageError, parse_options
 from plan_compiler.cli.reporter import Reporter
 from plan_compiler.cli.showing import draw, draw_report, lock_in, subject_of
 from plan_compiler.cli.starting import init, printed
@@ -41,18 +42,24 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _run(options: Namespace) -> int:
     if options.init:
         print(*init(), sep="\n")
-    elif options.print:
+        return 0
+    # Once, rather than as an error of each plan.
+    options.named_config = named_config(options.config) if options.config else None
+    if options.print:
         deliver(printed(options.print, registry_for(None, options), options.goal), None, options)
-    else:
-        return _check_plans(options)
-    return 0
+        return 0
+    if options.pre_commit:
+        # It brings in YAML, which no other use should wait for.
+        from plan_compiler.cli.commit_hook import plans_to_check
+
+        options.plans = plans_to_check(options)
+        if options.takes_one_plan and len(options.plans) > 1:
+            raise UsageError(ONE_PLAN_ONLY)
+    return _check_plans(options)
 
 
 def _check_plans(options: Namespace) -> int:
     plans = plans_named(options)
-    if options.config:
-        # Once, rather than as an error of each plan.
-        registry_for(None, options)
     reporter = Reporter(options.format, options.explain, sys.stderr if options.emit or options.fix else sys.stdout)
     progress = Progress(len(plans))
     for finished, path in enumerate(plans):

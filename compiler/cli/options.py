@@ -1,6 +1,7 @@
 """The command's flags, and which of them go together."""
 
 import argparse
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from plan_compiler.base.version import VERSION
 from plan_compiler.diagnostics.report import FORMAT_TITLES
 
 STANDARD_INPUT = "-"
+ONE_PLAN_ONLY = "--emit, --fix, --locked, --baseline, --scope and --continuing take one plan"
 
 
 class UsageError(Exception):
@@ -17,6 +19,7 @@ class UsageError(Exception):
 def parse_options(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser = _parser()
     options = parser.parse_intermixed_args(arguments)
+    options.arguments = sys.argv[1:] if arguments is None else arguments
     needs_no_plan = options.init or options.print
     options.takes_one_plan = bool(
         options.emit or options.fix or options.locked or options.baseline or options.scope or options.continuing
@@ -29,11 +32,11 @@ def parse_options(arguments: Sequence[str] | None) -> argparse.Namespace:
             needs_no_plan and (options.plans or options.explain or options.takes_one_plan),
             "--init and --print take no plan",
         ),
-        (not needs_no_plan and not options.plans, "give a plan, or - for standard input; --init writes a sample"),
         (
-            options.takes_one_plan and len(options.plans) > 1,
-            "--emit, --fix, --locked, --baseline, --scope and --continuing take one plan",
+            not (needs_no_plan or options.plans or options.pre_commit),
+            "give a plan, or - for standard input; --init writes a sample",
         ),
+        (options.takes_one_plan and len(options.plans) > 1 and not options.pre_commit, ONE_PLAN_ONLY),
         (options.plans.count(STANDARD_INPUT) > 1, "standard input can be read only once"),
         (
             options.output and not (options.emit or options.fix or options.print),
@@ -79,7 +82,12 @@ def _parser() -> argparse.ArgumentParser:
         help="a JSON or TOML file, an OpenPlanr directory, a lock to show, or - for standard input",
     )
     add("--explain", action="store_true", help="also show the stages, groups, edges, loops and ends in words")
-    add("--config", type=Path, metavar="FILE", help="the registry (default: the nearest artifacts.config.toml)")
+    add(
+        "--config",
+        type=Path,
+        metavar="CONFIG",
+        help="the registry: FILE.toml, FILE.py[:NAME] or MODULE:NAME (default: the nearest artifacts.config.toml)",
+    )
     add("--strict", action="store_true", help="reject a plan for warnings too")
     add(
         "--format",
@@ -89,6 +97,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     add("--input-format", choices=list(FORMAT_TITLES), help="the plan's format (default: told from its keys)")
     add("--parallel", action="store_true", help="let the independent tasks of a v3 or OpenPlanr plan run at once")
+    add("--pre-commit", action="store_true", help="for the hook: check all plans if a config or schema has changed")
     add("--version", action="version", version=f"plan-compile {VERSION}")
 
     writing = parser.add_argument_group("writing something else")
