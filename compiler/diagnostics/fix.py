@@ -25,10 +25,6 @@ class Fix:
         ]
         return Fix(self.description, patch)
 
-    def applied_to(self, data: Json) -> Json:
-        """A patched copy."""
-        return self.apply_in_place(plain_copy(data))
-
     def apply_in_place(self, data: Json) -> Json:
         import jsonpatch
 

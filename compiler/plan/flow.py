@@ -142,7 +142,7 @@ class Flow:
         """By group."""
         return {name: Siblings(branches, self.within, self.reads) for name, branches in self.branches.items()}
 
-    def company(self, is_wanted: Callable[[Stage], bool]) -> Callable[[str], Iterator[tuple[Stage, Branch]]]:
+    def concurrent_with(self, is_wanted: Callable[[Stage], bool]) -> Callable[[str], Iterator[tuple[Stage, Branch]]]:
         """For a stage: wanted stages that can run at the same time, one for each branch around it where they part."""
         wanted = {b: stage for b, stages in self.within.items() if (stage := next(filter(is_wanted, stages), None))}
         bits = {name: sum(s.bits[b] for b in s.branches if b in wanted) for name, s in self.siblings.items()}

@@ -7,7 +7,7 @@ from bisect import bisect_left, insort
 from collections.abc import Callable, Mapping, Sequence
 from typing import Generic, TypeVar, overload
 
-from plan_compiler.runtime.passes import Due
+from plan_compiler.runtime.interpreter import Due
 
 _Step = TypeVar("_Step")
 

@@ -9,7 +9,7 @@ from plan_compiler.plan.model import Stage
 from plan_compiler.registry.admission import admit_fresh
 from plan_compiler.registry.problems import Refused
 from plan_compiler.registry.schema import Schema
-from plan_compiler.runtime.passes import Due
+from plan_compiler.runtime.interpreter import Due
 from plan_compiler.runtime.run import Run
 from plan_compiler.runtime.saved_runs import Entry
 

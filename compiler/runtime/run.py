@@ -17,7 +17,7 @@ from plan_compiler.registry.admission import admit_fresh, admit_stored
 from plan_compiler.registry.demands import Demands
 from plan_compiler.registry.kind_format import format_if_any
 from plan_compiler.registry.problems import Refused
-from plan_compiler.runtime.passes import Due, Progress
+from plan_compiler.runtime.interpreter import Due, Interpreter
 from plan_compiler.runtime.ready import Queue
 from plan_compiler.runtime.saved_runs import Entry, SavedRun, read_saved_run
 
@@ -63,7 +63,7 @@ class Run:
         # For each step, how long the log was when it became ready.
         self._ready_since: dict[str, int] = {}
         self._ever_due: list[Due] = []
-        self._progress = Progress(compiled._flow, compiled.kinds, self._inputs, self._on_due)
+        self._progress = Interpreter(compiled._flow, compiled.kinds, self._inputs, self._on_due)
 
     @property
     def plan(self) -> "CompiledPlan":

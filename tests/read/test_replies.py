@@ -2,6 +2,7 @@
 
 import json
 
+import jsonpatch
 import pytest
 from plans import BUNDLED, chain, codes, errors, review_loop, stage
 
@@ -95,7 +96,7 @@ def test_pointer_and_patch_under_a_sole_key_fit_what_was_written(form):
     data = {"plan": json.loads(PLAN.replace('"goal"', '"gaol"'))}
     (found,) = errors(form(data))
     assert (found.pointer, found.pointer_in_plan) == ("/plan/gaol", "/gaol")
-    assert found.fix.applied_to(data) == {"plan": ANSWER}
+    assert jsonpatch.apply_patch(data, found.fix.patch) == {"plan": ANSWER}
 
 
 def test_a_drafted_plan_has_the_callers_goal():

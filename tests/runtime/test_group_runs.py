@@ -215,3 +215,14 @@ def test_a_copy_of_a_run_goes_its_own_way():
     for other in (copy.deepcopy(run), pickle.loads(pickle.dumps(run))):
         assert finish(other).status == "done"
     assert len(run.ready) == 2
+
+
+def test_a_slot_that_a_group_fills_and_fails_again_has_the_newer_reason():
+    again = {"produces": "first", "overwrites": True}
+    stages = [stage("first"), parallel("all", "mend"), stage("mend", **again), stage("spoil", **again), stage("last")]
+    edges = ("first", "done"), ("first", "all", FAILS), ("mend", "spoil"), ("spoil", "done", FAILS), ("all", "last")
+    run = compiled(stages, *edges, ("last", "done")).start()
+    run.fail("first#1", "old")
+    run.advance("all#1/mend#1", NOTE)
+    run.fail("all#1/spoil#1", "new")
+    assert run.ready[0].last_failure == "new"

@@ -38,7 +38,9 @@ def edges_taken(flow: Flow, registry: Registry, decide: Callable[[Stage, Sequenc
                 return None
             key = registry.kinds[stage.kind].schema, shapes
             if key not in choices:
-                choices[key] = _remembered[key] if key in _remembered else _remember(key, decide(stage, success))
+                # In one look-up, since another thread may clear what is remembered.
+                known = _remembered.get(key, False)
+                choices[key] = _remember(key, decide(stage, success)) if isinstance(known, bool) else known
             if (choice := choices[key]) is None or len(choices) > _MOST_CHOICES:
                 return None
             for edge, is_taken in zip(success, choice, strict=True):

@@ -57,7 +57,7 @@ class Doubts:
                 self._watchers.setdefault(slot, []).append(name)
         self._beside_work: set[str] = set()
         if flow.branches:
-            company = flow.company(lambda stage: stage.kind == gate.after)
+            company = flow.concurrent_with(lambda stage: stage.kind == gate.after)
             self._beside_work = {check.id for check in checks if any(company(check.id))}
         rivals = (other for name in self._beside_work for slot in self._watched[name] for other in self._watchers[slot])
         self._contested = dict.fromkeys(sorted(rivals, key=flow.position.__getitem__))

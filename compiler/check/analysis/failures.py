@@ -17,7 +17,7 @@ from plan_compiler.plan.model import ALWAYS, DONE, FAILED, Stage
 FEW_WAITERS: Final = 12
 
 
-class Failures:
+class FollowedBranches:
     def __init__(self, flow: Flow, probed: Collection[str]) -> None:
         """`probed` has the stages, and perhaps `done`, at which a rule will look at the states."""
         self._flow, self._probed = flow, probed

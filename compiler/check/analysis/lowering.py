@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping
 from typing import Final, TypeAlias
 
 from plan_compiler.base.json_values import LENGTH
-from plan_compiler.check.analysis.failures import Failures
+from plan_compiler.check.analysis.failures import FollowedBranches
 from plan_compiler.check.analysis.moves import (
     FILLED,
     Cell,
@@ -55,7 +55,7 @@ class Lowering:
         self.successes: dict[str, Move] = {}
         self._points: list[str] = []
         self._outermost_loop: int | None = None
-        self._failures = Failures(flow, probed)
+        self._failures = FollowedBranches(flow, probed)
         self._add_branch(flow.main, {DONE: DONE, FAILED: FAILED})
 
     def _add(self, point: str, *moves: Move) -> None:

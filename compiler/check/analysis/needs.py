@@ -11,7 +11,7 @@ from plan_compiler.plan.model import DONE, Stage
 
 def doubtful_needs(flow: Flow, budget: Budget) -> dict[str, list[str]]:
     """For each stage, the needs that some path of arrows leaves empty."""
-    needed = dict.fromkeys([slot for stage in flow.plan.stages for slot in stage.needs or stage.required_slots])
+    needed = dict.fromkeys([slot for stage in flow.plan.stages for slot in stage.required_slots])
     if not needed:
         return {}
     paths = _Paths(flow, budget, {slot: bit for bit, slot in enumerate(needed)})
@@ -47,7 +47,7 @@ class _Paths:
             stage, (success, otherwise, failure, _, exhaustion) = stages[name], table[name]
             # Outside a loop a stage is visited once, and keeping every mask would take quadratic memory.
             entering = filled[name] if name in flow.loop_of else filled.pop(name)
-            for slot in stage.needs or stage.required_slots:
+            for slot in stage.required_slots:
                 if not entering >> bits[slot] & 1:
                     self.doubtful.setdefault(name, {})[slot] = None
             if name in flow.branches:

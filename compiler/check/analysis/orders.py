@@ -10,7 +10,7 @@ from plan_compiler.plan.branches import Branch
 from plan_compiler.plan.flow import Flow
 
 
-class Pass(NamedTuple):
+class TracedPass(NamedTuple):
     """One time through a branch."""
 
     branch: Branch
@@ -24,7 +24,7 @@ class Made(NamedTuple):
     # The variables that are true once its effects have happened.
     result: list[int]
     # The passes that it is part of, outermost first.
-    passes: tuple[Pass, ...]
+    passes: tuple[TracedPass, ...]
 
 
 Moves: TypeAlias = Sequence[tuple[Link, list[int]]]
@@ -35,11 +35,11 @@ def placed(flow: Flow, moves: Moves, next_stage: str | None) -> list[Made]:
     entries: dict[Branch, int] = {}
     items: dict[Branch, int] = {}
 
-    def passes(branch: Branch) -> tuple[Pass, ...]:
-        return tuple(Pass(inner, entries[inner], items.get(inner, 0)) for inner in branch.lineage[-2::-1])
+    def passes(branch: Branch) -> tuple[TracedPass, ...]:
+        return tuple(TracedPass(inner, entries[inner], items.get(inner, 0)) for inner in branch.lineage[-2::-1])
 
     made: list[Made] = []
-    fatal: set[Pass] = set()
+    fatal: set[TracedPass] = set()
     for number, (link, result) in enumerate(moves):
         move, branch = link[0], flow.branch_of[link[0].stage.id]
         if move.event is Event.GROUP_STARTS:
@@ -79,7 +79,7 @@ def raiser_of(machine: Machine, made: Sequence[Made], doubt: Cell) -> Made | Non
     return made[0] if made else None
 
 
-def with_raiser_last(flow: Flow, passes: Iterable[tuple[Pass, ...]], raiser: int) -> list[int]:
+def with_raiser_last(flow: Flow, passes: Iterable[tuple[TracedPass, ...]], raiser: int) -> list[int]:
     """An order of the entries in which all that can run beside the raiser has ended first, and so cannot clear it."""
     passes = list(passes)
 
@@ -90,13 +90,13 @@ def with_raiser_last(flow: Flow, passes: Iterable[tuple[Pass, ...]], raiser: int
     return sorted(range(len(passes)), key=is_delayed)
 
 
-def _fork(one: tuple[Pass, ...], other: tuple[Pass, ...]) -> tuple[Pass, Pass] | None:
+def _fork(one: tuple[TracedPass, ...], other: tuple[TracedPass, ...]) -> tuple[TracedPass, TracedPass] | None:
     """Where the two lie in different branches or items of one visit to a group."""
     pairs = (pair for pair in zip(one, other, strict=False) if pair[0] != pair[1])
     return pair if (pair := next(pairs, None)) and pair[0].entry == pair[1].entry else None
 
 
-def _is_apart(flow: Flow, one: Pass, other: Pass) -> bool:
+def _is_apart(flow: Flow, one: TracedPass, other: TracedPass) -> bool:
     """Whether they are sibling branches of which neither waits for the other."""
     assert one.branch.group is not None
     if one.branch.is_item:

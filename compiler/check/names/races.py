@@ -44,7 +44,7 @@ def kinds_run_at_once(scope: Scope) -> Iterator[Fault]:
     if not scope.groups_are_sound:
         return
     flow, kinds = scope.flow, scope.registry.kinds
-    company = flow.company(lambda stage: stage.is_step)
+    company = flow.concurrent_with(lambda stage: stage.is_step)
     for stage in map(flow.stages.__getitem__, flow.order):
         if stage.kind in kinds and not kinds[stage.kind].concurrent and (found := next(company(stage.id), None)):
             other, branch = found
@@ -66,7 +66,7 @@ def racing_gates(scope: Scope) -> Iterator[Fault]:
 
 def _gate_races(scope: Scope, gate: Gate) -> Iterator[Fault]:
     flow = scope.flow
-    company = flow.company(lambda stage: stage.kind in (gate.kind, gate.after))
+    company = flow.concurrent_with(lambda stage: stage.kind in (gate.kind, gate.after))
     for stage in map(flow.stages.__getitem__, flow.order):
         rivals = company(stage.id) if stage.kind == gate.before else iter(())
         if found := next((pair for pair in rivals if not (gate.per_item and pair[1].is_item)), None):

@@ -11,7 +11,7 @@ from plan_compiler.base.errors import RunError
 from plan_compiler.base.json_values import Json
 from plan_compiler.engines.temporal.wire import pieces
 from plan_compiler.runtime.compiled import CompiledPlan
-from plan_compiler.runtime.passes import Due
+from plan_compiler.runtime.interpreter import Due
 from plan_compiler.runtime.run import Run, Step
 from plan_compiler.runtime.saved_runs import Entry, read_saved_run
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter, deque
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from attrs import Factory, define, frozen
 
@@ -16,6 +16,10 @@ from plan_compiler.plan.flow import Flow
 from plan_compiler.plan.model import DONE, ENDS, FAILED, Edge, ForEach, Outcome, Stage
 from plan_compiler.registry import Kind
 from plan_compiler.runtime.stores import Gathered, Store
+
+Failures: TypeAlias = dict[str | tuple[str], str]
+# By slot: the reason of its latest failure, or None if it has been filled.
+News: TypeAlias = Mapping[str, str | None]
 
 
 class Passage(NamedTuple):
@@ -40,12 +44,12 @@ class Pass:
     prefix: str = ""
     item: tuple[int, ...] = ()
     # The reason of each failure that is not yet made good, oldest first: by its stage's slot, or its group's id.
-    failures: dict[str | tuple[str], str] = Factory(dict)
+    failures: Failures = Factory(dict)
     visits: Counter[str] = Factory(Counter)
     # The group that it is waiting in.
     inside: GroupVisit | None = None
-    # The slots that it, or a pass that it waited for, has filled while a failure around it stood against them.
-    mended: frozenset[str] = frozenset()
+    # For slots whose failure stands in a flow around it: what it, or a pass that it waited for, has made of them.
+    news: News = Factory(dict)
     end: str | None = None
     reason: str = ""
 
@@ -78,7 +82,7 @@ class Due:
     owner: Pass
 
 
-class Progress:
+class Interpreter:
     """`on_due` is told of each step as it becomes ready."""
 
     def __init__(
@@ -99,8 +103,7 @@ class Progress:
             self.trail.append(Passage(step.stage.id, owner.item, "succeeded", None, step.id))
             return
         owner.failures.pop(slot, None)
-        if owner.visit:
-            self._note_mended(owner, slot)
+        _spread_news(owner, slot, None)
         self._go_on(owner, step.stage, step.id)
         self._settle()
 
@@ -111,6 +114,7 @@ class Progress:
         if self.main.end:
             self.trail.append(Passage(stage.id, owner.item, "failed", None, step.id))
             return
+        _spread_news(owner, stage.produces, reason)
         self._recover(owner, stage, reason, step.id)
         self._settle()
 
@@ -188,7 +192,7 @@ class Progress:
         else:
             visit = owner.inside = GroupVisit(visit_id, group, owner, items, [None] * len(items))
             for place in range(min(len(items), 1) if each.in_order else len(items)):
-                self._start(visit, place, body, frozenset())
+                self._start(visit, place, body, {})
             if not items:
                 self._close(visit)
 
@@ -198,16 +202,16 @@ class Progress:
         visit = owner.inside = GroupVisit(visit_id, group, owner, [], [None] * len(awaited), awaited=awaited)
         for place, branch in enumerate(siblings.branches):
             if not awaited[branch]:
-                self._start(visit, place, branch, frozenset())
+                self._start(visit, place, branch, {})
 
-    def _start(self, visit: GroupVisit, place: int, branch: Branch, mended: frozenset[str]) -> None:
+    def _start(self, visit: GroupVisit, place: int, branch: Branch, news: News) -> None:
         outer = visit.outer
-        failures = {key: reason for key, reason in outer.failures.items() if key not in mended}
+        failures = _with_news(outer.failures, news)
         if each := visit.group.for_each:
             store = outer.store.for_item(each.as_, visit.items[place])
-            inner = Pass(branch, store, visit, f"{visit.id}[{place}]/", (*outer.item, place), failures, mended=mended)
+            inner = Pass(branch, store, visit, f"{visit.id}[{place}]/", (*outer.item, place), failures, news=news)
         else:
-            inner = Pass(branch, outer.store, visit, f"{visit.id}/", outer.item, failures, mended=mended)
+            inner = Pass(branch, outer.store, visit, f"{visit.id}/", outer.item, failures, news=news)
         visit.passes[place] = inner
         visit.running += 1
         self._queue.append(partial(self._enter, inner, branch.start))
@@ -216,15 +220,15 @@ class Progress:
         visit.running -= 1
         if ended.end == DONE and (each := visit.group.for_each):
             if each.in_order and (place := ended.item[-1] + 1) < len(visit.items):
-                self._start(visit, place, ended.branch, ended.mended)
+                self._start(visit, place, ended.branch, ended.news)
         elif ended.end == DONE:
             siblings = self._flow.siblings[visit.group.id]
             for waiter in siblings.waiters[ended.branch]:
                 visit.awaited[waiter] -= 1
                 if not visit.awaited[waiter]:
                     before = (visit.passes[siblings.places[other]] for other in siblings.awaited[waiter])
-                    mended = frozenset(slot for other in before if other for slot in other.mended)
-                    self._start(visit, siblings.places[waiter], waiter, mended)
+                    news = {slot: reason for other in before if other for slot, reason in other.news.items()}
+                    self._start(visit, siblings.places[waiter], waiter, news)
         if not visit.running:
             self._close(visit)
 
@@ -232,22 +236,13 @@ class Progress:
         outer, passes = visit.outer, [inner for inner in visit.passes if inner]
         outer.store.innermost |= self._unfinished(outer)
         outer.inside = None
-        for slot in {slot for inner in passes for slot in inner.mended}:
-            outer.failures.pop(slot, None)
+        news = {slot: reason for inner in passes for slot, reason in inner.news.items()}
+        outer.failures = _with_news(outer.failures, news)
         if causes := [_why(inner) for inner in passes if inner.end == FAILED]:
             self._recover(outer, visit.group, "; ".join(causes))
         else:
             outer.failures.pop((visit.group.id,), None)
             self._go_on(outer, visit.group)
-
-    def _note_mended(self, inner: Pass, slot: str) -> None:
-        """The flows around it learn of this only when their group ends, whatever the order."""
-        chain = [inner]
-        while visit := chain[-1].visit:
-            if slot in visit.outer.failures:
-                for passed in chain:
-                    passed.mended |= {slot}
-            chain.append(visit.outer)
 
     def _unfinished(self, owner: Pass) -> dict[str, Json]:
         """The per-item slots of the groups that it is waiting in."""
@@ -258,6 +253,21 @@ class Progress:
         items = [inner.store.innermost | self._unfinished(inner) if inner else {} for inner in visit.passes]
         slots = self._flow.slots.per_item[self._flow.branches[visit.group.id][0]]
         return {slot: Gathered(item.get(slot, ABSENT) for item in items) for slot in slots}
+
+
+def _spread_news(inner: Pass, slot: str, reason: str | None) -> None:
+    """The flows around it learn of this only when their group ends, whatever the order."""
+    chain = [inner]
+    while visit := chain[-1].visit:
+        if slot in visit.outer.failures:
+            for passed in chain:
+                passed.news = {**passed.news, slot: reason}
+        chain.append(visit.outer)
+
+
+def _with_news(failures: Failures, news: News) -> Failures:
+    kept = {key: reason for key, reason in failures.items() if key not in news}
+    return kept | {slot: reason for slot, reason in news.items() if reason is not None}
 
 
 def _why(failed: Pass) -> str:
