@@ -71,7 +71,9 @@ class Registry:
         """
         if reference := Reference.parse(str(path)):
             with concerning(str(path)):
-                return cls(**reference.value(Registry).__getstate__() | {"source": str(path)})
+                arguments = reference.value(Registry).__getstate__()
+                arguments["source"] = str(path)
+                return cls(**arguments)
         path = Path(path)
         with concerning(str(path)):
             registry, files = _remembered.get(path, (None, {}))

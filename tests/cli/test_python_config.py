@@ -26,14 +26,14 @@ class Memo(BaseModel):
 class Author(BaseModel):
     name: str
 """
-TEAM = "from plan_compiler import Registry\nfrom models import Memo\nregistry = other = Registry({'memo': Memo})\n"
+TEAM = "from plan_compiler import Registry\nfrom memos import Memo\nregistry = other = Registry({'memo': Memo})\n"
 PLAN = chain(stage("a", "memo"))
 
 
 @pytest.fixture(autouse=True)
 def team(project, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
-    files = {"team.py": TEAM, "models.py": MODELS}
+    files = {"team.py": TEAM, "memos.py": MODELS}
     write_files(project, files | {f"sub/{name}": text for name, text in files.items()} | {"p.json": json.dumps(PLAN)})
 
 
@@ -49,14 +49,14 @@ def test_each_spelling_gives_the_program_and_the_command_one_registry(command, c
 @pytest.mark.parametrize("name", ["json.py", "my-team.v2.py", "firm/plans/team.py"])
 def test_a_file_may_have_any_name_or_lie_in_a_package(project, name):
     package = {"firm/__init__.py": "", "firm/plans/__init__.py": "", "firm/kinds.py": MODELS}
-    text = TEAM.replace("from models", "from ..kinds") if "/" in name else MODELS + TEAM.replace("from models", "#")
+    text = TEAM.replace("from memos", "from ..kinds") if "/" in name else MODELS + TEAM.replace("from memos", "#")
     write_files(project, package | {name: text})
     assert codes(PLAN, Registry.load(project / name)) == []
     assert sys.modules["json"] is json
 
 
 def test_two_configs_each_get_the_files_beside_them(project):
-    write_files(project, {"sub/models.py": "Memo = {'type': 'object', 'properties': {'body': {}}}"})
+    write_files(project, {"sub/memos.py": "Memo = {'type': 'object', 'properties': {'body': {}}}"})
     loaded = [Registry.load(name).kinds["memo"].declares("body") for name in ("team.py", "sub/team.py", "team.py")]
     assert loaded == [False, True, False]
 
@@ -105,7 +105,7 @@ def test_what_it_prints_and_where_it_goes_do_not_reach_the_output(project):
 
 
 @pytest.mark.parametrize("config", ["team.py", "team.py:other", "team:registry"])
-@pytest.mark.parametrize("output", ["team.py", "models.py", "data.json"])
+@pytest.mark.parametrize("output", ["team.py", "memos.py", "data.json"])
 def test_no_part_of_it_is_replaced(command, project, config, output):
     write_files(project, {"team.py": TEAM + "open('data.json').close()", "data.json": "{}"})
     before = (project / output).read_text()
