@@ -1,5 +1,4 @@
 """A registry that is built in Python. Loading it runs the user's code, so no search ever leads here."""
-# ruff: noqa: TID251 (an edge: it handles paths and the import system)
 
 from __future__ import annotations
 
