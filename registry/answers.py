@@ -8,7 +8,7 @@ import jsonschema_rs
 
 from plan_compiler.base.json_values import ABSENT, Json, comparable
 from plan_compiler.registry.conform import conform, stands_for_absent, stands_for_empty
-from plan_compiler.registry.demands import beneath
+from plan_compiler.registry.demands import beneath, leads_to
 from plan_compiler.registry.problems import NO_BRANCH, Problem, missing
 from plan_compiler.registry.shapes import Branch, Shape
 
@@ -52,7 +52,7 @@ def read_answer(shape: Shape, value: Json, stated: frozenset[str]) -> Answer:
         defaults = {name: conform(s, s.default).value for name, s in left_out.items() if s.default is not ABSENT}
         own = [
             *(missing(field) for field in sorted(stated) if _is_defaulted(field, branch, defaults)),
-            *_stray_keys(branch, value, defaults),
+            *_stray_keys(branch, value, given, stated),
             *_undecided(branch, union, given, defaults),
         ]
         inner = (problem for name, part in parts.items() for problem in _under(name, part))
@@ -78,7 +78,9 @@ def _skips_listed_key(branch: Branch, name: str, value: Json) -> bool:
     return is_optional and not branch.child(name).validator.is_valid(None)
 
 
-def _stray_keys(branch: Branch, value: dict[str, Json], defaults: dict[str, Json]) -> Iterator[str]:
+def _stray_keys(
+    branch: Branch, value: dict[str, Json], given: dict[str, Json], stated: frozenset[str]
+) -> Iterator[str]:
     stray = [name for name in value if not _knows(branch, name)] if branch.declared else []
     if not stray:
         return
@@ -87,10 +89,13 @@ def _stray_keys(branch: Branch, value: dict[str, Json], defaults: dict[str, Json
         yield f"none of its keys is a declared field; the fields are {expected}"
     elif "properties" in stray and value.get("type") == "object" and isinstance(value["properties"], dict):
         yield f"this is a schema, not an answer; give values for {expected}"
-    spellings = {_letters(name): name for name in defaults}
+    left_out = {_letters(name): name for name in branch.declared if name not in given}
+    deciding = {_letters(name): name for name in branch.declared if name in given and leads_to(stated, name)}
     for name in stray:
-        if meant := spellings.get(_letters(name)):
+        if meant := left_out.get(_letters(name)):
             yield f"the key {json.dumps(name)} must be spelt {json.dumps(meant)}"
+        elif (meant := deciding.get(_letters(name))) and comparable(value[name]) != comparable(value[meant]):
+            yield f"the keys {json.dumps(name)} and {json.dumps(meant)} disagree; give only {json.dumps(meant)}"
 
 
 def _knows(branch: Branch, name: str) -> bool:

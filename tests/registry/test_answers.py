@@ -347,3 +347,22 @@ def test_a_lowered_plan_compiles_again_and_meets_the_gates(example):
     gate = Gate(kind="review_report", field="verdict", value="pass")
     assert codes(data, Registry(Registry.bundled().kinds, gates=[gate])) == ["gate-bypassed"]
     assert codes(review_loop(task={})) == ["unknown-key"]
+
+
+class Survey(BaseModel):
+    title: str
+    open_issues: list[str] = Field(default_factory=list)
+
+
+@pytest.mark.parametrize("kind", [Survey, record(["title"], title=TEXT, open_issues={"type": "array"})])
+@pytest.mark.parametrize("key", ["openIssues", "Open issues"])
+def test_a_misspelt_key_does_not_leave_an_optional_field_empty(kind, key):
+    with pytest.raises(InvalidArtifact, match='must be spelt "open_issues"'):
+        answered(compiled(kind), {"title": "t", key: ["It leaks."]})
+
+
+def test_a_deciding_field_is_not_given_twice_with_two_values():
+    built = compiled(Kind(record(verdict=VERDICT), decides="verdict"), equals("verdict", "pass"))
+    assert answered(built, {"verdict": "pass", "Verdict": "pass"}).status == "done"
+    with pytest.raises(InvalidArtifact, match="disagree"):
+        answered(built, {"verdict": "pass", "Verdict": "fail"})
