@@ -3,6 +3,7 @@
 import json
 import re
 from contextlib import suppress
+from itertools import dropwhile
 from typing import Final
 
 from attrs import frozen
@@ -23,12 +24,15 @@ _REASONING: Final = r"(?:\w{1,20}:)?(?P<name>think(?:ing)?|reasoning|thoughts?|s
 # Besides <think>, models write [THINK], a pair of triangles, and channels. A tag alone in backticks is only mentioned.
 _TAG: Final = (
     rf"(?!(?<=`)(?<!``)</?\w++>`(?!`))<(?P<slash>/)?(?i:{_REASONING})(?:\s[^<>\n]{{0,200}}+)?(?:>|\Z)"
-    r"|(?P<opens>\[THINK]|\u25c1think\u25b7|<\|channel\|>analysis|<\|begin_of_thought\|>)"
-    r"|(?P<closes>\[/THINK]|\u25c1/think\u25b7|<\|channel\|>final|<\|end_of_thought\|>|</(?:th|rea)\w*+\Z)"
+    r"|(?P<opens>\[THINK]|\u25c1think\u25b7|<\|channel\|>analysis|<\|begin_of_thought\|>"
+    r"|<\|START_THINKING\|>|<\|channel>thought)"
+    r"|(?P<closes>\[/THINK]|\u25c1/think\u25b7|<\|channel\|>final|<\|end_of_thought\|>"
+    r"|<\|END_THINKING\|>|<channel\|>|</(?:th|rea)\w*+\Z)"
 )
 _IN_PROSE: Final = re.compile(rf"{_LOOSE_OBJECT}|{_TAG}")
 _IN_OBJECT: Final = re.compile(rf"{_STRING}|[{{}}]|{_TAG}")
 _PLAN_KEY: Final = re.compile(r"""[{,\n][ \t\r]*+["']?(?:stages["']?\s*+:|chunks["']?\s*+:\s*+\[\s*+\{)""")
+_SKETCH: Final = re.compile(r"""[{,]\s*+["']?stages["']?\s*+:\s*+(?:\[\s*+)?(?:\.\.\.|\u2026)\s*+[]},]""")
 # What follows an object that is only a part of a larger value.
 _GOES_ON: Final = re.compile(rf"\s*+(?:[]}}]|,\s*+\{{|,?\s*+{_KEY}\s*+[\[{{\"\dtfn])")
 _RESEND: Final = "send the whole plan again as one JSON object"
@@ -53,6 +57,8 @@ def extract_json(source: Source, decoder: json.JSONDecoder) -> tuple[Json, int]:
     # An object that is never closed may be a plan that was cut off before its stages.
     plans = [found for found in objects if not found.is_closed or _PLAN_KEY.search(text, found.start, found.end)]
     plans = plans or [found for found in objects if _OBJECT.match(text, found.start)]
+    # An outline that comes first only announces the plan. One that comes later may amend it.
+    plans = list(dropwhile(lambda found: _SKETCH.search(text, found.start, found.end), plans)) or plans
     if plans:
         start = _with_brackets(text, answer, plans[0].start)
     elif answer and "{" not in text[answer:]:
