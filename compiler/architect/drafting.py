@@ -50,7 +50,9 @@ class Conversation:
         # A provider gives None for a refusal.
         reply = "" if reply is None else reply
         if not isinstance(reply, str):
-            advice = "an async function needs `adraft` or `aredraft`"
+            advice = "return the text of the model's message, or `json.dumps` of a parsed plan"
+            if isinstance(reply, Awaitable):
+                advice = "an async function needs `adraft` or `aredraft`"
             raise TypeError(f"`ask` must return text, not {type(reply).__name__}; {advice}")
         try:
             plan = self._compile(reply)

@@ -20,6 +20,8 @@ def criteria_for(registry: Registry, inputs: Inputs | None, strict: bool, run: R
     """A class that is not registered becomes a kind under its own name. So does the kind of a run's input."""
     if run is not None and not isinstance(run, Run):
         raise TypeError(f"a revision continues a `Run`, not a {type(run).__name__}; `resume` a saved one first")
+    if not isinstance(inputs, Mapping | None):
+        raise TypeError(f"`inputs` must map each slot to its kind or class, not be a {type(inputs).__name__}")
     kinds = dict(registry.kinds)
     if run is not None:
         kinds |= {entry.kind: run.plan.kinds[entry.kind] for entry in run.plan.inputs if entry.kind not in kinds}

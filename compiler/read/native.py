@@ -9,7 +9,7 @@ from typing import Final
 from attrs import evolve
 
 from plan_compiler.base.codes import Code
-from plan_compiler.base.json_values import ABSENT, Json, Keys, is_number
+from plan_compiler.base.json_values import ABSENT, Json, Keys, at, is_number
 from plan_compiler.base.limits import MAX_EDGES, MAX_STAGES
 from plan_compiler.base.spelling import Misspelling
 from plan_compiler.base.words import MOST_LISTED, literal, printable, quote
@@ -21,14 +21,16 @@ from plan_compiler.registry.shapes import allowed_values
 from plan_compiler.schemas import published
 
 _ORDER_BY_EDGES: Final = "stages are ordered by `edges`; `needs` lists the slots that a stage reads"
-_ROLES: Final = ("router", "parallel", "for_each")
+_ROLES: Final = {"router": bool, "parallel": list, "for_each": dict}
+FOR_EACH_KEYS: Final = ("artifact", "field", "as", "start", "max_items", "in_order")
 _WAIT_BY_READING: Final = (
     f"{_ORDER_BY_EDGES}. For a dependency graph, list the stages in one group, "
     '{"id": ..., "parallel": [...]}: each then waits for those whose slots it needs'
 )
+_A_GROUP: Final = 'a group, {"id": ..., "parallel": [...]}'
 _MISPLACED: Final = {
     **{("stage", key): _WAIT_BY_READING for key in ("depends_on", "dependsOn", "dependencies", "wait_for", "join")},
-    **{("stage", key): f"`{key}` belongs inside `for_each`" for key in ("max_items", "in_order", "as")},
+    **{("stage", key): f"`{key}` belongs inside `for_each`" for key in FOR_EACH_KEYS[1:]},
     ("stage", "branches"): "list the first stage of each branch under `parallel`",
     ("plan", "plan"): "do not wrap the plan: `goal`, `stages` and `edges` belong at the top",
     ("stage", "max_retries"): "use `max_visits`, which counts the first try too, and an edge that leads back",
@@ -50,7 +52,8 @@ def shape_faults(data: Json, registry: Registry) -> Iterator[Fault]:
         _refuse_other_versions(data.get("schema_version"))
         refuse_too_many(data, {"stages": MAX_STAGES, "inputs": MAX_STAGES, "edges": MAX_EDGES})
     for fault in _checker(tuple(registry.stage_fields)).faults(data):
-        yield evolve(fault, stage=_stage_at(data, fault.keys or ()))
+        if not _stands_beside_for_each(data, fault):
+            yield evolve(fault, stage=_stage_at(data, fault.place), help=_group_advice(data, fault) or fault.help)
     if isinstance(data, dict):
         yield from _kind_conflicts(data)
         yield from _role_conflicts(data, registry)
@@ -109,6 +112,32 @@ def _refuse_other_versions(version: Json) -> None:
         raise Refusal(Fault(Code.UNSUPPORTED_VERSION, ("schema_version",), message, advice))
 
 
+def _stands_beside_for_each(data: Json, fault: Fault) -> bool:
+    """A key that is missing because it is written one level up, where it has a fault of its own."""
+    match fault.place, fault.subject:
+        case ("stages", int(index), "for_each"), ("missing", key):
+            return key in data["stages"][index]
+    return False
+
+
+def _group_advice(data: Json, fault: Fault) -> str | None:
+    """For the ways in which other tools write a fan-out."""
+    if fault.code != Code.INVALID_SHAPE:
+        return None
+    match fault.place:
+        case ("stages", _, "parallel") if not isinstance(value := at(data, fault.place), list) or not value:
+            return f"a stage that does work has no `parallel`; to run stages at once, list their ids in {_A_GROUP}"
+        case ("stages", _, "parallel", _) | ("stages", _, "for_each", "start") if isinstance(
+            at(data, fault.place), dict | list
+        ):
+            return "write only the id of the branch's first stage; list its stages under `stages`, joined by `edges`"
+        case ("edges", _, "to") if isinstance(at(data, fault.place), list):
+            return f"an edge leads to one stage; to run several at once, lead it to {_A_GROUP}"
+        case ("edges", _, "from") if isinstance(at(data, fault.place), list):
+            return f"an edge leads from one stage; to wait for several, list them in {_A_GROUP}, and lead on from that"
+    return None
+
+
 def _stage_at(data: Json, keys: Keys) -> str | None:
     if len(keys) < 2 or keys[0] not in ("stages", "edges") or not isinstance(part := data[keys[0]][keys[1]], dict):
         return None
@@ -130,8 +159,8 @@ def _kind_conflicts(data: dict[str, Json]) -> Iterator[Fault]:
 
 
 def _roles(stage: dict[str, Json]) -> list[str]:
-    """The keys that make it a router or a group."""
-    return [key for key in _ROLES if (stage.get(key) is True if key == "router" else stage.get(key) is not None)]
+    """The keys that make it a router or a group. In `"parallel": true`, the value is at fault and not the rest."""
+    return [key for key, form in _ROLES.items() if stage.get(key) and isinstance(stage[key], form)]
 
 
 def _role_conflicts(data: dict[str, Json], registry: Registry) -> Iterator[Fault]:
@@ -167,7 +196,7 @@ def _extra_key_faults(data: dict[str, Json], registry: Registry) -> Iterator[Fau
         choices = [value for branch in branches for value in branch.values or ()]
         for index, stage in objects_under(data, "stages"):
             keys = ("stages", index, name)
-            if _roles(stage):
+            if any(stage.get(key) for key in _ROLES):
                 continue
             if _is_given(stage, name, registry):
                 for inner, problem in schema.admit(stage[name])[1][:1]:

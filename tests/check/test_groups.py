@@ -28,7 +28,7 @@ def nest(depth):
         (plan([stage("a", depends_on=[])], ("a", "done")), "unknown-key", "For a dependency graph"),
         (plan([parallel("all", "a", "bb"), *BOTH[1:]], ("all", "done")), "unknown-stage", "first stage of the branch"),
         (plan([*BOTH, stage("c", needs=["all"])], ("all", "c"), ("c", "done")), "unknown-slot", "`a` and `b`"),
-        (plan(BOTH, ("all", "a"), ("a", "done")), "shared-stage", "never to a stage inside it"),
+        (plan(BOTH, ("all", "a"), ("a", "done")), "shared-stage", "remove the edge from `all` to `a`"),
         (plan([parallel("all", "all")], ("all", "done")), "shared-stage", "never to a stage inside it"),
         (plan([*BOTH[:2], stage("b", "serial")], ("all", "done")), "race", "listing `a` in its `needs`"),
         (each(stage("do", produces="task", overwrites=True, kind=None)), "per-item-slot", "a slot of its own"),

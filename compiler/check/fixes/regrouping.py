@@ -1,14 +1,17 @@
 """Proposals for the slips that groups invite."""
 
+from collections import Counter
 from collections.abc import Iterator
 
+from plan_compiler.base.graphs import reverse_postorder
 from plan_compiler.base.json_values import at
 from plan_compiler.base.words import names, quote
 from plan_compiler.check.fixes.memo import once_per_plan
 from plan_compiler.check.names.namespace import Scope
 from plan_compiler.diagnostics.faults import Fault
-from plan_compiler.diagnostics.fix import Fix, add, replace
-from plan_compiler.plan.model import ALWAYS, DONE, Edge, FieldCompare, FieldEquals
+from plan_compiler.diagnostics.fix import Fix, add, remove, replace
+from plan_compiler.plan.model import ALWAYS, DONE, ENDS, Edge, FieldCompare, FieldEquals
+from plan_compiler.plan.structure import start_edges
 
 
 def end_the_branch(fault: Fault, scope: Scope) -> Iterator[Fix]:
@@ -37,6 +40,53 @@ def end_the_branch(fault: Fault, scope: Scope) -> Iterator[Fix]:
     elif not onward and home.group is branch.group:
         joined = add(("edges", "-"), {"from": name, "to": target})
         yield Fix(f"{ending}, and go on to {quote(target)} from {quote(name)}", [*patch, joined])
+
+
+def unwire_the_fork(fault: Fault, scope: Scope) -> Iterator[Fix]:
+    """For a group with edges to its own branches, and perhaps with their way back or their join wired too."""
+    if not isinstance(name := fault.subject, str):
+        return
+    if fix := _unwired(scope, name):
+        yield fix
+
+
+@once_per_plan
+def _unwired(scope: Scope, name: str) -> Fix | None:
+    flow, group = scope.flow, scope.flow.stages[name]
+    forks = [edge for edge in flow.outgoing[name] if edge.target in group.starts]
+    onward = [edge for edge in flow.edges(name) if edge.target not in group.starts]
+    if not forks or any(edge.condition is not ALWAYS for edge in forks):
+        return None
+    arrows: dict[str, dict[str, None]] = flow.targets | {name: {}}
+    reached = Counter(stage for start in group.starts for stage in reverse_postorder(start, arrows))
+    outside = {name, *(edge.target for edge in onward), *(stage for stage, count in reached.items() if count > 1)}
+    arrows |= {stage: {} for stage in outside}
+    inside = {stage for start in group.starts for stage in reverse_postorder(start, arrows)} - outside
+    leaving = [edge for edge in flow.plan.edges if edge.source in inside and edge.target in outside - set(ENDS)]
+    joins = {edge.target for edge in leaving} - ({name} if group.for_each else set())
+    if len(joins) > 1 or name in joins or any(edge.outcome != "succeeded" for edge in leaving):
+        return None
+    # A branch that also has an edge to `done` may mean to skip the join by it.
+    if joins and any(edge.target == DONE for stage in inside for edge in flow.outgoing[stage]):
+        return None
+    if joins and onward and [(edge.target, edge.condition) for edge in onward] != [(*joins, ALWAYS)]:
+        return None
+    description = f"remove the edges from {quote(name)} to its own branches, which it starts by itself"
+    patch = [replace(("edges", edge.index, "to"), DONE) for edge in leaving]
+    if leaving:
+        description += f", and lead those from {names(dict.fromkeys(edge.source for edge in leaving))} to `done`"
+    if joins and not onward:
+        description += f"; go on to {names(joins)} from {quote(name)}"
+        patch.append(replace(("edges", forks.pop(0).index, "to"), *joins))
+    return Fix(description, [*patch, *(remove(("edges", edge.index)) for edge in reversed(forks))])
+
+
+def start_at_the_group(fault: Fault, scope: Scope) -> Iterator[Fix]:
+    """For a group that is listed after its stages, so that the run starts at one of those."""
+    group = scope.flow.stages[fault.stage or ""]
+    is_stated = scope.data.get("start") is not None or any(start_edges(scope.data))
+    if scope.plan.start in group.starts and not scope.flow.sources[group.id] and not is_stated:
+        yield Fix(f"start at {quote(group.id)}, which starts its branches", [add(("start",), group.id)])
 
 
 def take_items_in_order(fault: Fault, scope: Scope) -> Iterator[Fix]:

@@ -9,7 +9,7 @@ from plan_compiler.check.names.fields import kinds_declaring
 from plan_compiler.check.names.namespace import Scope
 from plan_compiler.diagnostics.faults import Fault
 from plan_compiler.diagnostics.fix import Fix, add, move, replace
-from plan_compiler.plan.model import ALWAYS, DONE, Stage, tests_in
+from plan_compiler.plan.model import ALWAYS, DONE, FieldCompare, Stage, tests_in
 
 
 def respell(fault: Fault) -> Iterator[Fix]:
@@ -61,15 +61,34 @@ def respell_slot(fault: Fault, scope: Scope) -> Iterator[Fix]:
 
 def declare_field(fault: Fault, scope: Scope) -> Iterator[Fix]:
     """Either the field is misspelt or the stage has the wrong kind."""
+    assert isinstance(fault.subject, tuple)
+    slot, field = fault.subject
+    shape = scope.flow.slots.shape(slot, scope.registry.kinds)
+    if shape and shape.declaring(plain := _plain_path(slot, field, is_list="for_each" in fault.place)):
+        yield Fix(f"change {quote(field)} to {quote(plain)}", [replace(fault.place, plain)])
+        return
     if fault.misspelling and fault.misspelling.slips() != fault.misspelling.certain():
         return
     yield from respell(fault)
-    assert isinstance(fault.subject, tuple)
-    slot, field = fault.subject
     owner, kinds = scope.flow.slots.declarers[slot], kinds_declaring(scope.registry, field)
     # If another slot has the field and no edge tests it, this edge may just as well have meant that slot.
     if isinstance(owner, Stage) and owner.is_step and kinds and not _has_untested_slot(scope, field):
         yield from (_set_kind(scope, scope.flow.index[owner.id], kind) for kind in kinds)
+
+
+def _plain_path(slot: str, field: str, *, is_list: bool) -> str:
+    """Without the slot's name in front, or the marks of JSONPath and jq."""
+    path = field.removeprefix("$").removeprefix(".").removeprefix(f"{slot}.")
+    return path.removesuffix("[]").removesuffix("[*]") if is_list else path
+
+
+def count_the_list(fault: Fault, scope: Scope) -> Iterator[Fix]:
+    if isinstance(test := fault.subject, FieldCompare):
+        shape, length = scope.flow.slots.shape(test.artifact, scope.registry.kinds), f"{test.field}.length"
+        items = shape.items_of(test.field) if shape else None
+        # Of a list of numbers, each item may as well be meant.
+        if items and not any(branch.allows(test.value) for branch in items.branches):
+            yield Fix(f"compare {quote(length)}", [replace((*fault.place[:-1], "field"), length)])
 
 
 def rename_unread_slot(fault: Fault, scope: Scope) -> Iterator[Fix]:

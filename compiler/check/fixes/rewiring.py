@@ -71,7 +71,16 @@ def add_missing_edge(fault: Fault, scope: Scope) -> Iterator[Fix]:
 
 
 def revive_edge(fault: Fault, scope: Scope) -> Iterable[Fix]:
-    return list(_catch_failure(fault, scope)) or _move_shadowed_edge(fault, scope)
+    return [*_drop_repeated_end(fault, scope), *_catch_failure(fault, scope)] or _move_shadowed_edge(fault, scope)
+
+
+def _drop_repeated_end(fault: Fault, scope: Scope) -> Iterator[Fix]:
+    """What is left of the edges from one branch to several siblings, once each has been led to `done`."""
+    edge, flow = _edge_of(fault), scope.flow
+    ends = [other for other in flow.edges(edge.source) if other.target == DONE and other.condition is ALWAYS]
+    if flow.branch_of[edge.source].group and len(ends) > 1 and edge in ends:
+        patch = [remove(("edges", other.index)) for other in reversed(ends[1:])]
+        yield Fix(f"keep only the first edge from {quote(edge.source)} to `done`", patch)
 
 
 def _catch_failure(fault: Fault, scope: Scope) -> Iterator[Fix]:

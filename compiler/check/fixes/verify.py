@@ -7,7 +7,7 @@ from typing import Final
 
 from plan_compiler.base.codes import Code
 from plan_compiler.base.limits import FIX_BUDGET, MOST_DETAILED
-from plan_compiler.check.fixes import listing, regrouping, renaming, rewiring, slips
+from plan_compiler.check.fixes import listing, regrouping, renaming, reshaping, rewiring, slips
 from plan_compiler.check.fixes.trials import Trials
 from plan_compiler.check.names.namespace import Scope
 from plan_compiler.diagnostics.faults import Fault
@@ -22,10 +22,12 @@ _RIVALS: Final[Mapping[Code, Callable[[Fault, Scope], Iterable[Fix]]]] = {
     Code.UNKNOWN_STAGE: renaming.respell_stage,
     Code.UNKNOWN_SLOT: lambda *given: [*regrouping.name_the_slot(*given), *renaming.respell_slot(*given)],
     Code.UNDECLARED_FIELD: renaming.declare_field,
-    Code.IMPOSSIBLE_VALUE: lambda fault, _: renaming.respell(fault),
+    Code.IMPOSSIBLE_VALUE: lambda fault, scope: [*renaming.respell(fault), *renaming.count_the_list(fault, scope)],
     Code.DUPLICATE_SLOT: renaming.rename_unread_slot,
-    Code.UNREACHABLE_STAGE: lambda *given: list(regrouping.add_the_branch(*given)) or rewiring.chain_stages(*given),
-    Code.SHARED_STAGE: regrouping.end_the_branch,
+    Code.UNREACHABLE_STAGE: lambda *given: (
+        [*regrouping.start_at_the_group(*given), *regrouping.add_the_branch(*given)] or rewiring.chain_stages(*given)
+    ),
+    Code.SHARED_STAGE: lambda *given: [*regrouping.end_the_branch(*given), *regrouping.unwire_the_fork(*given)],
     Code.RACE: regrouping.take_items_in_order,
     Code.NOT_A_LIST: regrouping.name_the_list,
     Code.MISSING_INPUT: rewiring.make_need_optional,
@@ -95,7 +97,7 @@ class Fixer:
         if self._report.document.repeated_keys or fault.keys is None or self.trials.budget <= 0:
             return []
         if scope is None:
-            rivals = list(renaming.respell(fault))
+            rivals = list(renaming.respell(fault)) or list(reshaping.reshape(fault, self._report.document.data))
         elif fault.code in _RANKED:
             return list(islice(_RANKED[fault.code](fault, scope), _MOST_TRIES))
         else:

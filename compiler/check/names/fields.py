@@ -1,5 +1,6 @@
 """Field tests, each judged alone against the kind of the slot that it reads."""
 
+import re
 from collections.abc import Iterator
 from functools import cache
 
@@ -30,12 +31,15 @@ def bad_field_tests(scope: Scope) -> Iterator[Fault]:
             yield fields.undeclared(keys, edge.source, owner, shape, (test.artifact, field), effect)
         elif not _can_hold(test, branches):
             values, is_equality = fields.values(shape, field), isinstance(test, FieldEquals)
+            advice = f"test for a value that {quote(field)} can have: {values}"
+            if shape.items_of(field) and shape.declaring(length := f"{field}.length"):
+                advice = f"test its length, {quote(length)}; to test each item, go through the list with `for_each`"
             yield Fault(
                 Code.IMPOSSIBLE_VALUE,
                 (*keys, "value"),
                 f"{in_words(test, test.artifact)} is never true on the edge from {quote(edge.source)} to "
                 f"{quote(edge.target)}: in {_type_of(owner)}, {quote(field)} is {values}",
-                f"test for a value that {quote(field)} can have: {values}",
+                advice,
                 edge.source,
                 "never matches",
                 subject=test,
@@ -96,6 +100,11 @@ class _Fields:
                 f'in {quote(others[0])}, {quote(field)} is {values}: set "kind": "{clipped(others[0])}" on '
                 f"{describe(owner)}, name a slot of that kind in `artifact`, or {advice}"
             )
+        if crossed := _list_crossed(shape, field):
+            advice = (
+                f"a path cannot lead into the list {quote(crossed)}: go through that with a `for_each`, and name the "
+                f"item's field in its branch; or {advice}"
+            )
         cause = f"{_type_of(owner)} do" if is_item else f"{describe(owner)} has {_type_of(owner)}, which does"
         return Fault(
             Code.UNDECLARED_FIELD,
@@ -108,6 +117,16 @@ class _Fields:
             subject=place,
             misspelling=Misspelling(field, self.declared(shape)),
         )
+
+
+def _list_crossed(shape: Shape, field: str) -> str | None:
+    """The list whose items have the rest of the path, as in `tasks.size` or `tasks[0].size`."""
+    parts = re.sub(r"\[[\d*]*]|\.[\d*]+(?=\.)", "", field).split(".", MAX_DEPTH)
+    for place in range(1, len(parts)):
+        items = shape.items_of(path := ".".join(parts[:place]))
+        if items and items.declaring(".".join(parts[place:])):
+            return path
+    return None
 
 
 def _type_of(owner: Input | Stage) -> str:

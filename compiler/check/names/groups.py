@@ -36,13 +36,15 @@ def shared_stages(scope: Scope) -> Iterator[Fault]:
         for place, start in enumerate(group.starts):
             if start not in own:
                 keys: Keys = ("for_each", "start") if group.for_each else ("parallel", place)
+                advice = f"lead edges to the group, {quote(name)}, and never to a stage inside it"
+                if start in flow.targets[name] and start != name:
+                    advice = f"remove the edge from {quote(name)} to {quote(start)}: a group starts its branches itself"
                 yield Fault(
                     Code.SHARED_STAGE,
                     ("stages", flow.index[name], *keys),
                     f"stage {quote(start)} starts a branch of {quote(name)}, but also lies in "
                     f"{_named(flow.branch_of[start])}, so it would run for both",
-                    f"lead edges to the group, {quote(name)}, and never to a stage inside it; its own edges say "
-                    "what follows once its branches have ended",
+                    f"{advice}; its own edges say what follows once its branches have ended",
                     start,
                     "lies in two flows",
                     subject=name,

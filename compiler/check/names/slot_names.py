@@ -155,6 +155,9 @@ def _unknown_slot(scope: Scope, keys: Keys, slot: str, stage: str, use: str, eff
         advice = f"{quote(slot)} is a group and has no slot; name those that its branches fill: {names(inside)}"
     elif slot in scope.flow.stages and scope.flow.stages[slot].is_step:
         advice = f"{quote(slot)} is a stage; name its slot, {quote(scope.flow.stages[slot].produces)}"
+    elif "." in slot and (whole := slot.partition(".")[0]) in scope.flow.slots.declarers:
+        rest = "and the path under `field`" if keys[-1] == "artifact" else "since a stage gets a slot whole"
+        advice = f"name only the slot, {quote(whole)}, {rest}"
     elif scope.offered and slot in scope.offered:
         advice = f"the caller supplies it: list it under `inputs`, with kind {quote(scope.offered[slot])}"
     else:

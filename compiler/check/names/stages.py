@@ -96,9 +96,13 @@ def stages_without_a_path(scope: Scope) -> Iterator[Fault]:
             continue
         sources = [name for name in (*flow.sources[stage.id], groups.get(stage.id)) if name and name != stage.id]
         cause = f"no edge leads to stage {quote(stage.id)}"
-        if sources:
+        if not sources and scope.plan.start in stage.starts:
+            advice = f'the run starts at {quote(scope.plan.start)}, inside this group: set "start": "{stage.id}"'
+        elif sources:
             cause = f"stage {quote(stage.id)} follows only {names(sources)}, which no run reaches"
             advice = f"lead an edge from a stage that runs to {one_of(sources)}, or to this stage"
+            if stage.id in groups:
+                advice = f"it runs with its group, so have a run start at {quote(groups[stage.id])} or reach it"
         elif stage.id in before_the_start:
             advice = (
                 f"the run starts at {quote(scope.plan.start)}, which this stage leads to: "
