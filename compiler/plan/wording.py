@@ -56,4 +56,5 @@ def gate_in_words(gate: Gate) -> str:
     if gate.kind is None or gate.field is None:
         return f"a run with no {quote(gate.after or '')} stage"
     since = f" since the last {quote(gate.after)} stage" if gate.after else ""
-    return f"a {quote(gate.kind)} with {clipped(gate.field)} = {literal(gate.value)}{since}"
+    article = "an" if gate.kind.lower().startswith(tuple("aeio")) else "a"
+    return f"{article} {quote(gate.kind)} with {clipped(gate.field)} = {literal(gate.value)}{since}"

@@ -15,6 +15,8 @@ class Doubt(NamedTuple):
     item: tuple = ()
     #: Of an objection: the slots of work that the check was given, each with its item.
     given: frozenset = frozenset()
+    #: An item's copy of a doubt from outside. That one stands or falls out there, so the copy is not handed back.
+    is_copy: bool = False
 
 
 # Kept among the doubts, though they bar nothing: the gate binds; a group's list is the one that it last went through.
@@ -54,7 +56,7 @@ class Doubts:
             state.doubts -= {d for d in state.doubts if d.what == SAME_LIST and self._list_of(state, d) == place}
         if kind == self.gate.get("after"):
             self._end_work(state, item, place, artifact, clearable)
-        elif kind == self.gate.get("kind") and Doubt(self._holder(item), BINDS) in state.doubts:
+        elif kind == self.gate.get("kind") and any(d.what == BINDS for d in self._held(state, item)):
             self._end_check(state, name, item, place, artifact, clearable)
 
     def enter(self, state, group, item, count):
@@ -73,7 +75,9 @@ class Doubts:
             state.doubts |= {same_list}
         if self.gate.get("per_item"):
             held = [doubt for doubt in self._held(state, item) if doubt.what != SAME_LIST]
-            state.doubts |= {doubt._replace(holder=(*holder, (group, n))) for doubt in held for n in range(count)}
+            state.doubts |= {
+                doubt._replace(holder=(*holder, (group, n)), is_copy=True) for doubt in held for n in range(count)
+            }
 
     def join(self, state, group, item):
         """From here on, the items of a `for_each` count as one."""
@@ -83,10 +87,13 @@ class Doubts:
 
         for doubt in state.doubts:
             given = frozenset((slot, merged(inner)) for slot, inner in doubt.given)
-            outside = Doubt(merged(doubt.holder), doubt.what, doubt.name, merged(doubt.item), given)
+            outside = Doubt(merged(doubt.holder), doubt.what, doubt.name, merged(doubt.item), given, doubt.is_copy)
             if outside != doubt:
                 state.doubts -= {doubt}
-                self._raise(state, [outside] if doubt.what != SAME_LIST else [])
+                self._raise(
+                    state,
+                    [] if doubt.what == SAME_LIST or (doubt.is_copy and outside.holder != doubt.holder) else [outside],
+                )
 
     def _end_work(self, state, item, place, artifact, clearable):
         holder = self._holder(item)

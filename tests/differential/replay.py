@@ -117,9 +117,13 @@ def replay(compiled, outline, gates, trace, fault):
 
 
 def runs_out(both):
-    """Whether steps that succeed lead only to a used-up limit, unless another branch ends the run first."""
+    """Whether steps that succeed lead only to a limit on visits or items, unless another branch ends the run first."""
     while both.run.ready:
         step = both.run.ready[-1]
         answers = ARTIFACTS[step.stage.kind]
         both.answer(step, answers[both.model.moves.total() % len(answers)])
-    return both.model.has_run_out or bool(both.model.state.live_threads())
+    return (
+        both.model.has_run_out
+        or "items, over the limit" in (both.run.reason or "")
+        or bool(both.model.state.live_threads())
+    )

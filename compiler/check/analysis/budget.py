@@ -8,6 +8,7 @@ class Budget:
 
     def __init__(self, steps: int = ANALYSIS_BUDGET) -> None:
         self.left = self._granted = steps
+        self._is_renewed = False
 
     @property
     def spent(self) -> int:
@@ -16,6 +17,13 @@ class Budget:
     def grant(self, steps: int) -> None:
         self.left += steps
         self._granted += steps
+
+    def renew(self) -> None:
+        """Once, for a second way to the same answer."""
+        if self._is_renewed:
+            raise self.exceeded()
+        self._is_renewed = True
+        self.grant(ANALYSIS_BUDGET - self.left)
 
     def spend(self, steps: int) -> None:
         self.left -= steps

@@ -43,7 +43,7 @@ _OF_A_SLOT: Final = (_BINDS[0], UNSEEN, LOST, LOST_FOR_GOOD, _HOLDS)
 
 class Doubts:
     def __init__(self, flow: Flow, gate: Gate, doubtful_needs: Mapping[str, Collection[str]]) -> None:
-        self._flow, self._gate, self._doubtful_needs = flow, gate, doubtful_needs
+        self._flow, self.gate, self._doubtful_needs = flow, gate, doubtful_needs
         stages = [flow.stages[name] for name in flow.order]
         works = [stage for stage in stages if stage.kind == gate.after]
         checks = [stage for stage in stages if stage.kind == gate.kind]
@@ -89,11 +89,16 @@ class Doubts:
 
     @property
     def opening(self) -> list[Cell]:
-        return [_cell(_NO_CHECK_YET, "")] if self._gate.after is None else []
+        return [_cell(_NO_CHECK_YET, "")] if self.gate.after is None else []
 
-    def barred(self, branch: Branch) -> Formula:
-        """Where a stage of that branch may not pass the gate."""
-        return self._bar(branch if self._gate.per_item and branch.items else None)
+    @property
+    def possible(self) -> list[Fact]:
+        """Each doubt that the gate could come to hold."""
+        return [fact for fact in self._every_fact if fact[0] in DOUBTS]
+
+    def barred(self, branch: Branch, only: Fact | None = None) -> Formula:
+        """Where a stage of that branch may not pass the gate, for any doubt or for that one."""
+        return self._bar(branch if self.gate.per_item and branch.items else None, only)
 
     def effects(self, move: Move) -> Iterable[Effect]:
         """They follow the move's own."""
@@ -102,15 +107,15 @@ class Doubts:
             case Event.STAGE if move.outcome != "exhausted" and stage.is_step:
                 if move.outcome == "succeeded":
                     yield from self._relisting(stage)
-                if stage.kind == self._gate.after:
+                if stage.kind == self.gate.after:
                     yield from self._work(stage, move.outcome == "succeeded")
-                elif stage.kind == self._gate.kind:
+                elif stage.kind == self.gate.kind:
                     yield from self._answer(stage) if move.outcome == "succeeded" else self._crash(stage)
             case Event.GROUP_STARTS | Event.LIST_REFUSED if stage.for_each:
                 yield from self._emptying(stage)
             case Event.ITEM_STARTS:
                 yield from self._relisting(stage)
-                yield from self._copying(stage) if self._gate.per_item else ()
+                yield from self._copying(stage) if self.gate.per_item else ()
             case Event.ITEM_ENDS:
                 (body,) = self._flow.branches[stage.id]
                 yield from self._handing([body.start], lambda _: _ended_items(body))
@@ -131,7 +136,7 @@ class Doubts:
         yield from self._lifts(branch)
 
     def _answer(self, check: Stage) -> Iterator[Effect]:
-        name, branch, gate = check.id, self._flow.branch_of[check.id], self._gate
+        name, branch, gate = check.id, self._flow.branch_of[check.id], self.gate
         assert gate.field is not None
         passes = FieldEquals(check.produces, gate.field, gate.value)
         objection, rejections = (OBJECTION, name), [(REJECTED, name, slot) for slot in self._watched[name]]
@@ -226,19 +231,19 @@ class Doubts:
             for name, facts in rejections.items()
         ]
 
-    def _barring(self, branch: Branch | None) -> Formula:
+    def _barring(self, branch: Branch | None, only: Fact | None) -> Formula:
         def cells(facts: Iterable[Fact]) -> Formula:
             return any_set(self._cells(facts, self._earlier(branch, None)) if branch else self._anywhere(facts))
 
-        binds, doubted = cells([_BINDS]), cells(fact for fact in self._every_fact if fact[0] in DOUBTS)
-        return binds if self._gate.never else doubted if self._gate.after is None else Every((binds, doubted))
+        binds, doubted = cells([_BINDS]), cells([only] if only else self.possible)
+        return binds if self.gate.never else doubted if self.gate.after is None else Every((binds, doubted))
 
     def _earlier_tags(self, branch: Branch, apart: Branch | None) -> dict[str, None]:
         """The tags that come before a stage of the branch. The items of `apart`, and around it, are kept apart."""
         tags: dict[str, None] = {}
         for flow in branch.lineage:
             tags[flow.start if flow.group else ""] = None
-            if flow.is_item and self._gate.per_item:
+            if flow.is_item and self.gate.per_item:
                 break
             if flow.is_item and not flow.runs_items_at_once and not (apart and apart.is_within(flow)):
                 tags[_ended_items(flow)] = None
@@ -271,7 +276,7 @@ class Doubts:
 
     def _raised_by_work(self, stage: Stage) -> Iterator[Fact]:
         yield _BINDS
-        if not self._gate.never:
+        if not self.gate.never:
             yield _NO_CHECK_YET
         if (slot := stage.produces) in self._written:
             yield self._of(UNSEEN, slot)
@@ -282,7 +287,7 @@ class Doubts:
         """It takes work on another slot, or on another item, to lift an objection and leave the slot as it was."""
         slots = self._flow.slots
         has_others = len(self._written) > (slot in self._written) or (slot in self._written and slot in slots.homes)
-        return has_others and slots.kinds.get(slot) == self._gate.after
+        return has_others and slots.kinds.get(slot) == self.gate.after
 
     def _rejections(self, slot: str) -> list[Fact]:
         return [(REJECTED, name, slot) for name in self._watchers.get(slot, ())]

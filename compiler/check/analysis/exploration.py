@@ -1,13 +1,14 @@
 """Every state that a run can be in, at each stage and along each edge: what the rules of the runs phase are given."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Final
 
+from plan_compiler.base.limits import BUDGET_PER_PART
 from plan_compiler.check.analysis.arrows import Choice, edges_taken
 from plan_compiler.check.analysis.budget import Budget
 from plan_compiler.check.analysis.diagrams import NO_STATES, States
-from plan_compiler.check.analysis.doubts import Doubts
+from plan_compiler.check.analysis.doubts import Doubts, Fact
 from plan_compiler.check.analysis.machine import Link, Machine, Probes
 from plan_compiler.check.analysis.moves import FIELD, Formula
 from plan_compiler.check.analysis.needs import doubtful_needs
@@ -19,32 +20,36 @@ from plan_compiler.plan.model import DONE, Edge, Plan, Stage, Validated
 from plan_compiler.registry import Gate, Registry
 
 _CHOICE_BUDGET: Final = 10_000
+_PASS_COST: Final = 8 * BUDGET_PER_PART
 
 
 class Exploration:
-    """Of a plan whose names are sound. It follows the plan's needs or, if given one, a gate's doubts."""
+    """Of a plan whose names are sound. It follows the plan's needs or, if given them, a gate's doubts."""
 
     def __init__(
         self,
         flow: Flow,
         registry: Registry,
         budget: Budget,
-        gate: Gate | None = None,
+        doubts: Doubts | None = None,
         *,
+        only: Fact | None = None,
         tries_arrows: bool = True,
-        doubtful: Mapping[str, Collection[str]] | None = None,
     ) -> None:
         self.flow, self.registry, self._budget = flow, registry, budget
         #: By stage, the needs that the arrows alone do not prove.
-        self.doubtful_needs = {} if gate else doubtful_needs(flow, budget)
+        self.doubtful_needs = {} if doubts else doubtful_needs(flow, budget)
         #: By guarded stage, or for `done`, the states in which the gate may not be passed.
         self.barred: dict[str, Formula] = {}
-        self._doubts = doubts = Doubts(flow, gate, doubtful or {}) if gate else None
-        if gate and doubts:
+        self._doubts = doubts
+        if doubts:
+            gate = doubts.gate
             guarded = {n: b for n, b in flow.branch_of.items() if flow.stages[n].kind == gate.before}
-            self.barred = {n: doubts.barred(b) for n, b in (guarded if gate.before else {DONE: flow.main}).items()}
+            self.barred = {
+                n: doubts.barred(b, only) for n, b in (guarded if gate.before else {DONE: flow.main}).items()
+            }
         taken = (
-            edges_taken(flow, registry, self._choice) if tries_arrows and not (gate or self.doubtful_needs) else None
+            edges_taken(flow, registry, self._choice) if tries_arrows and not (doubts or self.doubtful_needs) else None
         )
         self._needs_no_machine = taken is not None
         #: The stages that some run reaches.
@@ -76,7 +81,16 @@ class Exploration:
         return any(not isinstance(test, Validated) and test.field == field for test in tests)
 
     def following(self, gate: Gate) -> "Exploration":
-        return Exploration(self.flow, self.registry, self._budget, gate, doubtful=self.doubtful_needs)
+        return Exploration(self.flow, self.registry, self._budget, Doubts(self.flow, gate, self.doubtful_needs))
+
+    def following_each_doubt(self, gate: Gate) -> Iterator["Exploration"]:
+        """For doubts that combine in too many ways. Any one of them bars a run, so each can be followed alone."""
+        self._budget.renew()
+        doubts = Doubts(self.flow, gate, self.doubtful_needs)
+        # Paid first, and past what each pass is granted for the plan's size, so that a large plan is refused at once.
+        self._budget.spend(len(doubts.possible) * _PASS_COST * (len(self.flow.stages) + len(self.flow.plan.edges)))
+        for fact in list[Fact | None](doubts.possible) or [None]:
+            yield Exploration(self.flow, self.registry, self._budget, doubts, only=fact)
 
     def at(self, point: str) -> States:
         return self._reached.get(point, NO_STATES)

@@ -7,7 +7,7 @@ from plan_compiler.base.codes import Code
 from plan_compiler.base.words import clipped, literal, quote
 from plan_compiler.check.analysis import doubts
 from plan_compiler.check.analysis.exploration import Exploration
-from plan_compiler.diagnostics.faults import Fault, Trace, TraceStep
+from plan_compiler.diagnostics.faults import Fault, Refusal, Trace, TraceStep
 from plan_compiler.plan.flow import Flow
 from plan_compiler.plan.model import DONE
 from plan_compiler.plan.wording import gate_in_words
@@ -19,7 +19,15 @@ def bypassed_gates(runs: Exploration) -> Iterator[Fault]:
         kinds = {runs.flow.stages[name].kind for name in runs.entering}
         for gate in runs.registry.gates:
             if {gate.after, gate.before} - {None} <= kinds:
-                yield from _bypasses(runs.following(gate), gate)
+                yield from _faults(runs, gate)
+
+
+def _faults(runs: Exploration, gate: Gate) -> list[Fault]:
+    try:
+        return list(_bypasses(runs.following(gate), gate))
+    except Refusal:
+        found = [fault for one in runs.following_each_doubt(gate) for fault in _bypasses(one, gate)]
+        return list({fault.keys: fault for fault in reversed(found)}.values())
 
 
 def _bypasses(runs: Exploration, gate: Gate) -> Iterator[Fault]:
