@@ -9,9 +9,10 @@ from plan_compiler.base.limits import MAX_STORED_BYTES
 from plan_compiler.base.words import names
 from plan_compiler.cli.json_file import json_in
 from plan_compiler.cli.options import UsageError
+from plan_compiler.engines.schedule import status_of
 from plan_compiler.render.subject import History, OpenStep, Visit
 from plan_compiler.runtime.compiled import CompiledPlan
-from plan_compiler.runtime.run import Run
+from plan_compiler.runtime.run import Run, RunHistory
 
 
 def saved_run(path: Path, plan: CompiledPlan) -> Run:
@@ -25,14 +26,13 @@ def history_in(path: Path, plan: CompiledPlan) -> History:
         raise UsageError(f"{path}: `running` is a list of step ids, and `waiting` an object with a question for each")
     if stale := [step for step in (*running, *waiting) if not run.is_open(step)]:
         raise UsageError(f"{path}: the run under `run` has no open step {names(stale, 'or')}; save both at one time")
-    steps = tuple(_open_steps(run, set(running), waiting))
+    history = run.history
+    steps = tuple(_open_steps(history, run.status, set(running), waiting))
     retried: dict[str, list[str]] = {}
-    for entry in run._retried:
+    for entry in history.retried:
         retried.setdefault(entry.step, []).append(entry.failure or "")
-    is_waiting = run.status == "running" and all(step.state == "waiting" for step in steps)
-    return History(
-        "waiting" if is_waiting else run.status, run.reason, run._inputs, tuple(_visits(run)), steps, retried
-    )
+    state = status_of(run, (), waiting)["status"]
+    return History(state, run.reason, history.inputs, tuple(_visits(history)), steps, retried)
 
 
 def _read(path: Path, plan: CompiledPlan) -> tuple[Run, dict[str, Json]]:
@@ -45,18 +45,18 @@ def _read(path: Path, plan: CompiledPlan) -> tuple[Run, dict[str, Json]]:
         raise UsageError(f"{path}: {error}") from None
 
 
-def _visits(run: Run) -> Iterator[Visit]:
-    answered = {due.id: (due.inputs, entry.artifact, entry.failure) for due, entry in run._log}
-    for stage, item, outcome, edge, step in run._progress.trail:
+def _visits(history: RunHistory) -> Iterator[Visit]:
+    answered = {due.id: (due.inputs, entry.artifact, entry.failure) for due, entry in history.log}
+    for stage, item, outcome, edge, step in history.trail:
         yield Visit(stage, item, outcome, edge, step, *answered[step]) if step else Visit(stage, item, outcome, edge)
 
 
-def _open_steps(run: Run, running: set[str], waiting: dict[str, Json]) -> Iterator[OpenStep]:
-    for due in run._queue.by_id.values():
+def _open_steps(history: RunHistory, status: str, running: set[str], waiting: dict[str, Json]) -> Iterator[OpenStep]:
+    for due in history.open_steps:
         step = due.id, due.stage.id, due.owner.item, due.inputs
         if due.id in waiting:
             yield OpenStep(*step, "waiting", waiting[due.id])
         elif due.id in running:
             yield OpenStep(*step, "running")
         else:
-            yield OpenStep(*step, "ready" if run.status == "running" else "unanswered")
+            yield OpenStep(*step, "ready" if status == "running" else "unanswered")

@@ -33,6 +33,8 @@ else:
 
 @contextmanager
 def claimed(path: Path) -> Iterator[None]:
+    if not path.parent.is_dir():
+        raise RunError(f"{path} cannot be written: there is no folder {path.parent}")
     with _marker(path).open("ab") as marker:
         deadline = time.monotonic() + _PATIENCE_SECONDS
         while not _took(marker, is_shared=False):

@@ -1,17 +1,18 @@
 """Where the local runner keeps its one run: in memory, and first in a file if it has one."""
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 from plan_compiler.base.errors import RunError
 from plan_compiler.base.json_values import Json, comparable
-from plan_compiler.base.words import clipped
+from plan_compiler.base.words import clipped, names
 from plan_compiler.engines.claims import claimed, is_claimed
 from plan_compiler.engines.run_file import RunFile, Stored
-from plan_compiler.engines.schedule import Status, status_of
+from plan_compiler.engines.schedule import Status, note_waiting, status_of
 from plan_compiler.runtime.compiled import CompiledPlan
 from plan_compiler.runtime.run import Run
+from plan_compiler.runtime.saved_runs import no_result, steps_lacking
 
 
 class Keeper:
@@ -62,11 +63,19 @@ class Keeper:
     def go_on_from(self, saved: Mapping[str, Any]) -> None:
         """Takes it in place of its own run, unless its own has gone on from it already. No result is ever dropped."""
         run = self.plan.resume(saved)
-        given, own = run.to_dict(), self._run.to_dict() if self._run else self._foreign
-        if own is not None and self._run and _continues(own, given):
-            return
-        if own is not None and not _facts(own) <= _facts(given):
-            raise RunError(f"the run in {self._place} has inputs or results that the saved run lacks")
+        own = self._run.to_dict() if self._run else self._foreign
+        if own is not None:
+            if comparable(own.get("inputs")) != comparable(run.to_dict()["inputs"]):
+                raise RunError(f"the run in {self._place} has other inputs than the saved run")
+            if self._run:
+                if _continues(self._run, run):
+                    return
+                # On the same plan a step is the same work, so what is known of its start can be handed on.
+                run.note_started(entry["step"] for entry in own["retried"])
+            if lacking := steps_lacking(run.to_dict(), own):
+                raise RunError(
+                    f"the run in {self._place} has starts or results that the saved run lacks: {names(lacking)}"
+                )
         self.replace(run)
 
     def replace(self, run: Run) -> None:
@@ -91,25 +100,29 @@ class Keeper:
         if stored is None:
             return []
         if stored.saved.get("digest") != self.plan.digest:
-            self._foreign = stored.saved
+            started = [no_result(step).to_dict() for step in stored.cut_off]
+            self._foreign = stored.saved | {"retried": [*stored.saved.get("retried", ()), *started]}
             return []
         try:
             self._run, self.waiting = self.plan.resume(stored.saved), stored.waiting
         except RunError as error:
             raise RunError(f"{self._place}: {error}") from None
+        self._run.note_started(stored.cut_off)
+        note_waiting(self._run, self.waiting)
         return stored.running
 
 
-def _continues(later: Mapping[str, Any], earlier: Mapping[str, Any]) -> bool:
-    return _facts(earlier) <= _facts(later) and len(earlier["retried"]) <= len(later["retried"])
-
-
-def _facts(saved: Mapping[str, Any]) -> set[Hashable]:
-    return set(map(comparable, [saved.get("inputs"), *saved["log"], *saved.get("retried", ())]))
+def _continues(later: Run, earlier: Run) -> bool:
+    """Whether it has all of the other, and has taken back each failure that the other has."""
+    has_taken_back = len(later.history.retried) >= len(earlier.history.retried)
+    return has_taken_back and not steps_lacking(later.to_dict(), earlier.to_dict())
 
 
 def _is_same_step(before: Run, after: Run, step_id: str) -> bool:
     if not (before.is_open(step_id) and after.is_open(step_id)):
+        return False
+    if after.ready_since(step_id) > before.ready_since(step_id):
+        # Its answer would count for work that was done after the question was put.
         return False
     old, new = before.step(step_id), after.step(step_id)
     is_same_work = (old.stage, old.kind.schema, old.last_failure) == (new.stage, new.kind.schema, new.last_failure)

@@ -15,8 +15,8 @@ from plan_compiler.base.errors import RunError
 from plan_compiler.base.json_values import Json, plain_copy
 from plan_compiler.base.words import clipped, literal, printable
 from plan_compiler.engines.keeper import Keeper
-from plan_compiler.engines.outcomes import Handler, Outcome, is_async
-from plan_compiler.engines.policy import DEFAULT_CONCURRENCY, DEFAULT_POLICY, Policies, Policy
+from plan_compiler.engines.outcomes import Handler, TryResult, is_async
+from plan_compiler.engines.policy import DEFAULT_CONCURRENCY, DEFAULT_POLICY, Policies, Policy, require_a_plan
 from plan_compiler.engines.run_file import RunFile
 from plan_compiler.engines.schedule import Schedule, Status, next_try
 from plan_compiler.engines.tries import atry_step
@@ -66,7 +66,6 @@ class Runner:
         max_concurrency: int = DEFAULT_CONCURRENCY,
         on_event: Callable[[Event], object] | None = None,
     ) -> None:
-        _require_a_plan(plan)
         if not callable(handler):
             raise TypeError(f"`handler` must be a function of a step, not {type(handler).__name__}")
         if on_event is not None and (not callable(on_event) or iscoroutinefunction(on_event)):
@@ -75,7 +74,7 @@ class Runner:
         self._keeper = Keeper(plan, None if file is None else RunFile(file))
         self._handler, self._on_event = handler, on_event
         self._mutex = threading.RLock()
-        self._shift: _Shift | None = None
+        self._at_work: _StepTasks | None = None
 
     def run(
         self, inputs: Mapping[str, object] | None = None, *, saved: Run | Mapping[str, Any] | None = None
@@ -98,34 +97,35 @@ class Runner:
                 self._keeper.begin(inputs)
             else:
                 self._keeper.go_on_from(saved.to_dict() if isinstance(saved, Run) else saved)
-            shift = self._shift = _Shift(self)
+            tasks = self._at_work = _StepTasks(self)
             holding = opening.pop_all()
         try:
             while True:
-                await shift.work()
+                await tasks.work()
                 with self._mutex:
                     # An answer from another thread may have come since.
-                    if not shift.start_steps():
-                        run = shift.schedule.run
-                        return {**shift.schedule.status(), "artifacts": run.artifacts, "run": run.to_dict()}
+                    if not tasks.start_steps():
+                        run = tasks.schedule.run
+                        return {**tasks.schedule.status(), "artifacts": run.artifacts, "run": run.to_dict()}
         finally:
             with self._mutex, holding:
-                self._shift = None
+                tasks.schedule.run.note_started(tasks.schedule.running)
+                self._at_work = None
 
     def answer(self, step_id: str, artifact: object) -> None:
         """Gives a waiting step its artifact. After `InvalidArtifact` the step still waits."""
         with self._mutex, ExitStack() as holding:
-            if self._shift is None:
+            if self._at_work is None:
                 holding.enter_context(self._keeper.held())
-            schedule = self._shift.schedule if self._shift else self._schedule()
+            schedule = self._at_work.schedule if self._at_work else self._schedule()
             event = self._settle(schedule, step_id, schedule.check_answer(step_id, artifact))
-            if self._shift:
-                self._shift.wake()
+            if self._at_work:
+                self._at_work.wake()
         self._tell(event)
 
     def status(self) -> Status:
         with self._mutex:
-            return self._shift.schedule.status() if self._shift else self._keeper.status()
+            return self._at_work.schedule.status() if self._at_work else self._keeper.status()
 
     def retry(self) -> None:
         """Takes back the failures that ended the run, as `Run.retry` does. `run` then goes on."""
@@ -136,14 +136,14 @@ class Runner:
 
     def adopt(self, revised: CompiledPlan) -> None:
         """Carries the run over, as `revised.adopt` does. The runner and its file are then that plan's."""
-        _require_a_plan(revised)
+        require_a_plan(revised)
         with self._mutex:
             self._require_rest()
             with self._keeper.held():
                 self._keeper.replace(revised.adopt(self._keeper.run))
 
     def _require_rest(self) -> None:
-        if self._shift:
+        if self._at_work:
             raise RunError("the run is under way; wait until `run` has returned")
 
     def _schedule(self) -> Schedule:
@@ -151,7 +151,7 @@ class Runner:
         self._keeper.waiting = schedule.waiting
         return schedule
 
-    def _settle(self, schedule: Schedule, step_id: str, outcome: Outcome) -> Event:
+    def _settle(self, schedule: Schedule, step_id: str, outcome: TryResult) -> Event:
         """The file comes first, so nothing follows from a result that a crash could lose."""
         if "question" in outcome:
             self._keeper.note(step_id, "question", outcome["question"])
@@ -173,7 +173,7 @@ class Runner:
             _log.exception("`on_event` failed on: %s", event)
 
 
-class _Shift:
+class _StepTasks:
     """The tasks of one call of `arun`."""
 
     def __init__(self, runner: Runner) -> None:
@@ -237,15 +237,26 @@ class _Shift:
     def _is_interrupted(self) -> bool:
         return self._caller is not None and self._caller.cancelling() > self._cancelled_before
 
+    @property
+    def _may_try(self) -> bool:
+        return not (self.schedule.has_ended or self._error or self._is_interrupted)
+
     async def _do(self, step: Step) -> None:
         runner = self._runner
         try:
             with runner._mutex:
+                if not self._may_try:
+                    self.schedule.release(step.id)
+                    return
                 runner._keeper.note(step.id, "running", True)
-            outcome = await self._last_outcome(step)
+            outcome, stands = await self._last_outcome(step)
             with runner._mutex:
                 # Ctrl-C reaches a handler's child processes too, so a failure after it says nothing of the step.
-                if outcome is None or ("failure" in outcome and self._is_interrupted):
+                if "failure" in outcome and self._is_interrupted:
+                    outcome = self.schedule.cut_short(step.id, None)
+                elif not stands:
+                    outcome = self.schedule.cut_short(step.id, outcome["failure"])
+                if not outcome:
                     runner._keeper.note(step.id, "running", False)
                     self.schedule.release(step.id)
                     return
@@ -254,25 +265,21 @@ class _Shift:
         except BaseException as error:
             self._error = self._error or error
 
-    async def _last_outcome(self, step: Step) -> Outcome | None:
-        """None if it had tries left when the run stopped."""
+    async def _last_outcome(self, step: Step) -> tuple[TryResult, bool]:
+        """And whether it stands: it does not if the step had tries left when the run stopped."""
         runner, policy = self._runner, self.schedule.policies.of(step.stage.kind)
-        while not (self.schedule.has_ended or self._error or self._is_interrupted):
+        while True:
             runner._tell(Event(step.id, "started"))
             outcome = await atry_step(runner._handler, step, policy.seconds)
             if (again := next_try(policy, step, outcome)) is None:
-                return outcome
+                return outcome, True
             runner._tell(Event(step.id, "retrying", outcome["failure"]))
             with suppress(TimeoutError):
                 async with asyncio.timeout(again.pause):
                     await self._no_more_tries.wait()
+            if not self._may_try:
+                return outcome, False
             step = evolve(step, attempt=again.attempt, feedback=again.feedback)
-        return None
-
-
-def _require_a_plan(plan: object) -> None:
-    if not isinstance(plan, CompiledPlan):
-        raise TypeError(f"a runner takes a `CompiledPlan`, such as a lock's `.plan`, not {type(plan).__name__}")
 
 
 def _is_in_an_event_loop() -> bool:

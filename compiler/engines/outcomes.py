@@ -11,7 +11,7 @@ from plan_compiler.runtime.run import Run, Step
 Handler: TypeAlias = Callable[[Step], Any]
 
 
-class Outcome(TypedDict, total=False):
+class TryResult(TypedDict, total=False):
     """What came of a try, as plain JSON: one of `artifact`, `question` and `failure`."""
 
     artifact: Json
@@ -23,7 +23,7 @@ class Outcome(TypedDict, total=False):
     feedback: str
 
 
-class Progress(TypedDict, total=False):
+class RunSummary(TypedDict, total=False):
     status: str
     reason: str | None
     artifacts: dict[str, Json]
@@ -35,5 +35,5 @@ def is_async(handler: Handler) -> bool:
     return iscoroutinefunction(handler) or iscoroutinefunction(type(handler).__call__)
 
 
-def progress(run: Run) -> Progress:
+def summary_of(run: Run) -> RunSummary:
     return {"status": run.status, "reason": run.reason, "artifacts": run.artifacts, "run": run.to_dict()}

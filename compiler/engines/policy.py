@@ -12,6 +12,13 @@ from plan_compiler.runtime.compiled import CompiledPlan
 DEFAULT_CONCURRENCY: Final = 8
 # About 30 years: every engine's timers hold it.
 LONGEST_SECONDS: Final = 10**9
+# A step keeps its place while it pauses, so one that is asked to wait any longer fails instead.
+LONGEST_RETRY_AFTER: Final = 3600
+
+
+def require_a_plan(plan: object) -> None:
+    if not isinstance(plan, CompiledPlan):
+        raise TypeError(f"an engine takes a `CompiledPlan`, such as a lock's `.plan`, not {type(plan).__name__}")
 
 
 def require_seconds(key: str, value: float) -> None:
@@ -76,6 +83,7 @@ class Policies:
         policies: Mapping[str, Policy] | None = None,
         max_concurrency: int = DEFAULT_CONCURRENCY,
     ) -> None:
+        require_a_plan(plan)
         _require_count("max_concurrency", max_concurrency)
         if not isinstance(policy, Policy):
             raise _nonsense("policy", "a `Policy`", policy)
@@ -88,6 +96,8 @@ class Policies:
             # One mapping may serve many plans, so a kind that this plan lacks is no fault in itself.
             if kind not in plan.kinds and (meant := Misspelling(kind, list(plan.kinds)).slips()):
                 raise ValueError(f"`policies` names {quote(kind)}, but the plan's kind is {one_of(meant)}")
+            if kind not in plan.kinds and any(stage.id == kind for stage in plan.stages):
+                raise ValueError(f"`policies` goes by kind, but {quote(kind)} is a stage of this plan")
 
     def of(self, kind: str) -> Policy:
         return self._by_kind.get(kind, self._default)

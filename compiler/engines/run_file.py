@@ -25,6 +25,8 @@ class Stored(NamedTuple):
     waiting: dict[str, Json]
     #: The steps that were under way when it was last written.
     running: list[str]
+    #: Those, and each other step that has ever been cut off.
+    cut_off: list[str]
 
 
 class RunFile:
@@ -41,6 +43,8 @@ class RunFile:
             content = self.path.read_bytes()
         except FileNotFoundError:
             return None
+        except IsADirectoryError:
+            raise RunError(f"{self.path} is a folder, not a run file") from None
         if not _OPENING.startswith(content[: len(_OPENING)]):
             raise RunError(f"{self.path} is not a run file, and is left as it is")
         self._length = content.rfind(b"\n") + 1
@@ -76,10 +80,13 @@ class RunFile:
                 raise self._damaged(1)
         waiting: dict[str, Json] = {}
         running: dict[str, bool] = {}
+        stopped: list[str] = []
         for number, line in enumerate(lines[1:], 2):
             match entry := _value(line):
-                case {"step": str(step), "running": bool()}:
+                case {"step": str(step), "running": True}:
                     pass
+                case {"step": str(step), "running": False}:
+                    stopped.append(step)
                 case {"step": str(step), "question": question}:
                     waiting[step] = question
                 case {"step": str(step), "artifact": _} | {"step": str(step), "failure": _}:
@@ -88,7 +95,8 @@ class RunFile:
                 case _:
                     raise self._damaged(number)
             running[step] = entry.get("running", False)
-        return Stored(saved, waiting, [step for step, is_running in running.items() if is_running])
+        under_way = [step for step, is_running in running.items() if is_running]
+        return Stored(saved, waiting, under_way, stopped + under_way)
 
     def _damaged(self, number: int) -> RunError:
         return RunError(f"{self.path} is damaged at line {number}, and is left as it is")

@@ -7,8 +7,8 @@ from typing import Literal, NamedTuple, TypedDict
 from plan_compiler.base.errors import RunError
 from plan_compiler.base.json_values import Json, plain_copy
 from plan_compiler.base.words import names, quote
-from plan_compiler.engines.outcomes import Outcome
-from plan_compiler.engines.policy import Policies, Policy
+from plan_compiler.engines.outcomes import TryResult
+from plan_compiler.engines.policy import LONGEST_RETRY_AFTER, Policies, Policy
 from plan_compiler.runtime.run import Run, Step
 
 
@@ -29,13 +29,13 @@ class NextTry(NamedTuple):
     feedback: str | None
 
 
-def next_try(policy: Policy, step: Step, outcome: Outcome) -> NextTry | None:
+def next_try(policy: Policy, step: Step, outcome: TryResult) -> NextTry | None:
     """None if the outcome stands."""
     if step.attempt >= policy.tries:
         return None
     if "feedback" in outcome:
         return NextTry(0, step.attempt + 1, outcome["feedback"])
-    if "retry_after" in outcome:
+    if "retry_after" in outcome and outcome["retry_after"] <= LONGEST_RETRY_AFTER:
         return NextTry(max(policy.backoff(step.attempt), outcome["retry_after"]), step.attempt + 1, step.feedback)
     return None
 
@@ -53,6 +53,12 @@ def status_of(run: Run, running: Iterable[str], waiting: Mapping[str, Json]) -> 
     }
 
 
+def note_waiting(run: Run, step_ids: Iterable[str]) -> None:
+    """A revision may drop a question, but not work that a gate counts: a handler or a person may have begun it."""
+    if counted := {gate.after for gate in run.plan.gates}:
+        run.note_started(step for step in step_ids if run.is_open(step) and run.stage_of(step).kind in counted)
+
+
 class Schedule:
     """Hands out a run's steps within the caps, oldest first. A step keeps its place between its tries."""
 
@@ -61,6 +67,7 @@ class Schedule:
         #: The kind of each step under way.
         self.running: dict[str, str] = {}
         self.waiting = {step: question for step, question in (waiting or {}).items() if run.is_open(step)}
+        note_waiting(run, self.waiting)
         self._load: Counter[str] = Counter()
         # By kind, so that a kind at its cap is passed over in one move.
         self._queues: dict[str, deque[tuple[int, str]]] = {}
@@ -88,10 +95,11 @@ class Schedule:
             taken.append(self.run.step(step_id))
         return taken
 
-    def settle(self, step_id: str, outcome: Outcome) -> None:
+    def settle(self, step_id: str, outcome: TryResult) -> None:
         """With an outcome that stands, of a step that is running or waiting. Its artifact has been checked."""
         if "question" in outcome:
             self.waiting[step_id] = outcome["question"]
+            note_waiting(self.run, [step_id])
         else:
             record_checked(self.run, step_id, outcome)
             self.waiting.pop(step_id, None)
@@ -102,13 +110,26 @@ class Schedule:
         if step_id in self.running:
             self._load[self.running.pop(step_id)] -= 1
 
-    def check_answer(self, step_id: str, answer: object) -> Outcome:
-        """A person's answer as an outcome to settle, or `RunError` or `InvalidArtifact`. Changes nothing."""
+    def cut_short(self, step_id: str, failure: str | None) -> TryResult:
+        """For a step that has started and gets no more tries: a late failure to settle, or nothing, to release it.
+
+        It had tries left, so its failure is logged only where `retry` would take that back, and never takes an edge.
+        """
+        if failure is not None and self.has_ended and self.run.is_fatal(step_id):
+            return {"failure": failure}
+        self.run.note_started([step_id])
+        return {}
+
+    def require_waiting(self, step_id: str) -> None:
         if self.has_ended:
             raise RunError(f"step {quote(str(step_id))} takes no answer: the run has ended {quote(self.run.status)}")
         if not isinstance(step_id, str) or step_id not in self.waiting:
             others = f"{names(self.waiting)} {'are' if len(self.waiting) > 1 else 'is'}"
             raise RunError(f"step {quote(str(step_id))} is not waiting for an answer; {others}")
+
+    def check_answer(self, step_id: str, answer: object) -> TryResult:
+        """A person's answer as an outcome to settle, or `RunError` or `InvalidArtifact`. Changes nothing."""
+        self.require_waiting(step_id)
         return {"artifact": self.run.check(step_id, answer)}
 
     def status(self) -> Status:
@@ -119,7 +140,7 @@ class Schedule:
         return cap is None or self._load[kind] < cap
 
 
-def record_checked(run: Run, step_id: str, outcome: Outcome) -> None:
+def record_checked(run: Run, step_id: str, outcome: TryResult) -> None:
     """Of a failure, or of an artifact that has been checked or stored."""
     if "failure" in outcome:
         run.fail(step_id, outcome["failure"])

@@ -40,7 +40,7 @@ def retry_after(error: BaseException) -> float:
     headers = _part(error, "response", "headers") or _part(error, "headers")
     stated = _part(error, "retry_after") or _part(headers, "Retry-After") or _part(headers, "retry-after")
     seconds = _seconds(_part(headers, "retry-after-ms")) / 1000 or _seconds(stated)
-    return seconds if 0 < seconds <= LONGEST_SECONDS else 0.0
+    return min(seconds, LONGEST_SECONDS) if seconds > 0 else 0.0
 
 
 def _status(error: BaseException) -> int | None:

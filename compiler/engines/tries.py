@@ -15,7 +15,8 @@ from attrs import evolve
 
 from plan_compiler.base.errors import InvalidArtifact, WaitForAnswer
 from plan_compiler.base.json_values import NotJson, plain_copy
-from plan_compiler.engines.outcomes import Handler, Outcome, is_async
+from plan_compiler.engines.outcomes import Handler, TryResult, is_async
+from plan_compiler.engines.policy import LONGEST_RETRY_AFTER
 from plan_compiler.engines.transient import is_transient, retry_after
 from plan_compiler.runtime.run import Step, admit_answer
 
@@ -51,7 +52,7 @@ class _Call:
             self.error = RuntimeError("something that the handler awaited was cancelled")
         self.seconds = float("inf") if timer.expired() else self.seconds + time.monotonic() - started
 
-    def outcome(self, step: Step, limit: float | None, signals: _Signals) -> Outcome:
+    def outcome(self, step: Step, limit: float | None, signals: _Signals) -> TryResult:
         error = self.error
         if error is not None and (isinstance(error, signals) or not isinstance(error, Exception)):
             raise error
@@ -60,7 +61,7 @@ class _Call:
         return _of_result(step, self.result) if error is None else _of_error(step, error)
 
 
-def try_step(handler: Handler, step: Step, seconds: float | None = None, signals: _Signals = ()) -> Outcome:
+def try_step(handler: Handler, step: Step, seconds: float | None = None, signals: _Signals = ()) -> TryResult:
     """In the caller's thread. A plain handler cannot be stopped, so past the limit its result is set aside."""
     call = _Call(handler, step)
     if isawaitable(call.result):
@@ -68,7 +69,7 @@ def try_step(handler: Handler, step: Step, seconds: float | None = None, signals
     return call.outcome(step, seconds, signals)
 
 
-async def atry_step(handler: Handler, step: Step, seconds: float | None = None, signals: _Signals = ()) -> Outcome:
+async def atry_step(handler: Handler, step: Step, seconds: float | None = None, signals: _Signals = ()) -> TryResult:
     """An async handler is cancelled at the limit, and a plain one gets a thread. It ends only once they have."""
     call = _Call(handler, step) if is_async(handler) else await _in_thread(lambda: _Call(handler, step))
     if isawaitable(call.result):
@@ -88,7 +89,7 @@ async def _in_thread(work: Callable[[], _Call]) -> _Call:
         raise
 
 
-def _of_result(step: Step, result: object) -> Outcome:
+def _of_result(step: Step, result: object) -> TryResult:
     try:
         return {"artifact": admit_answer(step, result)}
     except InvalidArtifact as invalid:
@@ -97,7 +98,7 @@ def _of_result(step: Step, result: object) -> Outcome:
         return _of_error(step, error)
 
 
-def _of_error(step: Step, error: BaseException) -> Outcome:
+def _of_error(step: Step, error: BaseException) -> TryResult:
     if isinstance(error, WaitForAnswer):
         try:
             return {"question": plain_copy(error.question)}
@@ -106,6 +107,8 @@ def _of_error(step: Step, error: BaseException) -> Outcome:
     reason = f"{type(error).__name__}: {error}".encode(errors="replace").decode()
     if is_transient(error):
         _log.warning("try %d of step %s failed: %r", step.attempt, step.id, error)
-        return {"failure": reason, "retry_after": retry_after(error)}
+        if (seconds := retry_after(error)) > LONGEST_RETRY_AFTER:
+            reason += f" (it asks for a pause of {seconds:,.0f} s, and the longest is {LONGEST_RETRY_AFTER:,} s)"
+        return {"failure": reason, "retry_after": seconds}
     _log.warning("step %s failed", step.id, exc_info=error)
     return {"failure": reason}

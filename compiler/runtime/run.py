@@ -17,9 +17,10 @@ from plan_compiler.registry.admission import admit_fresh, admit_stored
 from plan_compiler.registry.demands import Demands
 from plan_compiler.registry.kind_format import format_if_any
 from plan_compiler.registry.problems import Refused
-from plan_compiler.runtime.interpreter import Due, Interpreter
+from plan_compiler.registry.schema import Schema
+from plan_compiler.runtime.interpreter import Due, Interpreter, Passage
 from plan_compiler.runtime.ready import Queue
-from plan_compiler.runtime.saved_runs import Entry, SavedRun, read_saved_run
+from plan_compiler.runtime.saved_runs import NO_RESULT, Entry, SavedRun, no_result, read_saved_run
 
 if TYPE_CHECKING:
     from plan_compiler.runtime.compiled import CompiledPlan
@@ -48,6 +49,20 @@ class Step:
     def response_format(self) -> dict[str, Any] | None:
         """A JSON Schema that providers accept for this stage's answer; None if a tool writes it, or none fits."""
         return format_if_any(self.kind.schema, self.demands.stated) if self.kind.llm_emitted else None
+
+
+@frozen
+class RunHistory:
+    """What had happened when it was taken. It shares the run's values, so they are only to be read."""
+
+    inputs: Mapping[str, Json]
+    #: Each answered step, in the order of the log.
+    log: tuple[tuple[Due, Entry], ...]
+    #: Each outcome of a stage, routers and groups included.
+    trail: tuple[Passage, ...]
+    open_steps: tuple[Due, ...]
+    #: The failures that `retry` took back.
+    retried: tuple[Entry, ...]
 
 
 class Run:
@@ -111,12 +126,7 @@ class Run:
         """A run without the failures that ended this one, whose steps are ready again. This one is untouched."""
         if self.status != FAILED:
             raise RunError(f"only a run that has ended `failed` can be retried, and this one is {quote(self.status)}")
-        exits = self._compiled._flow.exits
-        fatal = {
-            entry.step: entry
-            for due, entry in self._log
-            if entry.failure is not None and not (exits[due.stage.id].failure or due.owner.branch.is_caught)
-        }
+        fatal = {entry.step: entry for due, entry in self._log if entry.failure is not None and self._is_fatal(due)}
         again = Run(self._compiled, self._inputs, is_stored=True)
         for _, entry in self._log:
             if entry.step not in fatal:
@@ -130,8 +140,15 @@ class Run:
 
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON, for `CompiledPlan.resume`."""
-        saved = SavedRun(self._compiled.digest, self._inputs, tuple(entry for _, entry in self._log), self._retried)
+        saved = SavedRun(self._compiled.digest, self._inputs, tuple(entry for _, entry in self._log), self._tried())
         return dict(_copy(saved.to_dict()))
+
+    @property
+    def history(self) -> RunHistory:
+        """For whatever shows a run."""
+        retried = tuple(entry for entry in self._retried if entry.failure != NO_RESULT)
+        open_steps = tuple(self._queue.by_id.values())
+        return RunHistory(dict(self._inputs), tuple(self._log), tuple(self._progress.trail), open_steps, retried)
 
     # For engines, which must not go through `ready` or the log after each step.
 
@@ -147,6 +164,21 @@ class Run:
     def is_open(self, step_id: str) -> bool:
         """Whether it has become ready and has no result, even if the run has ended since."""
         return step_id in self._queue.by_id
+
+    def ready_since(self, step_id: str) -> int:
+        """How long the log was when it became ready."""
+        return self._ready_since[step_id]
+
+    def stage_of(self, step_id: str) -> Stage:
+        return self._due(step_id).stage
+
+    def is_fatal(self, step_id: str) -> bool:
+        """Whether no edge would take this open step's failure, so that `retry` would take it back."""
+        return self._is_fatal(self._due(step_id))
+
+    def note_started(self, step_ids: Iterable[str]) -> None:
+        """These may have acted on the world. They stay ready, but no revision can drop them."""
+        self._retried += tuple(map(no_result, filter(self.is_open, step_ids)))
 
     def step(self, step_id: str) -> Step:
         """An open step, with fresh copies of its inputs."""
@@ -171,6 +203,16 @@ class Run:
         self._ready_since[due.id] = len(self._log)
         self._ever_due.append(due)
         self._queue.add(due)
+
+    def _is_fatal(self, due: Due) -> bool:
+        return not (self._compiled._flow.exits[due.stage.id].failure or due.owner.branch.is_caught)
+
+    def _tried(self) -> tuple[Entry, ...]:
+        """`retried` as it is saved: a start is kept only while nothing else tells of its step."""
+        failures = [entry for entry in self._retried if entry.failure != NO_RESULT]
+        failed = {entry.step for entry in failures}
+        started = dict.fromkeys(e.step for e in self._retried if e.step not in failed and self.is_open(e.step))
+        return (*failures, *map(no_result, started))
 
     def _step(self, due: Due) -> Step:
         kind, demands = self._compiled.kinds[due.stage.kind], self._compiled._demands[due.stage.kind]
@@ -213,19 +255,21 @@ class Run:
         return {name: self._admit(name, kind, inputs[name], is_stored) for name, kind in kinds.items()}
 
     def _admit(self, slot: str, kind: str, artifact: object, is_stored: bool) -> Json:
-        schema, demands = self._compiled.kinds[kind].schema, self._compiled._demands[kind]
-        try:
-            return admit_stored(schema, artifact) if is_stored else admit_fresh(schema, artifact, demands)
-        except Refused as refused:
-            raise InvalidArtifact(slot, kind, refused.args) from refused.__cause__
+        demands = None if is_stored else self._compiled._demands[kind]
+        return _admitted(slot, kind, self._compiled.kinds[kind].schema, artifact, demands)
 
 
 def admit_answer(step: Step, artifact: object) -> Json:
     """`Run.check`, for a worker that has the step and not the run."""
+    return _admitted(step.stage.produces, step.stage.kind, step.kind.schema, artifact, step.demands)
+
+
+def _admitted(slot: str, kind: str, schema: Schema, artifact: object, demands: Demands | None) -> Json:
+    """With no demands, as an artifact that was stored."""
     try:
-        return admit_fresh(step.kind.schema, artifact, step.demands)
+        return admit_stored(schema, artifact) if demands is None else admit_fresh(schema, artifact, demands)
     except Refused as refused:
-        raise InvalidArtifact(step.stage.produces, step.stage.kind, refused.args) from refused.__cause__
+        raise InvalidArtifact(slot, kind, refused.args) from refused.__cause__
 
 
 def resume(compiled: "CompiledPlan", data: Mapping[str, Any]) -> Run:

@@ -1,15 +1,18 @@
 """The formats of a saved run. Every one must open in every later release, so a change needs a new version."""
 
-from collections.abc import Callable, Mapping
+from collections import Counter
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, Final
 
 from attrs import frozen
 
 from plan_compiler.base.errors import RunError
-from plan_compiler.base.json_values import ABSENT, Json
+from plan_compiler.base.json_values import ABSENT, Json, comparable
 from plan_compiler.base.words import clipped
 
 RUN_VERSION: Final = 2
+#: In `retried`, the failure of a step whose handler has been called. The entry goes once the step has a result.
+NO_RESULT: Final = "it was started, and gave no result"
 
 
 @frozen
@@ -31,7 +34,7 @@ class SavedRun:
     digest: str
     inputs: Mapping[str, Json]
     log: tuple[Entry, ...]
-    #: The failures that `retry` took back.
+    #: The failures that `retry` took back, and the steps that were started and have no result.
     retried: tuple[Entry, ...] = ()
 
     def to_dict(self) -> dict[str, Json]:
@@ -51,6 +54,22 @@ def read_saved_run(saved: Mapping[str, Any]) -> SavedRun:
     if type(version := saved["run_version"]) is not int or version not in _READERS:
         raise RunError(f"the saved run has format version {clipped(repr(version))}; 1 to {RUN_VERSION} can be read")
     return _READERS[version](saved)
+
+
+def steps_lacking(given: Mapping[str, Any], own: Mapping[str, Any]) -> list[str]:
+    """The steps of which one saved run, `own`, records a result or a start that the other does not."""
+    theirs, ours = ([*saved["log"], *saved.get("retried", ())] for saved in (given, own))
+    steps, left = {entry["step"] for entry in theirs}, Counter[Hashable](map(comparable, theirs))
+    lacking = []
+    for entry in ours:
+        left[fact := comparable(entry)] -= 1
+        if entry["step"] not in steps or (left[fact] < 0 and entry.get("failure") != NO_RESULT):
+            lacking.append(entry["step"])
+    return list(dict.fromkeys(lacking))
+
+
+def no_result(step_id: str) -> Entry:
+    return Entry(step_id, failure=NO_RESULT)
 
 
 def _format_1(saved: Mapping[str, Any]) -> SavedRun:

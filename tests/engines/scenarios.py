@@ -5,7 +5,7 @@ from itertools import count
 
 from plans import BUNDLED, FAILS, chain, edge, equals, plan, record, stage
 
-from plan_compiler import ExecutionPlanRejected, Kind, Policy, Registry, compile
+from plan_compiler import ExecutionPlanRejected, Gate, Kind, Policy, Registry, compile
 
 QUICK = Policy(backoff_seconds=0.01)
 SUMMARY = {"type": "string"}
@@ -22,6 +22,24 @@ REGISTRY = Registry(
 
 def built(data):
     return compile(data, registry=REGISTRY)
+
+
+def gated(data):
+    """Each `edit` must be followed by a passing review."""
+    kinds = {**REGISTRY.kinds, "edit": Kind(record(summary=SUMMARY), concurrent=True)}
+    gate = Gate(kind="review_report", field="verdict", value="pass", after="edit", sees_all=True)
+    return compile(data, registry=Registry(kinds, gates=[gate]))
+
+
+def reviewed_edit(*edges):
+    """An edit beside another step, and then its review."""
+    stages = [{"id": "all", "parallel": ["edit", "a"]}, stage("edit", "edit"), stage("a")]
+    onward = [("all", "review"), ("review", "done", equals("verdict", "pass")), ("review", "failed")]
+    return gated(plan([*stages, stage("review", "review_report", needs=["edit"])], *onward, *edges))
+
+
+def without_the_edit():
+    return gated(plan([{"id": "all", "parallel": ["a"]}, stage("a")], ("all", "done")))
 
 
 def for_each(name, artifact, start, **keys):

@@ -14,11 +14,23 @@ from unittest import mock
 import httpx
 import pytest
 from adapters import ENGINES, PATIENCE, Refused
-from plans import FAILS, NOTE, chain, plan, stage, verdict
-from scenarios import built, each_item, on_the_stepper, random_plan, release, scripted, side_by_side, take_step
+from plans import FAILS, NOTE, chain, equals, plan, stage, verdict
+from scenarios import (
+    built,
+    each_item,
+    gated,
+    on_the_stepper,
+    random_plan,
+    release,
+    reviewed_edit,
+    scripted,
+    side_by_side,
+    take_step,
+    without_the_edit,
+)
 from systems import posix_only
 
-from plan_compiler import Lock, Policy, TransientError, WaitForAnswer
+from plan_compiler import Lock, Policy, RunError, TransientError, WaitForAnswer
 
 SEEDS = range(int(os.environ["SEEDS"])) if "SEEDS" in os.environ else (1, 5, 9, 15, 20, 22)
 
@@ -174,7 +186,11 @@ def test_a_waiting_step_holds_no_place_and_takes_only_a_valid_answer(engine, mad
     waiting = {"all#1/x#1": {"about": "x"}, "all#1/y#1": None}
     expected = {"status": "waiting", "reason": None, "running": [], "waiting": waiting, "finished": ["all#1/a#1"]}
     assert expected.items() <= running.run().items()
-    for step, answer, cause in [("y", {"sumary": "s"}, "summary"), ("y", None, "null"), ("a", NOTE, "not waiting")]:
+    for step, answer, cause in [
+        ("y", {"sumary": "s"}, "summary"),
+        ("y", None, "null"),
+        ("a", NOTE, "not waiting.*x#1"),
+    ]:
         with pytest.raises(Refused, match=cause):
             running.answer(f"all#1/{step}#1", answer)
     assert running.answer("all#1/y#1", NOTE)["waiting"] == {"all#1/x#1": {"about": "x"}}
@@ -199,7 +215,8 @@ def test_a_run_that_an_outage_ended_keeps_late_results_and_goes_on_after_retry(e
 
     running = engine(side_by_side(["down"], ["late"], ["pausing"], then=["last"]), made(work))
     result = running.run()
-    assert (result["status"], sorted(result["finished"])) == ("failed", ["all#1/down#1", "all#1/late#1"])
+    assert result["status"] == "failed"
+    assert sorted(result["finished"]) == ["all#1/down#1", "all#1/late#1", "all#1/pausing#1"]
     outage = False
     assert running.retry()["status"] == "done"
     assert Counter(seen) == {"down": 2, "late": 1, "pausing": 2, "last": 1}
@@ -220,6 +237,74 @@ def test_a_waiting_run_is_carried_over_to_a_revised_plan(engine):
     assert running.adopt(revised)["waiting"] == {"ask#1": "New?"}
     assert revised.resume(running.answer("ask#1", NOTE)["run"]).status == "done"
     assert seen == ["a", "ask", "ask", "more"]
+
+
+@both_ways
+@pytest.mark.parametrize("is_caught", [False, True])
+def test_a_step_that_was_between_tries_when_the_run_ended_stays_on_the_record(engine, made, is_caught):
+    both, outage = threading.Barrier(2, timeout=PATIENCE), True
+
+    def work(step):
+        if outage:
+            both.wait()
+            raise TransientError("half done", retry_after=3600) if step.stage.id == "edit" else ValueError("down")
+        return verdict("pass") if step.stage.id == "review" else NOTE
+
+    compiled = reviewed_edit(*[("edit", "done"), ("edit", "failed", FAILS)] * is_caught)
+    running = engine(compiled, made(work))
+    saved = running.run()["run"]
+    late = {"step": "all#1/edit#1", "failure": "TransientError: half done"}
+    assert saved["log"][1:] == ([] if is_caught else [late])
+    with pytest.raises(RunError, match="`all#1/edit#1` has been tried"):
+        without_the_edit().adopt(compiled.resume(saved).retry())
+    outage = False
+    assert running.retry()["status"] == "done"
+
+
+def test_work_that_a_person_was_asked_for_is_not_dropped(engine):
+    def work(step):
+        if step.stage.id == "edit":
+            raise WaitForAnswer("Finish the edit.")
+        return NOTE
+
+    running = engine(reviewed_edit(), work)
+    assert running.run()["status"] == "waiting"
+    with pytest.raises(RunError, match="`all#1/edit#1` has been tried"):
+        running.adopt(without_the_edit())
+
+
+def test_a_check_is_asked_again_if_a_revision_makes_it_wait_for_more_work(engine):
+    stages = [{"id": "all", "parallel": ["review", "edit"]}, stage("review", "review_report"), stage("edit", "edit")]
+    passes, asked = equals("verdict", "pass"), count(1)
+    first = plan(
+        [*stages, stage("last", "review_report")], ("all", "last"), ("last", "done", passes), ("last", "failed")
+    )
+    first["edges"][:1] = plan([], ("all", "last", equals("verdict", "pass", artifact="review")), ("all", "failed"))[
+        "edges"
+    ]
+    after_the_edit = {"type": "all_of", "conditions": [passes, {"type": "artifact_validated", "artifact": "edit"}]}
+    revised = plan(stages, ("all", "done"), ("review", "done", after_the_edit), ("review", "failed"))
+
+    def work(step):
+        if step.stage.id == "review":
+            raise WaitForAnswer(next(asked))
+        return NOTE
+
+    running = engine(gated(first), work)
+    assert running.run()["waiting"] == {"all#1/review#1": 1}
+    assert running.adopt(gated(revised))["waiting"] == {"all#1/review#1": 2}
+
+
+def test_a_step_that_is_asked_to_pause_for_too_long_fails(engine):
+    seen = []
+
+    def work(step):
+        seen.append(step.id)
+        raise TransientError("quota", retry_after=1e8)
+
+    reason = engine(built(chain(stage("a"))), work).run()["reason"]
+    assert reason.endswith("quota (it asks for a pause of 100,000,000 s, and the longest is 3,600 s)")
+    assert seen == ["a#1"]
 
 
 def in_a_process(running):

@@ -130,18 +130,6 @@ def test_a_step_that_runs_alone_stays_in_the_callers_thread():
     assert graph.invoke({})["artifacts"]["a"]["summary"] == threading.current_thread().name
 
 
-def test_a_quick_branch_does_not_wait_for_a_slow_sibling(invoke, saver):
-    quick_is_done = threading.Event()
-
-    def work(step):
-        if step.stage.id == "d":
-            quick_is_done.set()
-        assert step.stage.id != "a" or quick_is_done.wait(PATIENCE)
-        return NOTE
-
-    assert invoke(build_graph(branches("a", "bcd"), work, checkpointer=saver), {})["status"] == "done"
-
-
 @pytest.mark.parametrize(
     ("cap", "options"),
     [(8, {}), (12, {"max_concurrency": 12}), (2, {"policies": {"analysis": Policy(max_concurrency=2)}})],
@@ -210,10 +198,31 @@ def test_a_run_is_carried_over_to_a_revised_plan(invoke, saver):
     graph = build_graph(revised, noting(seen), checkpointer=saver)
     with pytest.raises(RunError, match="belongs to plan"):
         invoke(graph, {"from_run": waiting["run"]})
-    with pytest.raises(RunError, match="has finished `a#1`, which the given run lacks"):
+    with pytest.raises(RunError, match="a result or a start of `a#1`, which the given run lacks"):
         invoke(graph, {"from_run": revised.start({})})
     adopted = revised.adopt(first.resume(waiting["run"]))
     assert (invoke(graph, {"from_run": adopted})["status"], seen, adopted.finished) == ("done", ["c", "d"], ["a#1"])
+
+
+def test_a_run_from_before_a_retry_does_not_replace_what_has_finished_since(invoke, saver):
+    compiled = compile(chain(*map(stage, "ab")))
+    (failed := compiled.start()).fail("a#1", "down")
+    graph = build_graph(compiled, waiting_at("b"), checkpointer=saver)
+    invoke(graph, {"from_run": failed.retry()})
+    for stale in (failed, failed.retry()):
+        with pytest.raises(RunError, match="`a#1`, which the given run lacks"):
+            invoke(graph, {"from_run": stale})
+
+
+def test_slips_in_a_call_start_nothing(invoke, saver):
+    compiled, seen = compile(chain(stage("a"))), []
+    graph = build_graph(compiled, noting(seen), checkpointer=saver)
+    for given, cause in [({"fromrun": compiled.start()}, "write `from_run`"), (None, "has no run")]:
+        with pytest.raises(RunError, match=cause):
+            invoke(graph, given)
+    with pytest.raises(TypeError, match="takes a `CompiledPlan`"):
+        build_graph(compiled.lock(), noting(seen))
+    assert seen == []
 
 
 def test_a_run_is_not_carried_over_while_a_step_is_under_way(invoke, saver):

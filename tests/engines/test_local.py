@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from plans import NOTE, ROOT, chain, stage
-from scenarios import QUICK, built, each_item, side_by_side
+from scenarios import QUICK, built, each_item, gated, reviewed_edit, side_by_side, without_the_edit
 from systems import posix_only
 
 from plan_compiler import Lock, Policy, RunError, TransientError, WaitForAnswer
@@ -216,7 +216,7 @@ def test_plain_handlers_are_capped_by_no_pool_and_see_the_callers_context():
 def test_the_end_of_a_run_cuts_a_backoff_short():
     work = Noting(patient=TransientError(retry_after=3600), fatal=ValueError())
     result = Runner(side_by_side(["patient"], ["fatal"]), work).run()
-    assert (result["status"], result["finished"]) == ("failed", ["all#1/fatal#1"])
+    assert (result["status"], result["finished"]) == ("failed", ["all#1/fatal#1", "all#1/patient#1"])
 
 
 def test_a_cancelled_run_cancels_async_handlers_and_goes_on_later():
@@ -241,6 +241,58 @@ def test_a_cancelled_run_cancels_async_handlers_and_goes_on_later():
         return runner.status()["running"], (await runner.arun())["status"], seen
 
     assert asyncio.run(scenario()) == ([], "done", ["a#1", "b#1", "b#1", "c#1"])
+
+
+@pytest.mark.parametrize("has_file", [False, True])
+@pytest.mark.parametrize("is_pausing", [False, True])
+def test_a_step_that_ctrl_c_cut_off_is_not_dropped(file, has_file, is_pausing):
+    async def work(step):
+        running.cancel()
+        if is_pausing:
+            raise TransientError
+        await asyncio.Event().wait()
+
+    async def interrupted():
+        nonlocal running
+        await (running := asyncio.create_task(runner.arun()))
+
+    running, runner = None, Runner(reviewed_edit(), work, file=file if has_file else None)
+    with pytest.raises(asyncio.CancelledError):
+        asyncio.run(interrupted())
+    with pytest.raises(RunError, match="`all#1/edit#1` has been tried"):
+        runner.adopt(without_the_edit())
+    # Its sibling's handler was never called.
+    runner.adopt(reviewed_edit_alone())
+
+
+def reviewed_edit_alone():
+    data = reviewed_edit().to_dict()
+    data["stages"] = [entry for entry in data["stages"] if entry["id"] != "a"]
+    data["stages"][0]["parallel"] = ["edit"]
+    data["edges"] = [entry for entry in data["edges"] if entry["from"] != "a"]
+    return gated(data)
+
+
+def test_a_step_that_a_crash_cut_off_is_not_dropped(file):
+    plan, dropping = reviewed_edit(), without_the_edit()
+    with pytest.raises(SystemExit):
+        Runner(plan, Noting(edit=SystemExit()), file=file, max_concurrency=1).run()
+    with pytest.raises(RunError, match="the saved run lacks: `all#1/edit#1`"):
+        Runner(dropping, Noting(), file=file).run(saved=dropping.adopt(plan.start()))
+    runner = Runner(plan, Noting(review=WaitForAnswer()), file=file)
+    for _ in range(2):
+        with pytest.raises(RunError, match="`all#1/edit#1` has been tried"):
+            runner.adopt(dropping)
+        runner.adopt(plan)  # which writes the file anew
+    result = runner.run(saved=plan.start())
+    assert (result["status"], result["run"]["retried"]) == ("waiting", [])
+
+
+def test_a_file_that_cannot_be_one_is_named(tmp_path):
+    (tmp_path / "runs").mkdir()
+    for name, cause in [("runs", "is a folder"), ("gone/run.jsonl", "there is no folder")]:
+        with pytest.raises(RunError, match=cause):
+            Runner(abc(), Noting(), file=tmp_path / name).run()
 
 
 def test_a_handler_that_exits_stops_the_runner_and_fails_no_stage(file):

@@ -35,6 +35,8 @@ def test_a_kind_that_the_plan_lacks_is_refused_only_as_a_near_miss():
     assert Policies(PLAN, policies={"deploy": once}).of("analysis") == Policy()
     with pytest.raises(ValueError, match="the plan's kind is `analysis`"):
         Policies(PLAN, policies={"anaylsis": once})
+    with pytest.raises(ValueError, match="`a` is a stage"):
+        Policies(PLAN, policies={"a": once})
     for wrong in ({"policy": {"tries": 1}}, {"policies": {"analysis": 1}}, {"policies": once}, {"max_concurrency": 0}):
         with pytest.raises(ValueError, match=f"`{next(iter(wrong))}` must be"):
             Policies(PLAN, **wrong)
@@ -71,6 +73,8 @@ def test_a_clients_status_and_retry_after_are_read(error):
     past, later = (format_datetime(datetime.now(UTC) + timedelta(days=days)) for days in (-1, 1))
     asked = [retry_after(error(429, **{"retry-after": text})) for text in ("7", "soon", "nan", "-1", past, later)]
     assert asked == [7, 0, 0, 0, 0, pytest.approx(86_400, rel=0.1)]
+    for text in ("3601", "1e12", "inf", later):
+        assert next_try(Policy(), STEP, try_step(raising(error(429, **{"retry-after": text})), STEP)) is None
     assert retry_after(error(429, **{"retry-after-ms": "250"})) == 0.25
 
 

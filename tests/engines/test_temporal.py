@@ -272,6 +272,8 @@ def test_cancelling_waits_for_the_handler(temporal):
             with pytest.raises(WorkflowFailureError) as caught:
                 await handle.result()
             assert (type(caught.value.cause), events) == (CancelledError, ["starts", "ends"])
+            with pytest.raises(RunError, match="`a#1` has been tried"):
+                compile(chain(stage("b"))).adopt(compile(chain(stage("a"))).resume(await saved_run(handle)))
 
     asyncio.run(main())
 
@@ -313,6 +315,11 @@ NONSENSE = [{"step_seconds": 0}, {"heartbeat_seconds": -1}, {"tries": -1}, {"max
 def test_nonsense_is_refused_before_it_is_sent(settings):
     with pytest.raises(ValueError, match=next(iter(settings))):
         request_for(review_loop(), **settings)
+
+
+def test_a_lock_that_is_not_text_is_refused():
+    with pytest.raises(ValueError, match="to_json"):
+        PlanRequest(compile(review_loop()).lock())
 
 
 def test_a_request_that_cannot_run_fails_at_once(temporal):

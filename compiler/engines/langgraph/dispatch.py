@@ -14,7 +14,7 @@ from plan_compiler.base.errors import InvalidArtifact, RunError
 from plan_compiler.base.words import names, quote
 from plan_compiler.engines.langgraph.step_graph import Ended, Job, Stop
 from plan_compiler.engines.langgraph.thread_format import THREAD_VERSION, Journal, Page, state_update
-from plan_compiler.engines.outcomes import Handler, Outcome
+from plan_compiler.engines.outcomes import Handler, TryResult
 from plan_compiler.engines.policy import Policies
 from plan_compiler.engines.schedule import Schedule
 from plan_compiler.runtime.compiled import CompiledPlan
@@ -44,7 +44,7 @@ class Dispatcher:
         self.at_work: dict[str, str] = {}
         self._for_handlers: dict[str, dict[str, Any]] = {}
         self._problems: dict[str, str] = {}
-        self._outcomes: dict[str, Outcome] = {}
+        self._outcomes: dict[str, TryResult] = {}
         self._interrupts: dict[str, list[Interrupt]] = {}
         if self._schedule.has_ended:
             # They get no new try, but may have stored a result.
@@ -87,11 +87,14 @@ class Dispatcher:
 
     def settle(self, ended: Ended) -> None:
         self.at_work.pop(ended.step, None)
-        self._outcomes[ended.step] = ended.outcome
+        outcome = ended.outcome
+        if not outcome and (ended.last_failure is not None or ended.step in self._reopened):
+            outcome = self._schedule.cut_short(ended.step, ended.last_failure)
+        self._outcomes[ended.step] = outcome
         if ended.interrupts is not None:
             self._interrupts[ended.step] = ended.interrupts
-        if ended.outcome:
-            self._schedule.settle(ended.step, ended.outcome)
+        if outcome:
+            self._schedule.settle(ended.step, outcome)
         else:
             self._schedule.release(ended.step)
         if self._schedule.has_ended:
@@ -132,14 +135,17 @@ class Dispatcher:
         asked = self.asked()
         if isinstance(given, Mapping) and any(_STEP_OR_INTERRUPT_ID.fullmatch(str(key)) for key in given):
             by_id = {key: (step, found) for step, found in asked for key in (step, found.id)}
-            if unknown := [str(key) for key in given if key not in by_id]:
-                raise RunError(f"{quote(unknown[0])} is not waiting for an answer; {_who_waits(asked)}")
+            for key in given:
+                self._schedule.require_waiting(by_id[key][0] if key in by_id else key)
             self.take_answers([(*by_id[key], answer) for key, answer in given.items()])
         elif len(asked) == 1:
             self.take_answers([(*asked[0], given)])
+        elif asked:
+            advice = "so answer with `Command(resume={step id: answer})`"
+            raise RunError(f"the run waits for {names(dict(asked))}, {advice}")
         else:
-            advice = ", so answer with `Command(resume={step id: answer})`" if asked else "; go on with None"
-            raise RunError(_who_waits(asked) + advice)
+            advice = f": it has ended {quote(self.run.status)}" if self._schedule.has_ended else "; go on with None"
+            raise RunError(f"the run waits for no answer{advice}")
 
     def take_answers(self, answers: list[tuple[str, Interrupt, object]]) -> None:
         for step, found, answer in answers:
@@ -174,10 +180,6 @@ class Dispatcher:
         if self.at_work:
             return next(iter(self.at_work.values()))
         return None if self._schedule.has_ended else self.run.step(next(iter(self._schedule.waiting))).stage.id
-
-
-def _who_waits(asked: list[tuple[str, Interrupt]]) -> str:
-    return f"the run waits for {names(dict(asked))}" if asked else "the run waits for no answer"
 
 
 def _storable(digits: str) -> int | str:

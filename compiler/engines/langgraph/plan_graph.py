@@ -15,7 +15,8 @@ from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Command, StateSnapshot
 
 from plan_compiler.base.errors import RunError
-from plan_compiler.base.words import names
+from plan_compiler.base.spelling import Misspelling
+from plan_compiler.base.words import names, one_of, quote
 from plan_compiler.engines.langgraph.dispatch import Engine
 from plan_compiler.engines.langgraph.invocation import Invocation, Sent, next_nodes
 from plan_compiler.engines.langgraph.step_graph import durable, saver_in, thread_of
@@ -28,12 +29,13 @@ from plan_compiler.engines.langgraph.thread_format import (
     node_name,
     whole,
 )
-from plan_compiler.engines.outcomes import Handler, progress
+from plan_compiler.engines.outcomes import Handler, summary_of
 from plan_compiler.engines.policy import DEFAULT_CONCURRENCY, DEFAULT_POLICY, Policies, Policy
 from plan_compiler.engines.schedule import Status, status_of
 from plan_compiler.plan.model import ENDS
 from plan_compiler.runtime.compiled import CompiledPlan
 from plan_compiler.runtime.run import Run
+from plan_compiler.runtime.saved_runs import steps_lacking
 
 _INVOCATION: Final = "plan_compiler_invocation"
 # Every run of a compiled plan ends, so LangGraph need not count.
@@ -192,6 +194,8 @@ class PlanGraph(CompiledStateGraph[State, None, State, State]):
             return self._resuming(call, given, config, thread) if thread else given
         if not isinstance(given, Mapping):
             raise RunError('a graph takes {"inputs": ...} to start a run, or None to resume one')
+        if not call.is_nested:
+            _refuse_slips(given)
         unfinished = thread.journal if thread and thread.is_unfinished else None
         if given.get("from_run") is not None:
             run = _carried_over(plan, given["from_run"], unfinished)
@@ -208,6 +212,8 @@ class PlanGraph(CompiledStateGraph[State, None, State, State]):
     ) -> Command[Any] | None:
         plan, journal, snapshot = self._engine.plan, thread.journal, thread.snapshot
         if journal is None:
+            if snapshot.created_at is None:
+                raise RunError('this thread has no run; start one with {"inputs": ...}')
             return given
         run = journal.replay(plan)
         if "journal" not in snapshot.values:
@@ -238,7 +244,7 @@ def _mending_version_1(run: Run, given: Command[Any] | None, snapshot: StateSnap
         if any(task.name == START and task.error for task in snapshot.tasks):
             return replace(given or Command(), goto=node_name(run.ready[0].stage.id))
     elif run.ready:
-        return replace(given or Command(), update=progress(run))
+        return replace(given or Command(), update=summary_of(run))
     return given
 
 
@@ -254,6 +260,14 @@ def _reader(snapshot: StateSnapshot) -> Reader | None:
     return None if "run" in snapshot.values else reader
 
 
+def _refuse_slips(given: Mapping[str, Any]) -> None:
+    """LangGraph ignores an unknown key, so a mistyped `from_run` would do all the work again."""
+    if "from_run" not in given:
+        for key in given:
+            if meant := Misspelling(str(key), ["from_run"]).slips():
+                raise RunError(f"a graph takes no {quote(str(key))}; write {one_of(meant)}")
+
+
 def _carried_over(plan: CompiledPlan, given: Run | Mapping[str, Any], unfinished: Journal | None) -> Run:
     """A copy, so that the caller's run is untouched."""
     run = plan.resume(given.to_dict() if isinstance(given, Run) else given)
@@ -261,10 +275,10 @@ def _carried_over(plan: CompiledPlan, given: Run | Mapping[str, Any], unfinished
         return run
     if under_way := unfinished.under_way:
         raise RunError(f"a run cannot be carried over while {names(under_way)} is under way; resume the thread first")
-    saved = run.to_dict()
-    known = {entry["step"] for entry in saved["log"] + saved["retried"]}
-    if lost := [entry["step"] for entry in unfinished.saved["log"] if entry["step"] not in known]:
-        raise RunError(f"this thread has finished {names(lost)}, which the given run lacks; take its latest `run`")
+    if lost := steps_lacking(run.to_dict(), unfinished.saved):
+        raise RunError(
+            f"this thread has a result or a start of {names(lost)}, which the given run lacks; take its latest `run`"
+        )
     return run
 
 

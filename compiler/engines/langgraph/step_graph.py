@@ -21,7 +21,7 @@ from langgraph.runtime import Runtime
 from langgraph.types import Command, Interrupt
 
 from plan_compiler.engines.langgraph.thread_format import Saver, node_name
-from plan_compiler.engines.outcomes import Handler, Outcome
+from plan_compiler.engines.outcomes import Handler, TryResult
 from plan_compiler.engines.policy import Policy
 from plan_compiler.engines.schedule import next_try
 from plan_compiler.engines.tries import atry_step, try_step
@@ -32,6 +32,9 @@ _JOB: Final = "plan_compiler_job"
 
 class _GivenUp(Exception):
     """No try may start any more. It is raised so that no outcome is stored."""
+
+    def __init__(self, last_failure: str | None) -> None:
+        self.last_failure = last_failure
 
 
 class Stop:
@@ -44,23 +47,25 @@ class Stop:
         self._for_threads.set()
         self._for_tasks.set()
 
-    def pause(self, seconds: float) -> None:
+    def pause(self, seconds: float, last_failure: str | None) -> None:
         if self._for_threads.wait(seconds):
-            raise _GivenUp
+            raise _GivenUp(last_failure)
 
-    async def apause(self, seconds: float) -> None:
+    async def apause(self, seconds: float, last_failure: str | None) -> None:
         if seconds:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._for_tasks.wait(), seconds)
-        self.pause(0)
+        self.pause(0, last_failure)
 
 
 @frozen
 class Ended:
     step: str
     #: Empty if it was given up.
-    outcome: Outcome
+    outcome: TryResult
     interrupts: list[Interrupt] | None = None
+    #: If it was given up between two tries.
+    last_failure: str | None = None
 
 
 @frozen
@@ -95,25 +100,27 @@ class Job:
         except (GraphInterrupt, _GivenUp) as signal:
             return self._stopped(signal)
 
-    def tries(self, config: RunnableConfig) -> Outcome:
-        step, pause = self.step, 0.0
+    def tries(self, config: RunnableConfig) -> TryResult:
+        step = self.step
+        self.stop.pause(0, None)
         while True:
-            self.stop.pause(pause)
             with self._seen_by_handler(config):
                 outcome = try_step(self.handler, step, self.policy.seconds, (GraphBubbleUp,))
             if (again := next_try(self.policy, step, outcome)) is None:
                 return outcome
-            step, pause = evolve(self.step, attempt=again.attempt, feedback=again.feedback), again.pause
+            self.stop.pause(again.pause, outcome["failure"])
+            step = evolve(self.step, attempt=again.attempt, feedback=again.feedback)
 
-    async def atries(self, config: RunnableConfig) -> Outcome:
-        step, pause = self.step, 0.0
+    async def atries(self, config: RunnableConfig) -> TryResult:
+        step = self.step
+        self.stop.pause(0, None)
         while True:
-            await self.stop.apause(pause)
             with self._seen_by_handler(config):
                 outcome = await atry_step(self.handler, step, self.policy.seconds, (GraphBubbleUp,))
             if (again := next_try(self.policy, step, outcome)) is None:
                 return outcome
-            step, pause = evolve(self.step, attempt=again.attempt, feedback=again.feedback), again.pause
+            await self.stop.apause(again.pause, outcome["failure"])
+            step = evolve(self.step, attempt=again.attempt, feedback=again.feedback)
 
     def _config(self) -> RunnableConfig:
         around, bar, _ = self.node["configurable"]["checkpoint_ns"].rpartition("|")
@@ -130,7 +137,7 @@ class Job:
 
     def _stopped(self, signal: Exception) -> Ended:
         if isinstance(signal, _GivenUp):
-            return Ended(self.step.id, {})
+            return Ended(self.step.id, {}, last_failure=signal.last_failure)
         return Ended(self.step.id, {"question": None}, list(signal.args[0]))
 
     @contextmanager

@@ -19,7 +19,8 @@ from langgraph.types import Interrupt
 from plan_compiler.base.errors import RunError
 from plan_compiler.base.json_values import Json
 from plan_compiler.base.words import clipped
-from plan_compiler.engines.outcomes import progress
+from plan_compiler.engines.outcomes import summary_of
+from plan_compiler.engines.schedule import note_waiting
 from plan_compiler.runtime.compiled import CompiledPlan
 from plan_compiler.runtime.run import Run
 
@@ -75,7 +76,7 @@ class State(TypedDict, total=False):
 
 def whole(run: Run) -> dict[str, Any]:
     """The keys of the state that grow with the run."""
-    found = progress(run)
+    found = summary_of(run)
     return {"inputs": found["run"]["inputs"], "artifacts": found["artifacts"], "run": found["run"]}
 
 
@@ -104,6 +105,8 @@ class Journal:
     tickets: dict[str, str] = Factory(dict)
     questions: dict[str, Json] = Factory(dict)
     interrupts: dict[str, list[Interrupt]] = Factory(dict)
+    #: The steps that ended with no outcome, since no try could start any more.
+    given_up: list[str] = Factory(list)
 
     @property
     def under_way(self) -> list[str]:
@@ -111,8 +114,12 @@ class Journal:
 
     def replay(self, plan: CompiledPlan) -> Run:
         if self.saved["digest"] != plan.digest:
-            raise RunError(f"this thread's run belongs to plan {self.saved['digest']}, not to {plan.digest}")
-        return plan.resume(self.saved)
+            owner = f"plan {self.saved['digest']}, not to {plan.digest}"
+            raise RunError(f"this thread's run belongs to {owner}; to carry it over, give `from_run` the adopted run")
+        run = plan.resume(self.saved)
+        run.note_started([*self.given_up, *self.under_way])
+        note_waiting(run, self.questions)
+        return run
 
     def add(self, page: Page) -> None:
         self.last_page = page["id"]
@@ -123,9 +130,10 @@ class Journal:
                 self.questions[step] = outcome["question"]
                 continue
             self.tickets.pop(step, None)
-            # A step that was given up before its next try has an empty outcome.
             if result := {key: outcome[key] for key in ("artifact", "failure") if key in outcome}:
                 self.saved["log"].append({"step": step, **result})
+            else:
+                self.given_up.append(step)
         self.interrupts |= page["interrupts"]
         for step, ticket in page["started"].items():
             self.tickets[step] = ticket

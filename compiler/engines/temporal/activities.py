@@ -15,7 +15,7 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from plan_compiler.base.errors import LockError
-from plan_compiler.engines.outcomes import Handler, Outcome
+from plan_compiler.engines.outcomes import Handler, TryResult
 from plan_compiler.engines.temporal.wire import ACTIVITY, TOO_LARGE, misfit, pack_run, quoted_size, unpack_step
 from plan_compiler.engines.tries import atry_step
 from plan_compiler.registry import Registry
@@ -95,7 +95,7 @@ def _with_registry(step: Step, registry: Registry | None) -> Step:
     return attrs.evolve(step, kind=kind, demands=attrs.evolve(step.demands, stated=stated))
 
 
-def _fitted(outcome: Outcome, limit: int | None) -> str:
+def _fitted(outcome: TryResult, limit: int | None) -> str:
     """Temporal would take a result that it cannot send for a lost one, and run the handler again."""
     if "failure" in outcome:
         outcome["failure"] = outcome["failure"][:_LONGEST_FAILURE]
@@ -105,6 +105,7 @@ def _fitted(outcome: Outcome, limit: int | None) -> str:
 
 
 async def _beat() -> None:
+    """The server counts the start as a beat, so a quick job sends none."""
     while timeout := activity.info().heartbeat_timeout:
-        activity.heartbeat()
         await asyncio.sleep(timeout.total_seconds() / _BEATS_PER_TIMEOUT)
+        activity.heartbeat()

@@ -10,7 +10,7 @@ from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError, CancelledError
 
 from plan_compiler.base.json_values import Json
-from plan_compiler.engines.outcomes import Outcome
+from plan_compiler.engines.outcomes import TryResult
 from plan_compiler.engines.policy import LONGEST_SECONDS, Policy
 from plan_compiler.engines.temporal.ledger import Pacer
 from plan_compiler.engines.temporal.plan_request import PlanRequest
@@ -35,14 +35,14 @@ class Dispatcher:
         self.limit = json.loads(limit)
         return run or str(carried["run"])
 
-    async def try_step(self, step: Step, policy: Policy) -> Outcome:
+    async def try_step(self, step: Step, policy: Policy) -> TryResult:
         job = pack_step(step) | {"seconds": policy.seconds or self._request.step_seconds, "limit": self.limit}
         try:
             return await self._outcome(job, f"step {step.id}, with its inputs,", step.id)
         except ApplicationError as error:
             return {"failure": error.message}
 
-    async def check_answer(self, step: Step, answer: Json) -> Outcome:
+    async def check_answer(self, step: Step, answer: Json) -> TryResult:
         """Or `ApplicationError`."""
         job = pack_step(attrs.evolve(step, inputs={})) | {"answer": answer}
         return await self._outcome(job, "the answer", f"{step.id} (answer)")
@@ -51,11 +51,11 @@ class Dispatcher:
         if problem := misfit(subject, size, self.limit):
             raise ApplicationError(problem, type=TOO_LARGE, non_retryable=True)
 
-    async def _outcome(self, job: dict[str, Any], subject: str, summary: str) -> Outcome:
+    async def _outcome(self, job: dict[str, Any], subject: str, summary: str) -> TryResult:
         text = await self.pacer.join(pieces(job, 2))
         self.require_fit(subject, size := quoted_size(text))
         await self.pacer.spend(size)
-        outcome: Outcome = json.loads(await self._send(text, summary))
+        outcome: TryResult = json.loads(await self._send(text, summary))
         return outcome
 
     async def _send(self, job: object, summary: str) -> str:

@@ -10,7 +10,7 @@ from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, CancelledError
 
 from plan_compiler.base.errors import InvalidArtifact
-from plan_compiler.engines.outcomes import Outcome
+from plan_compiler.engines.outcomes import TryResult
 from plan_compiler.engines.schedule import record_checked
 from plan_compiler.engines.temporal.plan_request import PlanRequest
 from plan_compiler.engines.temporal.wire import ACTIVITY, pack_run, pack_step
@@ -48,7 +48,7 @@ def handed_over(run: Run) -> dict[str, Any]:
     return {"run": pack_run(run), "limit": None} if has_returned else {"run": pack_run(run)}
 
 
-async def _outcome(step: Step, request: PlanRequest) -> Outcome:
+async def _outcome(step: Step, request: PlanRequest) -> TryResult:
     try:
         text = await workflow.execute_activity(
             ACTIVITY,
@@ -62,5 +62,5 @@ async def _outcome(step: Step, request: PlanRequest) -> Outcome:
         if isinstance(error.cause, CancelledError):
             raise
         return {"failure": str(error.cause)}
-    outcome: Outcome = json.loads(text)
+    outcome: TryResult = json.loads(text)
     return outcome

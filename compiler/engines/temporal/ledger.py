@@ -13,7 +13,7 @@ from plan_compiler.engines.temporal.wire import pieces
 from plan_compiler.runtime.compiled import CompiledPlan
 from plan_compiler.runtime.interpreter import Due
 from plan_compiler.runtime.run import Run, Step
-from plan_compiler.runtime.saved_runs import Entry, read_saved_run
+from plan_compiler.runtime.saved_runs import Entry, SavedRun, read_saved_run
 
 _BYTES_PER_TASK: Final = 3_000_000
 
@@ -50,29 +50,42 @@ class Ledger(Run):
         if head.digest != plan.digest:
             raise RunError(f"the saved run belongs to plan {head.digest}, not to {plan.digest}")
         super().__init__(plan, head.inputs, is_stored=True)
-        self._retried, self.lines, self.size = head.retried, lines, sum(map(len, lines))
+        self._retried, self._entries, self.size = head.retried, lines[1:], sum(map(len, lines))
+        self._first_line, self._first_tried = lines[0], head.retried
 
     @classmethod
     async def restore(cls, plan: CompiledPlan, text: str, pacer: Pacer) -> Self:
         ledger = cls(plan, text.split("\n"))
-        for line in ledger.lines[1:]:
+        for line in ledger._entries:
             await pacer.spend(len(line))
             Run._record(ledger, Entry(**json.loads(line)))
         return ledger
+
+    def packed(self) -> str:
+        """As `pack_run` gives it."""
+        return "\n".join([self._head(), *self._entries])
 
     def result(self, status: str) -> Iterator[str]:
         """The JSON text of `status`, `reason`, `artifacts` and `run`."""
         yield json.dumps({"status": status, "reason": self.reason}).removesuffix("}") + ',"artifacts":'
         yield from pieces(self._progress.slots(), 1)
-        yield f',"run":{self.lines[0].removesuffix("}")},"log":['
-        for place, line in enumerate(self.lines[1:]):
+        yield f',"run":{self._head().removesuffix("}")},"log":['
+        for place, line in enumerate(self._entries):
             yield "," * bool(place) + line
         yield "]}}"
 
+    def _head(self) -> str:
+        """The inputs may be large, so they are encoded again only if `retried` has changed."""
+        if (tried := self._tried()) == self._first_tried:
+            return self._first_line
+        head = SavedRun(self.plan.digest, self._inputs, (), tried).to_dict()
+        del head["log"]
+        return json.dumps(head)
+
     def _record(self, entry: Entry) -> None:
         super()._record(entry)
-        self.lines.append(json.dumps(entry.to_dict()))
-        self.size += len(self.lines[-1])
+        self._entries.append(json.dumps(entry.to_dict()))
+        self.size += len(self._entries[-1])
 
     def _admit(self, slot: str, kind: str, artifact: object, is_stored: bool) -> Json:
         return artifact

@@ -43,6 +43,8 @@ class PlanRequest:
         return cls(run.plan.lock().to_json(), carried={"run": pack_run(run)}, **settings)
 
     def check(self) -> None:
+        if not isinstance(self.lock, str):
+            raise ValueError(f"`lock` must be the text of `Lock.to_json()`, not a {type(self.lock).__name__}")
         require_seconds("step_seconds", self.step_seconds)
         require_seconds("heartbeat_seconds", self.heartbeat_seconds)
         for key in ("tries", "max_concurrency", "max_payload_bytes"):

@@ -106,9 +106,14 @@ class PlanWorkflow:
     @workflow.query(name="plan_compiler.page")
     def _page(self, start: int) -> str:
         if self._is_open:
-            text = "\n".join(self._ledger.lines)
+            # It is asked only of a closed workflow, so these were cut off.
+            self._ledger.note_started(self._schedule.running)
+            text = self._ledger.packed()
+        elif run := self._early_run:
+            run.note_started(step.id for step in run.ready[:1])
+            text = pack_run(run)
         else:
-            text = pack_run(self._early_run) if self._early_run else self._carried.get("run", "")
+            text = self._carried.get("run", "")
         return text[start : start + _PAGE_LENGTH]
 
     async def _open(self, request: PlanRequest) -> None:
@@ -151,10 +156,12 @@ class PlanWorkflow:
         await workflow.wait_condition(lambda: state() != before or any(task.done() for task in self._tasks))
 
     async def _do(self, step: Step) -> None:
-        policy = self._schedule.policies.of(step.stage.kind)
+        policy, failure = self._schedule.policies.of(step.stage.kind), None
         while True:
             if pause := self._pauses.get(step.id):
                 if not await self._sit_out(pause):
+                    if late := self._schedule.cut_short(step.id, failure):
+                        self._schedule.settle(step.id, late)
                     self._schedule.release(step.id)
                     return
                 step = attrs.evolve(step, attempt=pause["attempt"], feedback=pause["feedback"])
@@ -164,7 +171,7 @@ class PlanWorkflow:
             if not (again := next_try(policy, step, outcome)):
                 self._schedule.settle(step.id, outcome)
                 return
-            until = workflow.time() + again.pause
+            until, failure = workflow.time() + again.pause, outcome["failure"]
             self._pauses[step.id] = _Pause(until=until, attempt=again.attempt, feedback=again.feedback)
 
     async def _sit_out(self, pause: _Pause) -> bool:
@@ -179,15 +186,12 @@ class PlanWorkflow:
         return not is_off()
 
     def _require_waiting(self, step_id: str) -> None:
-        if self._schedule.has_ended:
-            problem = f"takes no answer: the run has ended {quote(self._ledger.status)}"
-        elif self._is_closing:
-            problem = "takes no answer: the workflow has been stopped"
-        elif step_id not in self._schedule.waiting:
-            problem = "is not waiting for an answer"
-        else:
-            return
-        raise ApplicationError(f"step {quote(step_id)} {problem}", type=RunError.__name__, non_retryable=True)
+        try:
+            self._schedule.require_waiting(step_id)
+            if self._is_closing:
+                raise RunError(f"step {quote(step_id)} takes no answer: the workflow has been stopped")
+        except RunError as error:
+            raise ApplicationError(str(error), type=RunError.__name__, non_retryable=True) from None
 
     def _is_over(self) -> bool:
         """A log only grows, so once it cannot be returned no more is spent on the run."""
@@ -208,7 +212,7 @@ class PlanWorkflow:
         return any(now > 2 * then for now, then in zip(_history(), self._history_when_full, strict=True))
 
     def _continue_as_new(self) -> None:
-        run, status = "\n".join(self._ledger.lines), self._schedule.status()
+        run, status = self._ledger.packed(), self._schedule.status()
         carried = {"run": run, "limit": self._jobs.limit, "status": status, "pauses": self._pauses}
         request = replace(self._request, inputs={}, saved=None, carried=carried)
         if self._jobs.limit is not None:
