@@ -41,9 +41,12 @@ def with_first_run(picture: Picture, subject: Subject) -> Picture:
     """For a drawing that stands still: the run of the first error that has one is marked too."""
     errors = (found for found in subject.diagnostics if found.severity == "error")
     if found := next((found for found in islice(errors, MOST_DETAILED) if found.trace is not None), None):
-        steps = (step for step in found.trace or () if isinstance(step, TraceStep))
+        steps = [step for step in found.trace or () if isinstance(step, TraceStep)]
         passed = [part for step in steps for part in picture.passage(step.stage, step.outcome, step.edge)]
         picture.mark([*passed, *end_of_trace(found, picture)], "run")
+        failures = (picture.exit_of(step.stage) for step in steps if step.outcome == "failed")
+        picture.mark(failures, "fails", "fails in this run")
+        picture.mark(end_of_trace(found, picture)[:1], "outcome")
     return picture
 
 
@@ -113,9 +116,14 @@ def _mark_faults(picture: Picture, subject: Subject) -> None:
 def _mark_history(picture: Picture, history: History) -> None:
     steps = Counter(visit.stage for visit in history.visits if visit.step)
     failures = Counter(visit.stage for visit in history.visits if visit.outcome == "failed")
+    items = Counter(name for name, _ in {(visit.stage, visit.item) for visit in history.visits if visit.step})
     for name, count in steps.items():
+        # A limit on visits holds for each item, so the total may be above it.
+        spread = f" for {items[name]:,} items" if items[name] > 1 else ""
         failed = f", {failures[name]:,} failed" if failures[name] else ""
-        picture.mark([picture.named[name]], "ran", f"ran {'once' if count == 1 else f'{count:,} times'}{failed}")
+        picture.mark(
+            [picture.named[name]], "ran", f"ran {'once' if count == 1 else f'{count:,} times'}{spread}{failed}"
+        )
     for (name, state), count in Counter((step.stage, step.state) for step in history.open_steps).items():
         picture.mark([picture.named[name]], state, state if count == 1 else f"{count:,} {state}")
 
@@ -130,7 +138,10 @@ def _mark_changes(picture: Picture, flow: Flow, parent: Revision) -> None:
     picture.mark((arrow_id(edge) for edge in flow.plan.edges if edge not in earlier), "added", "added")
     for name in parent.flow.stages:
         if name not in flow.stages:
-            picture.add(name, Box([name, "removed"], ["note", "removed"]))
+            branch = parent.flow.branch_of.get(name)
+            frame = f"{picture.named.get(branch.group.id)}f" if branch and branch.group else None
+            picture.add(name, Box([name, "removed"], ["note", "removed"], frame if frame in picture.frames else None))
+    _mark_branches(picture, flow, parent.flow)
     for arrow, edge in removed_edges(flow, parent).items():
         branch = parent.flow.branch_of.get(edge.source)
         ends_branch = branch and branch.group and edge.target not in parent.flow.stages
@@ -140,3 +151,13 @@ def _mark_changes(picture: Picture, flow: Flow, parent: Revision) -> None:
         label = clipped(when(edge, parent.flow), 200)
         picture.arrows[arrow] = Arrow(picture.exit_of(edge.source, edge.outcome), target, ["next"], label)
         picture.mark([arrow], "removed", "removed")
+
+
+def _mark_branches(picture: Picture, flow: Flow, earlier: Flow) -> None:
+    """No edge leads to a branch, so its arrow changes with its group."""
+    for name, old in earlier.stages.items():
+        head, starts = picture.named[name], flow.stages[name].starts if name in flow.stages else ()
+        was, now = set(old.starts), set(starts)
+        picture.mark((head + picture.box_of(start) for start in starts if start not in was), "added", "added")
+        for box in (picture.named[start] for start in old.starts if start not in now):
+            picture.arrows[head + box] = Arrow(head, box, ["fork", "removed"], "(removed)")

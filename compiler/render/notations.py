@@ -12,6 +12,7 @@ from plan_compiler.render.sizing import excerpt, with_fewer_arrows, with_jumps
 
 _LABEL_WIDTH: Final = 30
 _RED: Final = "#c62828"
+_RED_WASH: Final = f"{_RED}30"
 _AMBER: Final = "#b26a00"
 _GREY: Final = "#808080"
 
@@ -30,6 +31,7 @@ _MERMAID_STYLES: Final = {
     "warning": f"stroke:{_AMBER}",
     "dead": f"stroke:{_GREY}",
     "run": f"stroke:{_RED},stroke-width:3px",
+    "outcome": f"fill:{_RED_WASH}",
 }
 _DOT_STYLES: Final[Mapping[str, Mapping[str, str]]] = {
     "start": {"shape": "oval", "height": "0.35", "margin": "0.1,0.03"},
@@ -53,6 +55,7 @@ _DOT_STYLES: Final[Mapping[str, Mapping[str, str]]] = {
     "dead": {"style": "dashed", "color": _GREY, "fontcolor": _GREY},
     "removed": {"style": "dashed"},
     "run": {"color": _RED, "penwidth": "2.5"},
+    "outcome": {"fillcolor": _RED_WASH},
 }
 # Past so many parts, Graphviz is told to settle for a layout sooner.
 _MOST_POLISHED: Final = 400
@@ -138,4 +141,6 @@ def _dot_attributes(name: str, lines: Iterable[str], marks: list[str]) -> str:
     attributes = {"id": name, "label": label, "class": " ".join(marks)}
     for mark in marks:
         attributes |= _DOT_STYLES.get(mark, {})
+    if "fillcolor" in attributes:
+        attributes["style"] = f"{attributes.get('style', 'rounded')},filled"
     return "[" + ", ".join(f'{key}="{value}"' for key, value in attributes.items()) + "]"

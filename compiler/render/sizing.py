@@ -36,7 +36,7 @@ def with_jumps(picture: Picture) -> Picture:
 
 
 def with_fewer_arrows(picture: Picture) -> Picture:
-    """Each arrow that does not lead to the next row becomes a line in its source."""
+    """Each arrow that skips a row becomes a line in its source."""
     lengths = _lengths(picture)
     boxes = {name: evolve(box, lines=list(box.lines)) for name, box in picture.boxes.items()}
     for name, arrow in picture.arrows.items():

@@ -6,7 +6,7 @@ import drawing
 import pytest
 import workloads
 from browsers import DESKTOP, PHONE, Tab, chromium, dark_firefox
-from plans import FAILS, ROOT, chain, equals, plan, review_loop, stage, write_files
+from plans import FAILS, NOTE, ROOT, chain, equals, plan, review_loop, stage, write_files
 from samples import MARKUP, NASTY, REJECTED, SKIPPED, WAITING, migration_run, missing_from_nasty, stored
 from selenium.webdriver import Keys
 from selenium.webdriver.support.wait import WebDriverWait
@@ -59,6 +59,26 @@ def test_a_failing_run_steps_through_a_group_with_its_items(opened, size):
     assert tab.boxes(".lit") == ["modules", "start", "survey"]
 
 
+def crossed(tab):
+    return tab.each(".cross", "document.querySelector(`#${e.dataset.box} text`).textContent")
+
+
+def test_a_stage_that_failed_has_a_cross_until_it_runs_again(opened, project):
+    tab = opened(REJECTED)
+    assert crossed(tab) == ["port"]
+    tab.click(".story button", "item 0 starts")
+    assert crossed(tab) == []
+    run = compile(plan([stage("a", max_visits=2)], ("a", "a", FAILS), ("a", "done"))).start()
+    run.fail("a#1", "no")
+    run.advance("a#2", NOTE)
+    tab = opened(*stored(project, run))
+    assert crossed(tab) == []
+    tab.click("#previous")
+    assert crossed(tab) == ["a"]
+    tab.click("nav button", "Plan")
+    assert crossed(tab) == []
+
+
 def test_a_group_is_a_box_around_its_branches_with_who_waits_for_whom(opened):
     tab = opened(WAITING)
     assert [tab.is_within(f"#n{number}", ".cluster") for number in range(1, 6)] == [True] * 4 + [False]
@@ -71,6 +91,8 @@ def test_a_group_is_a_box_around_its_branches_with_who_waits_for_whom(opened):
 def test_a_finished_run_shows_its_path_and_what_each_step_got_and_gave(opened, project, size):
     tab = opened(*stored(project, migration_run()), size=size)
     assert tab.text(".standing") == "The run ended `done` after 11 steps."
+    assert (tab.text("#caption")[:5], len(tab.texts(".story .counted"))) == ("11/11", 11)
+    assert "ran 3 times for 2 items" in tab.texts("#n3 text")
     assert (tab.boxes(":not(.lit)"), tab.boxes(".now")) == (["item failed"], ["announce"])
     tab.click(".story button", 'verdict = "fail"')
     assert "The timeout\nwas lost." in tab.facts(DETAILS)["Artifact"]
@@ -108,6 +130,45 @@ def test_a_revision_shows_what_changed(opened, project):
     assert tab.facts(DETAILS) == {"Before": prompt.strip(), "After": f"{prompt}end"}
     tab.click(".story button", "stage `b` was removed")
     assert tab.boxes(".now") == ["b"]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "marked"),
+    [
+        ("Keep <b>it</b> short.\r\n" * 9 + "Be kind.", "Keep <b>it</b> short.\r\n" * 9 + "Be <i>.", ["kind.", "<i>."]),
+        ("全部のページを翻訳する", "全部のページを校正する", ["翻訳", "校正"]),
+        ("این را ترجمه کن", "این را زود ترجمه کن", ["زود"]),
+    ],
+    ids=["markup", "japanese", "persian"],
+)
+def test_a_reworded_prompt_has_its_words_marked(opened, project, before, after, marked):
+    write_files(project, {"1.json": compile(chain(stage("a", prompt=before))).lock().to_json()})
+    tab = opened(chain(stage("a", prompt=after)), "--parent", "1.json")
+    assert tab.text(CURRENT) == "in stage `a`, `prompt` changed"
+    assert [text.strip() for text in tab.texts("del, ins")] == marked
+    assert tab.texts(f"{DETAILS} .written") == [text.replace("\r", "") for text in (before, after)]
+
+
+def test_a_removed_branch_stays_in_its_group(opened, project):
+    def group(*starts):
+        return plan([{"id": "g", "parallel": list(starts)}, *map(stage, starts)], ("g", "done"))
+
+    write_files(project, {"1.json": compile(group("a", "b")).lock().to_json()})
+    tab = opened(group("a", "c"), "--parent", "1.json")
+    assert (tab.boxes(".removed"), tab.is_within(".node.removed", ".cluster")) == (["b"], True)
+    assert [len(tab.texts(f".fork{mark}")) for mark in ("", ".added", ".removed")] == [3, 1, 1]
+
+
+def test_a_value_written_from_right_to_left_keeps_its_place(opened, project):
+    steps = plan([stage("a", "k")], ("a", "done", equals("text", "بله!")), ("a", "failed"))
+    tab = opened(steps, folder="texts")
+    tab.click("#n1")
+    assert tab.each(f"{CARD} bdi", "[e.textContent, getComputedStyle(e).direction]") == [["بله!", "rtl"]]
+    run = compile(chain(stage("a"))).start()
+    run.advance("a#1", {"summary": "بله!"})
+    tab = opened(*stored(project, run))
+    key, text = (tab.rectangle(f"{DETAILS} .value {part}") for part in ("dt", ".written"))
+    assert text["right"] - key["right"] < 60
 
 
 def test_a_large_plan_stays_readable_and_can_be_searched(opened):
@@ -208,6 +269,14 @@ def test_a_warning_differs_from_an_error_in_colour_and_in_words(opened):
     assert (error[0] != warning[0], error[1] != warning[1]) == (True, True)
 
 
+def test_errors_come_first_and_an_opened_fault_comes_into_view(opened):
+    tab = opened(MIXED, size=PHONE)
+    assert tab.texts(".fault .badge") == ["error: missing-input", "warning: implicit-failure"]
+    assert tab.is_within(".fault[open] .story", "#faults")
+    tab.click(".fault.warning summary")
+    assert [tab.is_within(f".fault[open] {part}", "#faults") for part in ("summary", ".story")] == [True, True]
+
+
 def test_the_ink_follows_the_theme(opened):
     tab = opened(SKIPPED)
     red = tab.each("#n1 text", r"Number(getComputedStyle(e).fill.match(/\d+/)[0])")[0]
@@ -228,6 +297,22 @@ def test_back_restores_the_fault_and_the_stage(opened):
     for earlier in (second, first):
         tab.driver.back()
         until(tab, lambda earlier=earlier: state() == earlier)
+
+
+def test_a_reload_keeps_the_view_unless_the_page_was_written_anew(opened, emitted, project):
+    tab = opened(MIXED)
+    tab.click("nav button", "Plan")
+    tab.driver.refresh()
+    assert tab.each(".pane", "e.id") == ["plan"]
+    write_files(project, {"page.html": emitted("html", REJECTED)})
+    tab.driver.refresh()
+    assert (tab.each(".pane", "e.id"), tab.boxes(".now")) == (["faults"], ["announce"])
+
+
+def test_a_graph_too_wide_for_a_phone_opens_with_its_start_in_the_middle(opened):
+    tab = opened(plan([{"id": "g", "parallel": list("abcde")}, *map(stage, "abcde")], ("g", "done")), size=PHONE)
+    start = tab.rectangle("#n0")
+    assert start["x"] + start["width"] / 2 == pytest.approx(PHONE[0] / 2, abs=5)
 
 
 def test_never_done_lights_what_blocks_the_way(opened):

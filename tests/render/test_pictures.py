@@ -66,6 +66,13 @@ def test_groups_in_mermaid(emitted, mermaid):
     assert sum("waitsforlookandask" in "".join(label.split()) for label in labels) == 1
 
 
+def test_a_diagram_tells_where_its_run_fails_and_where_it_ends(emitted, mermaid):
+    tab = drawn(mermaid, emitted("mermaid", REJECTED))
+    assert [text[:4] for text in tab.texts("g.node") if "fails in this run" in text] == ["port"]
+    fills = tab.each("g.node", "[e.textContent, getComputedStyle(e.querySelector('rect, path')).fill]")
+    assert [text[:8] for text, fill in fills if "198, 40, 40" in fill] == ["announce"]
+
+
 def test_groups_in_dot(emitted):
     objects = json.loads(laid_out(emitted("dot", REJECTED), "dot_json"))["objects"]
     names = [entry.get("label", "").split("\\n")[0] for entry in objects]

@@ -30,6 +30,7 @@ def page(subject: Subject) -> str:
     panes = list(_panes(subject, picture))
     status = subject.history.status if subject.history else subject.status
     standing = status if subject.history else f"{status}{tally(subject)}"
+    sections = joined(tag("section.pane", body, id=name, aria_label=title, hidden=True) for name, title, body in panes)
     return Template(_asset("page.html")).substitute(
         policy=f"default-src 'none'; style-src '{_hash(style)}'; script-src '{_hash(script)}'",
         style=style,
@@ -39,7 +40,8 @@ def page(subject: Subject) -> str:
         standing=tag("b.badge", standing, data_tone=status),
         source=joined([tag("code", subject.source), f", {subject.form}"]),
         tabs=joined(tag("button", title, data_pane=name, aria_controls=name) for name, title, _ in panes),
-        panes=joined(tag("section.pane", body, id=name, aria_label=title, hidden=True) for name, title, body in panes),
+        panes=sections,
+        edition=_hash(sections),
         cards=joined(cards(subject, picture)),
         graph=draw(picture) or tag("p", _TOO_LARGE),
     )

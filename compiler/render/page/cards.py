@@ -11,7 +11,7 @@ from plan_compiler.plan.model import Edge, Stage
 from plan_compiler.plan.wording import gate_in_words
 from plan_compiler.registry import Kind
 from plan_compiler.registry.shapes import allowed_values
-from plan_compiler.render.page.markup import Content, Html, bullets, facts, prose, tag, value, written
+from plan_compiler.render.page.markup import Content, Html, bullets, facts, isolated, prose, tag, value, written
 from plan_compiler.render.phrases import awaited, bounds, kind_origin, long_values, role, turns, visit_limit, when
 from plan_compiler.render.picture import Picture
 from plan_compiler.render.subject import Subject
@@ -133,4 +133,4 @@ class _StageRows:
         }
 
     def _edge(self, edge: Edge, other: str) -> Content:
-        return [link(other, self._picture), f" {when(edge, self._flow)}", map(written, long_values(edge))]
+        return [link(other, self._picture), " ", isolated(when(edge, self._flow)), map(written, long_values(edge))]

@@ -1,11 +1,14 @@
 """The pane of what has changed since the revision before."""
 
+import re
+
 from plan_compiler.base.json_values import Json
 from plan_compiler.base.words import counted, quote
 from plan_compiler.plan.flow import Flow
 from plan_compiler.plan.structure import unstructure
 from plan_compiler.render.marking import removed_edges
 from plan_compiler.render.page.markup import Content, Html, facts, tag, value
+from plan_compiler.render.page.rewording import compared
 from plan_compiler.render.page.stories import beat, story
 from plan_compiler.render.picture import Picture
 from plan_compiler.render.subject import Change, Revision
@@ -27,9 +30,17 @@ def changes(parent: Revision, flow: Flow | None, picture: Picture) -> list[Conte
                 return [part for words, found in removed.items() if words in change.text for part in found]
         return picture.arrival(change.stage or "")[:1]
 
-    beats = (beat(change.text, parts(change), _in_full(change, *plans)) for change in parent.changes)
+    beats = (beat(_in_brief(change), parts(change), _in_full(change, *plans)) for change in parent.changes)
     heading = f"{counted(len(parent.changes), 'change')} since revision {parent.number}."
     return [tag("div.standing", tag("b", heading)), story(beats, "The changes", is_run=False)]
+
+
+def _in_brief(change: Change) -> str:
+    """The openings of two long texts seldom show how they differ."""
+    match change.keys:
+        case ("goal",) | ("stages", _, "prompt"):
+            return re.sub(r"(?<=` changed) from .*", "", change.text)
+    return change.text
 
 
 def _in_full(change: Change, before: Json, after: Json) -> Html | None:
@@ -45,4 +56,8 @@ def _in_full(change: Change, before: Json, after: Json) -> Html | None:
             return None
     if not before:
         return value(after)
-    return facts({"Before": value(before.get(key)), "After": value(after.get(key))})
+    old, new = before.get(key), after.get(key)
+    was, now = (
+        compared(old, new) if all(isinstance(side, str) and side for side in (old, new)) else map(value, (old, new))
+    )
+    return facts({"Before": was, "After": now})

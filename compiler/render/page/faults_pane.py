@@ -28,7 +28,7 @@ def faults(subject: Subject, picture: Picture) -> Iterator[Html]:
     cut = (
         f"In a plan of this size, only the first {detailed:,} faults get a run and a fix. Mend those to see this one's."
     )
-    for number, found in enumerate(subject.diagnostics):
+    for number, found in enumerate(sorted(subject.diagnostics, key=lambda found: found.severity != "error")):
         body = _body(found if number < detailed else found.brief(), subject, picture)
         yield tag(
             f"details.fault.{found.severity}",
@@ -67,7 +67,8 @@ def _step(step: TraceInput | TraceStep, flow: Flow, picture: Picture) -> Html:
         parts = picture.passage(step.stage, step.outcome, step.edge)
     else:
         parts = picture.arrival(flow.slots.writers[step.input][0]) if step.item else [START_BOX]
-    return beat(text, parts, value(dict(step.fields)) if is_cut else None, step.item)
+    fails = isinstance(step, TraceStep) and step.outcome == "failed"
+    return beat(text, parts, value(dict(step.fields)) if is_cut else None, step.item, fails=fails)
 
 
 def _obstacles(flow: Flow, reach: Reach, picture: Picture) -> Iterator[Html]:

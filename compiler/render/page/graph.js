@@ -41,6 +41,19 @@ const graph = (() => {
     for (const id of new Set(ids)) [id, `${id}t`].forEach((part) => byId(part)?.classList.add(name));
   }
 
+  // On the corner of each of these boxes, and of no other.
+  function cross(ids) {
+    all(".cross", frame).forEach((sign) => sign.remove());
+    for (const box of ids.map(byId).filter(Boolean)) {
+      const { x, y, width } = box.getBBox();
+      const sign = document.createElementNS(svg.namespaceURI, "path");
+      sign.setAttribute("class", "cross");
+      sign.setAttribute("d", `M${x + width - 7} ${y - 3}l10 10m0-10l-10 10`);
+      sign.dataset.box = box.id;
+      box.parentElement.append(sign);
+    }
+  }
+
   function show(id) {
     if (svg && scale < SMALLEST_READABLE) zoom(SMALLEST_READABLE);
     reveal(id);
@@ -50,6 +63,8 @@ const graph = (() => {
     if (!svg) return;
     const wide = (frame.clientWidth - 26) / natural.width;
     zoom(fitting() >= SMALLEST_READABLE ? Math.min(fitting(), 1.1) : Math.max(SMALLEST_READABLE, Math.min(wide, 0.85)));
+    const start = byId("n0")?.getBoundingClientRect();
+    if (start) frame.scrollBy(centreOf(start).x - centreOf(frame.getBoundingClientRect()).x, 0);
     reveal("n0");
   }
 
@@ -83,5 +98,5 @@ const graph = (() => {
     });
   }
 
-  return { open, mark, reveal, show, setTone: (tone) => (frame.dataset.tone = tone) };
+  return { open, mark, cross, reveal, show, setTone: (tone) => (frame.dataset.tone = tone) };
 })();

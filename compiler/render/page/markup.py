@@ -35,13 +35,23 @@ def prose(text: str) -> Html:
     """With names set as code. Their backticks stay, since one in a plan's own text cannot be told from ours."""
     tick = tag("i", "`")
     parts = re.split(r"`([^`\s](?:[^`]*[^`\s])?)`", text)
-    return joined(tag("code", tick, part, tick) if place % 2 else part for place, part in enumerate(parts))
+    return joined(tag("code", tick, part, tick) if place % 2 else isolated(part) for place, part in enumerate(parts))
+
+
+def isolated(sentence: str) -> Html:
+    """Each quoted value keeps its own direction, so that one written from right to left moves nothing around it."""
+    # A value that was cut short ends in dots, and has no closing quote.
+    return joined(part if part.isascii() else tag("bdi", part) for part in re.split(r'("|\.\.\.)', sentence))
+
+
+def verbatim(text: str) -> Html:
+    """With its lines and tabs."""
+    return Html("\n".join("\t".join(map(joined, line.split("\t"))) for line in re.split(r"\r?\n", text)))
 
 
 def written(text: str) -> Html:
-    """Someone's own text in full, with its lines and tabs, each line in its own direction."""
-    lines = ("\t".join(map(joined, line.split("\t"))) for line in re.split(r"\r?\n", text))
-    return tag("div.written.lines" if "\n" in text else "div.written", Html("\n".join(lines)))
+    """Someone's own text in full, each line in its own direction."""
+    return tag("div.written.lines" if "\n" in text else "div.written", verbatim(text))
 
 
 def bullets(items: Iterable[Content]) -> Html | None:

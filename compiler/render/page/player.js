@@ -11,6 +11,8 @@ const player = (() => {
     const lit = story.matches(".path") ? beats.slice(0, place + 1).filter(sharesItem) : others;
     graph.mark("lit", lit.flatMap(partsOf));
     graph.mark("now", partsOf(current).slice(0, story.matches(".path") ? 1 : undefined));
+    const latest = new Map(lit.map((beat) => [partsOf(beat)[0], beat]));
+    graph.cross([...latest.keys()].filter((box) => "fails" in latest.get(box).dataset));
     graph.reveal(partsOf(current)[0]);
   }
 
@@ -31,7 +33,9 @@ const player = (() => {
     place = wanted;
     unfold(current);
     light(current);
-    byId("caption").textContent = `${place + 1}/${beats.length}\u2002${current.textContent}`;
+    const counted = all(":scope > .counted > button", story);
+    const count = counted.includes(current) ? `${counted.indexOf(current) + 1}/${counted.length}\u2002` : "";
+    byId("caption").replaceChildren(count, ...current.cloneNode(true).childNodes);
     byId("previous").disabled = place === 0;
     byId("next").disabled = place === beats.length - 1;
   }
@@ -64,6 +68,7 @@ const player = (() => {
     byId("player").hidden = beats.length === 0;
     graph.setTone(["error", "warning"].find((tone) => holder?.classList.contains(tone)) ?? "");
     ["lit", "now"].forEach((name) => graph.mark(name, partsOf(holder)));
+    graph.cross([]);
     if (beats.length) go(story.matches(".path") ? beats.length - 1 : 0);
     else graph.reveal(partsOf(holder)[0]);
   }

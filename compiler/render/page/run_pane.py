@@ -28,12 +28,17 @@ def run(history: History, flow: Flow, picture: Picture) -> list[Content]:
         tested.setdefault(slot, []).append(field)
 
     def beats() -> Iterator[Html]:
-        yield beat("the run starts", [START_BOX], facts({"Inputs": values.slots(history.inputs) or "none"}))
+        yield beat(
+            "the run starts", [START_BOX], facts({"Inputs": values.slots(history.inputs) or "none"}), is_counted=False
+        )
         for visit in history.visits:
             text = _in_words(visit, flow, tested.get(flow.stages[visit.stage].produces, []))
             parts = picture.passage(visit.stage, visit.outcome, visit.edge)
             more = visit.step and _answered(visit, history, values)
-            yield beat(text, parts, more, visit.item, "" if visit.outcome == "succeeded" else "error")
+            tone = "" if visit.outcome == "succeeded" else "error"
+            yield beat(
+                text, parts, more, visit.item, tone, fails=visit.outcome == "failed", is_counted=bool(visit.step)
+            )
         for step in history.open_steps:
             item = f"in item {'.'.join(map(str, step.item))}, " if step.item else ""
             text = f"{item}{quote(step.stage)} {_STATES[step.state]}"

@@ -1,6 +1,6 @@
 // What is open: a pane, a fault and a stage. It lives in the browser's history, so Back and Forward restore all three.
 (() => {
-  const opening = { pane: all(".pane")[0].id, fault: document.querySelector(".fault.error")?.id ?? document.querySelector(".fault")?.id ?? "", stage: "" };
+  const opening = { edition: document.body.dataset.edition, pane: all(".pane")[0].id, fault: document.querySelector(".fault")?.id ?? "", stage: "" };
   let view = {};
 
   function render(next) {
@@ -14,7 +14,8 @@
     graph.mark("picked", [view.stage]);
     if (view.pane !== before.pane || view.fault !== before.fault) {
       const holder = byId(view.pane === "faults" ? view.fault : view.pane);
-      holder?.querySelector("summary")?.scrollIntoView({ block: "nearest" });
+      // As much of a fault as fits, from its top.
+      if (holder?.matches(".fault")) [holder, holder.firstElementChild].forEach((part) => part.scrollIntoView({ block: "nearest" }));
       player.load(holder);
     }
     if (view.stage && view.stage !== before.stage) {
@@ -39,10 +40,10 @@
     }
   });
   document.addEventListener("keydown", (event) => event.key === "Escape" && change({ stage: "" }));
-  addEventListener("popstate", (event) => render(event.state ?? opening));
 
   // The file may have been written anew since the browser stored its view.
-  const stored = history.state;
+  const restore = () => render(history.state?.edition === opening.edition ? history.state : opening);
+  addEventListener("popstate", restore);
   graph.open();
-  render(stored && byId(stored.pane) && (!stored.stage || byId(stored.stage)) ? stored : opening);
+  restore();
 })();
