@@ -20,7 +20,7 @@ import workloads
 from plan_compiler import ExecutionPlanRejected, compile
 
 LEAST_ROUNDS = 5
-SECONDS_PER_ROW = 4
+SECONDS_PER_ROW = 2
 
 
 def best_times(*jobs, clock=time.process_time):
@@ -59,25 +59,18 @@ def table(header, rows):
         print(f"| {' | '.join(row)} |", flush=True)
 
 
-def beside_the_rivals():
-    for size in (10, 100, 1000, 10_000):
-        text = json.dumps(workloads.review_chain(size))
-        times = best_times(*(partial(build, text) for build in (compile, rivals.langgraph, rivals.burr, rivals.floor)))
-        ratios = f"{times[1] / times[0]:.1f}x", f"{times[0] / times[3]:.1f}x"
-        yield f"{size:,}", *(f"{ms:,.2f}" for ms in times), *ratios
-
-
 def compile_lock_and_start(text):
     plan = compile(text)
     return plan.lock().to_json(), plan.start().ready[0]
 
 
-def whole_path():
+def beside_the_rivals():
     for size in (10, 100, 1000, 10_000):
         text = json.dumps(workloads.review_chain(size))
-        builds = compile, compile_lock_and_start, rivals.langgraph, rivals.burr
+        builds = compile, compile_lock_and_start, rivals.langgraph, rivals.burr, rivals.floor
         times = best_times(*(partial(build, text) for build in builds))
-        yield f"{size:,}", *(f"{ms:,.2f}" for ms in times), f"{times[2] / times[1]:.1f}x"
+        ratios = f"{times[2] / times[1]:.1f}x", f"{times[0] / times[4]:.1f}x"
+        yield f"{size:,}", *(f"{ms:,.2f}" for ms in times), *ratios
 
 
 def rejection(text, show):
@@ -128,6 +121,21 @@ def gated_plans():
         yield title, *(f"{ms:,.1f}" for ms in best_times(*jobs))
 
 
+def step_through(plan, count):
+    run = plan.start({"whole": {"parts": [{"parts": []}] * count}})
+    while run.ready:
+        run.advance(run.ready[0].id, {"summary": "Done"})
+    assert (run.status, len(run.artifacts["study"])) == ("done", count)
+
+
+def stepper():
+    for title, in_order in (("At once", False), ("In order", True)):
+        plan = compile(workloads.one_step_for_each(in_order), registry=workloads.registry())
+        jobs = [partial(step_through, plan, count) for count in (1000, 10_000)]
+        small, large = best_times(*jobs)
+        yield title, f"{large:,.0f}", f"{large / small:.1f}x", f"{peak_memory(jobs[1]) / peak_memory(jobs[0]):.1f}x"
+
+
 def start_up():
     script = Path(sysconfig.get_path("scripts"), "plan-compile")
     plan = Path(__file__).parent.parent / "prompts" / "sample_plan.json"
@@ -140,12 +148,11 @@ def start_up():
 if __name__ == "__main__":
     # The rivals' many modules would otherwise lengthen every full collection, for all contestants.
     gc.freeze()
-    header = ["Stages", "`compile`, ms", "LangGraph, ms", "Burr, ms", "Floor, ms", "LangGraph / ours", "Ours / floor"]
-    table(header, beside_the_rivals())
-    header = ["Stages", "`compile`, ms", "With lock and start, ms", "LangGraph, ms", "Burr, ms", "LangGraph / ours"]
-    table(header, whole_path())
+    times = [f"{name}, ms" for name in ("`compile`", "Whole path", "LangGraph", "Burr", "Floor")]
+    table(["Stages", *times, "LangGraph / whole path", "`compile` / floor"], beside_the_rivals())
     table(["Rejected plan", "Stages", "Finding, ms", "Printing, ms", "Printing / finding"], rejections())
     table(["Plan", "10,000 stages, ms", "Time growth", "Floor's growth", "Memory growth"], growth())
     table(["Plan", "`compile`, ms"], hard_plans())
     table(["Plan", "`compile`, ms", "Under a gate, ms"], gated_plans())
+    table(["Items", "10,000 items, ms", "Time growth", "Memory growth"], stepper())
     table(["`plan-compile`, ms", "`import networkx`, ms", "Ratio"], start_up())

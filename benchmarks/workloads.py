@@ -226,6 +226,12 @@ def nested_lists(depth=3):
     return plan(stages, edges)
 
 
+def one_step_for_each(in_order):
+    each = {"artifact": "whole", "field": "parts", "as": "part", "start": "study", "in_order": in_order}
+    stages = [{"id": "each", "for_each": each | {"max_items": 10_000}}, stage("study", needs=["part"])]
+    return plan(stages, [edge("each", "done")]) | {"inputs": [{"name": "whole", "kind": "tree"}]}
+
+
 def groups_in_a_row(count=200):
     stages, edges = [], []
     for n in range(count):
