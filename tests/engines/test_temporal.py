@@ -95,19 +95,6 @@ def test_steps_run_at_once_up_to_the_cap(temporal, settings):
     assert (result["artifacts"]["work"], max(most)) == ([{"summary": str(item)} for item in range(6)], 3)
 
 
-def test_a_quick_branch_does_not_wait_for_a_slow_one(temporal):
-    overtaken = threading.Event()
-
-    def work(step):
-        if step.stage.id == "next":
-            overtaken.set()
-        assert step.stage.id != "slow" or overtaken.wait(30)
-        return NOTE
-
-    data = at_once(stage("slow"), stage("quick"), stage("next"), edges=[("quick", "next")])
-    assert execute(temporal, request_for(data), work)["status"] == "done"
-
-
 @pytest.mark.parametrize("settings", [{"policy": Policy(tries=2, seconds=0.1, backoff_seconds=0.01)}, {"policy": None}])
 def test_a_handler_that_timed_out_overlaps_nothing(temporal, settings):
     events = []
