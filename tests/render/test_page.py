@@ -345,5 +345,7 @@ def test_a_dependency_graph_is_drawn_as_written(opened):
 def test_a_dependency_error_shows_the_cycle_or_the_missing_task(opened):
     tab = opened(depending(bucket=["layer"]))
     assert (tab.boxes(".lit"), sorted(tab.each(".edge.lit", "e.id"))) == (["bucket", "layer"], ["n1n3", "n3n1"])
+    tab.click(".node", "Limits in the settings")
+    assert tab.facts(CARD)["Prompt"] == FEATURE["chunks"][1]["brief"]
     tab = opened(depending(layer=["bucket", "done"]))
     assert (tab.boxes(".lit"), tab.boxes(".unknown"), tab.boxes(".error")) == (["done", "layer"], ["done"], ["layer"])

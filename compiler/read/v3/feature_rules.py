@@ -45,6 +45,8 @@ def chunks_as_work(data: dict[str, Json]) -> list[Work]:
         Work(
             Name(chunk["id"], (*keys, "id")),
             tuple(_strings(chunk, keys, "deps")),
+            chunk["brief"] if isinstance(chunk.get("brief"), str) else "",
+            {"chunk": {key: value for key, value in chunk.items() if key != "brief"}},
             writes=tuple(_strings(chunk, keys, "files_touched")),
         )
         for keys, chunk in _entries(data, (), "chunks", dict)
