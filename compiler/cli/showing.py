@@ -9,14 +9,13 @@ from attrs import evolve
 
 from plan_compiler.base.errors import LockError
 from plan_compiler.base.text import decode
-from plan_compiler.check.external.drift import drift
 from plan_compiler.cli.destination import deliver
 from plan_compiler.cli.saved_run import history_in
 from plan_compiler.diagnostics.report import Report
 from plan_compiler.render.marking import marked, with_first_run
 from plan_compiler.render.notations import dot, mermaid
 from plan_compiler.render.page.assembly import page
-from plan_compiler.render.subject import Change, Revision, Subject
+from plan_compiler.render.subject import Revision, Subject
 from plan_compiler.runtime.compiled import CompiledPlan
 from plan_compiler.runtime.lock import Lock
 
@@ -58,13 +57,7 @@ def draw(subject: Subject, plan: CompiledPlan | None, path: Path | None, options
 
 
 def _revision(parent: CompiledPlan, plan: CompiledPlan | None) -> Revision:
-    if plan is None:
-        return Revision(parent.revision, parent._flow, None)
-    changes = (
-        Change(fault.message.removeprefix("since the lock, "), fault.place, fault.stage)
-        for fault in drift(parent, plan)
-    )
-    return Revision(parent.revision, parent._flow, tuple(changes))
+    return Revision(parent.revision, parent._flow, parent.diff(plan) if plan else None)
 
 
 def _is_meant_as_lock(content: bytes) -> bool:

@@ -5,9 +5,10 @@ from typing import Literal
 
 from attrs import frozen
 
-from plan_compiler.base.json_values import ABSENT, Json, Keys
+from plan_compiler.base.json_values import ABSENT, Json
 from plan_compiler.diagnostics.diagnostic import Diagnostic
 from plan_compiler.diagnostics.report import FORMAT_TITLES, Reach, Report, Task
+from plan_compiler.plan.change import Change
 from plan_compiler.plan.flow import Flow
 from plan_compiler.plan.model import Edge, Outcome
 from plan_compiler.registry import Gate, Kind
@@ -47,14 +48,6 @@ class History:
     open_steps: tuple[OpenStep, ...]
     #: By step, the failures that a retry took back.
     retried: Mapping[str, list[str]]
-
-
-@frozen
-class Change:
-    text: str
-    #: Its place in the later plan. What was removed has only the list that it was in.
-    keys: Keys
-    stage: str | None
 
 
 @frozen

@@ -4,6 +4,7 @@ import re
 
 from plan_compiler.base.json_values import Json
 from plan_compiler.base.words import counted, quote
+from plan_compiler.plan.change import Change
 from plan_compiler.plan.flow import Flow
 from plan_compiler.plan.structure import unstructure
 from plan_compiler.render.marking import removed_edges
@@ -11,7 +12,7 @@ from plan_compiler.render.page.markup import Content, Html, facts, tag, value
 from plan_compiler.render.page.rewording import compared
 from plan_compiler.render.page.stories import beat, story
 from plan_compiler.render.picture import Picture
-from plan_compiler.render.subject import Change, Revision
+from plan_compiler.render.subject import Revision
 
 
 def changes(parent: Revision, flow: Flow | None, picture: Picture) -> list[Content]:
