@@ -97,6 +97,9 @@ class Doubts:
 
     def _end_work(self, state, item, place, artifact, clearable):
         holder = self._holder(item)
+        if not state.holds_something(place):
+            # No order of steps leaves an empty slot unseen.
+            state.doubts -= {Doubt(holder, "unseen", *place)}
         for doubt in clearable:
             is_on_its_slot = doubt.name == place[0] and is_within(place[1], doubt.item)
             if doubt.what in ("objection", "crash") or (

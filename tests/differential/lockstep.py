@@ -75,6 +75,7 @@ class ModelRun:
         elif "router" in stage:
             self._leave(thread, "succeeded")
         elif each and len(items) > each["max_items"]:
+            self.has_run_out = True
             self.state.refuse_items(thread)
             self._leave(thread, "failed")
         else:

@@ -122,8 +122,4 @@ def runs_out(both):
         step = both.run.ready[-1]
         answers = ARTIFACTS[step.stage.kind]
         both.answer(step, answers[both.model.moves.total() % len(answers)])
-    return (
-        both.model.has_run_out
-        or "items, over the limit" in (both.run.reason or "")
-        or bool(both.model.state.live_threads())
-    )
+    return both.model.has_run_out or bool(both.model.state.live_threads())

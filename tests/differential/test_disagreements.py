@@ -127,3 +127,59 @@ def test_an_edge_that_two_kinds_of_failure_take_is_reported_once():
     stages = [for_each("each", "judge"), stage("judge", "review")]
     seen = compared(stages, ("each", "failed"), ("each", "done", FAILS), gates=[PASSED], todo="agenda")
     assert seen["gate-bypassed"] == 1
+
+
+def test_failed_work_that_never_filled_its_slot_leaves_nothing_unseen():
+    seen = compared(
+        [stage("edit", "change", needs=["edit"]), stage("judge", "review")],
+        ("edit", "failed"),
+        ("edit", "judge", FAILS),
+        ("judge", "done", passed("judge")),
+        ("judge", "failed"),
+        gates=[REVIEWED],
+    )
+    assert (seen["missing-input"], seen["gate-bypassed"]) == (1, 0)
+
+
+SHIPS_PER_ITEM = REVIEWED | {"before": "release", "per_item": True, "sees_all": True}
+
+
+def test_a_crash_in_an_item_without_work_is_no_doubt():
+    seen = compared(
+        [
+            for_each("each", "early"),
+            stage("early", "review"),
+            stage("edit", "change"),
+            stage("late", "review"),
+            stage("ship", "release"),
+        ],
+        ("early", "edit"),
+        ("each", "done"),
+        ("each", "late", FAILS),
+        ("late", "ship", passed("late")),
+        ("late", "failed"),
+        ("ship", "done"),
+        gates=[SHIPS_PER_ITEM],
+        todo="agenda",
+    )
+    assert seen["accepted"] == 1
+
+
+def test_an_objection_from_before_any_work_does_not_outlast_the_items():
+    seen = compared(
+        [
+            stage("early", "review"),
+            for_each("each", "edit"),
+            stage("edit", "change"),
+            stage("late", "review"),
+            stage("ship", "release"),
+        ],
+        ("early", "each"),
+        ("each", "late"),
+        ("late", "ship", passed("late")),
+        ("late", "failed"),
+        ("ship", "done"),
+        gates=[SHIPS_PER_ITEM],
+        todo="agenda",
+    )
+    assert seen["accepted"] == 1

@@ -85,7 +85,7 @@ class Doubts:
             for fact in facts:
                 self._tags_of.setdefault(fact, []).append(tag)
         self._earlier, self._wipe = cache(self._earlier_tags), cache(self._wiping)
-        self._lifts, self._bar = cache(self._lifting), cache(self._barring)
+        self._lifts, self._bar, self._bound = cache(self._lifting), cache(self._barring), cache(self._binding)
 
     @property
     def opening(self) -> list[Cell]:
@@ -130,9 +130,13 @@ class Doubts:
         if has_succeeded and slot in self._flow.slots.homes:
             moot += (self._lost(slot, body) for body in self._flow.slots.homes[slot].items)
         is_filled = has_succeeded or not stage.failure_empties_slot
-        raised = [fact for fact in self._raised_by_work(stage) if is_filled or fact[0] not in (UNSEEN, _HOLDS)]
+        may_be_empty = not has_succeeded and slot in self._doubtful_needs.get(stage.id, ())
+        of_slot = [fact for fact in self._raised_by_work(stage) if fact[0] in (UNSEEN, _HOLDS)]
+        raised = [f for f in self._raised_by_work(stage) if f not in of_slot or (is_filled and not may_be_empty)]
         yield from (self._wipe(tag) for tag in self._earlier(branch, None) if tag in self._facts)
         yield Rule(clears=self._cells(moot, self._before(branch, slot)), sets=tuple(_own(f, branch) for f in raised))
+        if is_filled and may_be_empty:
+            yield Rule(Validated(slot), sets=tuple(_own(fact, branch) for fact in of_slot))
         yield from self._lifts(branch)
 
     def _answer(self, check: Stage) -> Iterator[Effect]:
@@ -152,10 +156,12 @@ class Doubts:
         holding = {slot: self._is_given(check, slot) for slot in self._watched[name]}
         sure = [(REJECTED, name, slot) for slot, formula in holding.items() if formula is ALWAYS]
         raised = tuple(_own(fact, branch) for fact in (objection, *sure))
-        yield Rule(Unless(passes), self._anywhere([(_LIFTED, name)]), raised)
+        bound = self._bound(branch)
+        objects = Unless(passes) if bound is ALWAYS else Every((Unless(passes), bound))
+        yield Rule(objects, self._anywhere([(_LIFTED, name)]), raised)
         for slot, formula in holding.items():
             if formula is not ALWAYS:
-                yield Rule(Every((Unless(passes), formula)), sets=(_own((REJECTED, name, slot), branch),))
+                yield Rule(Every((objects, formula)), sets=(_own((REJECTED, name, slot), branch),))
 
     def _overruling(self, check: Stage, passes: Formula) -> Iterator[Effect]:
         """A pass takes back what another check rejected, once work has lifted that one's objection."""
@@ -174,7 +180,18 @@ class Doubts:
     def _crash(self, check: Stage) -> Iterator[Effect]:
         branch = self._flow.branch_of[check.id]
         checked = self._cells([_NO_CHECK_YET], self._earlier(branch, None))
-        yield Rule(clears=checked, sets=(_own(self._of(CRASH, check.produces), branch),))
+        yield Rule(self._bound(branch), checked, (_own(self._of(CRASH, check.produces), branch),))
+
+    def _binding(self, branch: Branch) -> Formula:
+        """Where a check raises doubts. Work wipes those from before the gate bound, but only in its own item's copy."""
+        if not self.gate.per_item or self.gate.after is None:
+            return ALWAYS
+        for flow in branch.lineage:
+            siblings = (other for other in self._flow.branches[flow.group.id] if other != flow) if flow.group else ()
+            if any(stage.kind == self.gate.after for other in siblings for stage in self._flow.within[other]):
+                # In some order of steps, that work comes first.
+                return ALWAYS
+        return any_set(self._cells([_BINDS], self._earlier(branch, None)))
 
     def _is_given(self, check: Stage, slot: str) -> Formula:
         slots, branch = self._flow.slots, self._flow.branch_of[check.id]
