@@ -9,7 +9,6 @@ from plan_compiler.base.text import read_capped
 from plan_compiler.check.external.baseline import baseline_faults
 from plan_compiler.check.external.drift import drift
 from plan_compiler.check.external.history import history_faults
-from plan_compiler.check.external.scope import scope_faults
 from plan_compiler.check.pipeline import compiled_from, examine
 from plan_compiler.cli.json_file import json_in
 from plan_compiler.cli.options import STANDARD_INPUT, UsageError
@@ -78,4 +77,7 @@ def _further_faults(report: Report, path: Path | None, options: Namespace) -> It
     if options.baseline:
         yield from baseline_faults(plan, json_in(options.baseline))
     if options.scope is not None:
+        # It brings in Markdown and YAML, which checking a native plan should not wait for.
+        from plan_compiler.check.external.scope import scope_faults
+
         yield from map(report.as_written, scope_faults(plan, options.scope, options.since, options.repository))
