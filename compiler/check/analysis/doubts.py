@@ -129,14 +129,18 @@ class Doubts:
         moot = [self._of(UNSEEN, slot), self._of(_HOLDS, slot), *self._rejections(slot)]
         if has_succeeded and slot in self._flow.slots.homes:
             moot += (self._lost(slot, body) for body in self._flow.slots.homes[slot].items)
-        is_filled = has_succeeded or not stage.failure_empties_slot
-        may_be_empty = not has_succeeded and slot in self._doubtful_needs.get(stage.id, ())
-        of_slot = [fact for fact in self._raised_by_work(stage) if fact[0] in (UNSEEN, _HOLDS)]
-        raised = [f for f in self._raised_by_work(stage) if f not in of_slot or (is_filled and not may_be_empty)]
         yield from (self._wipe(tag) for tag in self._earlier(branch, None) if tag in self._facts)
-        yield Rule(clears=self._cells(moot, self._before(branch, slot)), sets=tuple(_own(f, branch) for f in raised))
-        if is_filled and may_be_empty:
-            yield Rule(Validated(slot), sets=tuple(_own(fact, branch) for fact in of_slot))
+        raised = tuple(_own(fact, branch) for fact in self._raised_by_work(stage))
+        regardless = tuple(cell for cell in raised if cell[0] not in (UNSEEN, _HOLDS))
+        clears = self._cells(moot, self._before(branch, slot))
+        if not has_succeeded and stage.failure_empties_slot:
+            yield Rule(clears=clears, sets=regardless)
+        elif not has_succeeded and slot in self._doubtful_needs.get(stage.id, ()):
+            # Failure keeps the slot as it was, which may be empty.
+            yield Rule(clears=clears, sets=regardless)
+            yield Rule(Validated(slot), sets=tuple(cell for cell in raised if cell not in regardless))
+        else:
+            yield Rule(clears=clears, sets=raised)
         yield from self._lifts(branch)
 
     def _answer(self, check: Stage) -> Iterator[Effect]:
