@@ -10,7 +10,7 @@ from plan_compiler.base.json_values import ABSENT, Json, comparable
 from plan_compiler.registry.conform import conform, stands_for_absent, stands_for_empty
 from plan_compiler.registry.demands import beneath, leads_to
 from plan_compiler.registry.problems import NO_BRANCH, Problem, missing
-from plan_compiler.registry.shapes import Branch, Shape
+from plan_compiler.registry.shapes import Shape, Variant
 
 _AMBIGUOUS: Final = "only a default would tell which of several forms this is; give every field of the one you mean"
 
@@ -34,7 +34,7 @@ def read_answer(shape: Shape, value: Json, stated: frozenset[str]) -> Answer:
             done[key] = _chosen({branch: by_branch(branch, branches, value, stated) for branch in branches}, value)
         return done[key]
 
-    def by_branch(branch: Branch, union: list[Branch], value: Json, stated: frozenset[str]) -> Answer:
+    def by_branch(branch: Variant, union: list[Variant], value: Json, stated: frozenset[str]) -> Answer:
         if branch.values is not None:
             return Answer(value, value)
         if isinstance(value, list):
@@ -66,20 +66,20 @@ def _under(key: str | int, answer: Answer) -> Iterator[Problem]:
     return (((key, *keys), text) for keys, text in answer.problems)
 
 
-def _is_defaulted(field: str, branch: Branch, defaults: dict[str, Json]) -> bool:
+def _is_defaulted(field: str, branch: Variant, defaults: dict[str, Json]) -> bool:
     """Whether a default would stand in for the field, or for an object on the way to it."""
     name, _, rest = field.partition(".")
     return name in defaults and (not rest or bool(branch.child(name).declaring(rest)))
 
 
-def _skips_listed_key(branch: Branch, name: str, value: Json) -> bool:
+def _skips_listed_key(branch: Variant, name: str, value: Json) -> bool:
     """A response format spells out every key of a map that lists them, so a model writes null to skip one."""
     is_optional = value is None and name in branch.listed_keys and name not in branch.required
     return is_optional and not branch.child(name).validator.is_valid(None)
 
 
 def _stray_keys(
-    branch: Branch, value: dict[str, Json], given: dict[str, Json], stated: frozenset[str]
+    branch: Variant, value: dict[str, Json], given: dict[str, Json], stated: frozenset[str]
 ) -> Iterator[str]:
     stray = [name for name in value if not _knows(branch, name)] if branch.declared else []
     if not stray:
@@ -98,7 +98,7 @@ def _stray_keys(
             yield f"the keys {json.dumps(name)} and {json.dumps(meant)} disagree; give only {json.dumps(meant)}"
 
 
-def _knows(branch: Branch, name: str) -> bool:
+def _knows(branch: Variant, name: str) -> bool:
     if name in branch.declared or name in branch.required or name in branch.listed_keys:
         return True
     patterns = (pattern for patterns in branch.stated("patternProperties") for pattern in patterns)
@@ -109,7 +109,9 @@ def _letters(name: str) -> str:
     return "".join(filter(str.isalnum, name.casefold())) or name
 
 
-def _undecided(branch: Branch, union: list[Branch], given: dict[str, Json], defaults: dict[str, Json]) -> Iterator[str]:
+def _undecided(
+    branch: Variant, union: list[Variant], given: dict[str, Json], defaults: dict[str, Json]
+) -> Iterator[str]:
     """Until a given tag rules the other branches out, no tag comes from a default."""
     if not defaults:
         return
@@ -120,21 +122,21 @@ def _undecided(branch: Branch, union: list[Branch], given: dict[str, Json], defa
         yield _AMBIGUOUS
 
 
-def _is_ruled_out(branch: Branch, given: dict[str, Json]) -> bool:
+def _is_ruled_out(branch: Variant, given: dict[str, Json]) -> bool:
     return any(
         _is_listed(branch, name) and not branch.child(name).validator.is_valid(item) for name, item in given.items()
     )
 
 
-def _is_listed(branch: Branch, name: str) -> bool:
+def _is_listed(branch: Variant, name: str) -> bool:
     return name in branch.declared and all(inner.values is not None for inner in branch.child(name).branches)
 
 
-def _is_tag(name: str, branch: Branch, rival: Branch) -> bool:
+def _is_tag(name: str, branch: Variant, rival: Variant) -> bool:
     return _is_listed(branch, name) and _is_ruled_out(rival, {name: branch.child(name).default})
 
 
-def _chosen(answers: dict[Branch, Answer], value: Json) -> Answer:
+def _chosen(answers: dict[Variant, Answer], value: Json) -> Answer:
     """The branches come likeliest first."""
     if len(answers) < 2:
         return next(iter(answers.values()), Answer(value, value))

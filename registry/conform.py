@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from plan_compiler.base.json_values import ABSENT, Json, comparable
-from plan_compiler.registry.shapes import Branch, Shape
+from plan_compiler.registry.shapes import Shape, Variant
 
 
 class Conformed(NamedTuple):
@@ -24,7 +24,7 @@ def conform(shape: Shape, value: Json) -> Conformed:
             done[shape, id(value)] = _best({b: by_branch(b, value) for b in shape.branches_for(value)}, value)
         return done[shape, id(value)]
 
-    def by_branch(branch: Branch, value: Json) -> Conformed:
+    def by_branch(branch: Variant, value: Json) -> Conformed:
         if branch.values is not None:
             return Conformed(value)
         if isinstance(value, list):
@@ -44,7 +44,7 @@ def conform(shape: Shape, value: Json) -> Conformed:
     return by_shape(shape, value)
 
 
-def stands_for_absent(branch: Branch, name: str, value: Json) -> bool:
+def stands_for_absent(branch: Variant, name: str, value: Json) -> bool:
     """Strict response formats have no optional fields, so a model writes null for one."""
     if value is not None or name not in branch.declared:
         return False
@@ -52,14 +52,14 @@ def stands_for_absent(branch: Branch, name: str, value: Json) -> bool:
     return (name not in branch.required or child.default is not ABSENT) and not child.validator.is_valid(None)
 
 
-def stands_for_empty(branch: Branch, value: list[Json]) -> bool:
+def stands_for_empty(branch: Variant, value: list[Json]) -> bool:
     """Where a response format cuts a recursive list off, it can offer only nulls to put in it."""
     if not value or any(item is not None for item in value):
         return False
     return branch.item(0).is_recursive and not branch.item(0).validator.is_valid(None)
 
 
-def _best(results: dict[Branch, Conformed], value: Json) -> Conformed:
+def _best(results: dict[Variant, Conformed], value: Json) -> Conformed:
     """The branches come likeliest first."""
     if len(results) < 2:
         return next(iter(results.values()), Conformed(value))

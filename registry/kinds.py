@@ -6,7 +6,7 @@ from attrs import frozen
 from plan_compiler.base.errors import RegistryError, concerning
 from plan_compiler.base.json_values import Json, Scalar, is_number
 from plan_compiler.registry.schema import Schema, SchemaLike
-from plan_compiler.registry.shapes import Branch
+from plan_compiler.registry.shapes import Variant
 
 
 def _checked(source: SchemaLike) -> Schema:
@@ -41,7 +41,7 @@ class Kind:
             with concerning("decides"):
                 self.require_field(self.decides)
 
-    def branches(self, field: str) -> list[Branch]:
+    def branches(self, field: str) -> list[Variant]:
         return self.schema.shape.branches_at(field)
 
     def declares(self, field: str) -> bool:

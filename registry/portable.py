@@ -12,7 +12,7 @@ from plan_compiler.base.errors import RegistryError
 from plan_compiler.base.json_values import ABSENT, Json, comparable, is_number, type_name
 from plan_compiler.registry.demands import leads_to
 from plan_compiler.registry.provider_limits import as_providers_take, nodes_in
-from plan_compiler.registry.shapes import TYPES, Branch, Shape
+from plan_compiler.registry.shapes import TYPES, Shape, Variant
 
 Node: TypeAlias = dict[str, Json]
 
@@ -116,7 +116,7 @@ class Converter:
                     found.append(node if name == "null" else described(node, _dropped(branch)))
         return [*_enums(values), *found]
 
-    def _object(self, branch: Branch, tags: list[str], path: str, above: tuple[Shape, ...], level: int) -> Node | None:
+    def _object(self, branch: Variant, tags: list[str], path: str, above: tuple[Shape, ...], level: int) -> Node | None:
         if not branch.declared and not branch.listed_keys and False not in branch.stated("additionalProperties"):
             raise RegistryError(f"{_named(path)} is a map with free keys; use a list of entries")
         fields: dict[str, Node] = {}
@@ -127,7 +127,7 @@ class Converter:
                 return None
         return closed(fields)
 
-    def _array(self, branch: Branch, may_omit: bool, path: str, above: tuple[Shape, ...], level: int) -> Node | None:
+    def _array(self, branch: Variant, may_omit: bool, path: str, above: tuple[Shape, ...], level: int) -> Node | None:
         tuples = [
             stated for stated in branch.stated("prefixItems") + branch.stated("items") if isinstance(stated, list)
         ]
@@ -172,7 +172,7 @@ def _enums(values: list[Json]) -> Iterator[Node]:
         yield _NULL
 
 
-def _dropped(branch: Branch) -> str:
+def _dropped(branch: Variant) -> str:
     stated = [
         f"{keyword} {json.dumps(value, ensure_ascii=False)}"
         for keyword in _DROPPED

@@ -10,7 +10,7 @@ from typing import Final, TypeAlias
 
 from plan_compiler.base.json_values import Json, Keys, pointer
 from plan_compiler.registry.patterns import as_written
-from plan_compiler.registry.shapes import Branch, Shape, allowed_values
+from plan_compiler.registry.shapes import Shape, Variant, allowed_values
 
 Problem: TypeAlias = tuple[Keys, str]
 
@@ -53,7 +53,7 @@ def missing(field: str) -> str:
     return f"the field {json.dumps(field)} is missing"
 
 
-def _beneath(branch: Branch, value: Json, keys: Keys) -> Iterator[Problem]:
+def _beneath(branch: Variant, value: Json, keys: Keys) -> Iterator[Problem]:
     if isinstance(value, dict):
         yield from ((keys, missing(name)) for name in branch.required if name not in value)
         for name, item in value.items():

@@ -10,7 +10,7 @@ from plan_compiler.base.json_values import ABSENT, Json, NotJson, plain_copy
 from plan_compiler.registry.conform import conform
 from plan_compiler.registry.patterns import with_unicode_patterns
 from plan_compiler.registry.problems import MOST_PROBLEMS, NO_BRANCH, Problem, problems
-from plan_compiler.registry.schema_document import Document
+from plan_compiler.registry.schema_document import SchemaDocument
 from plan_compiler.registry.shapes import Shape
 from plan_compiler.schemas import published
 
@@ -34,7 +34,7 @@ class Schema:
         self._text = json.dumps(written)
         try:
             # The bundled kind's text stays as it is, for the digests that cover it; it stands for the whole format.
-            document = Document(
+            document = SchemaDocument(
                 published("execution_plan") if written == published("kinds/execution_plan") else written
             )
             self.shape = Shape(document, ((),), {})
@@ -57,7 +57,7 @@ class Schema:
         document = self.shape.document
         widened = with_unicode_patterns(document.root, document.places)
         try:
-            return self.shape if widened == document.root else Shape(Document(widened), ((),), {})
+            return self.shape if widened == document.root else Shape(SchemaDocument(widened), ((),), {})
         except RegistryError:
             # Unicode classes can take a pattern past the size that the regex engine allows.
             return self.shape

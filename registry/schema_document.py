@@ -35,7 +35,7 @@ _INNER_VALUE: Final = frozenset(
 )
 
 
-class Document:
+class SchemaDocument:
     def __init__(self, root: dict[str, Json]) -> None:
         stated = str(root.get("$schema", _LATEST))
         draft = self._draft = next((name for name in _DRAFTS if name in stated), None)

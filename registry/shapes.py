@@ -27,7 +27,7 @@ from plan_compiler.base.json_values import (
     is_number,
     type_name,
 )
-from plan_compiler.registry.schema_document import Document, Parts
+from plan_compiler.registry.schema_document import Parts, SchemaDocument
 
 TYPES: Final = ("string", "integer", "number", "boolean", "object", "array", "null")
 _BOUNDS: Final[dict[str, Callable[[float, float], bool]]] = {
@@ -52,7 +52,7 @@ _LONGEST_SAMPLE: Final = 200
 class Shape:
     """The values that fit some subschemas at once: a union of branches, unfolded on demand."""
 
-    def __init__(self, document: Document, parts: Parts, known: dict[Parts, Shape]) -> None:
+    def __init__(self, document: SchemaDocument, parts: Parts, known: dict[Parts, Shape]) -> None:
         self.document = document
         self.parts = parts
         self._known = known
@@ -64,8 +64,8 @@ class Shape:
         return self._known.get(parts) or self._known.setdefault(parts, Shape(self.document, parts, self._known))
 
     @cached_property
-    def branches(self) -> tuple[Branch, ...]:
-        return tuple(Branch(self, parts) for parts in self.document.alternatives(self.parts))
+    def branches(self) -> tuple[Variant, ...]:
+        return tuple(Variant(self, parts) for parts in self.document.alternatives(self.parts))
 
     @cached_property
     def validator(self) -> jsonschema_rs.Validator:
@@ -92,7 +92,7 @@ class Shape:
             self._examples[depth] = _first(samples)
         return self._examples[depth]
 
-    def branches_for(self, value: Json) -> list[Branch]:
+    def branches_for(self, value: Json) -> list[Variant]:
         """Those that could hold the value, judged by its top level. One whose tag and keys fit comes first."""
         if not isinstance(value, dict | list):
             return [branch for branch in self.branches if branch.allows(value)]
@@ -118,7 +118,7 @@ class Shape:
             return shapes
         return [branch.length for shape in self._declaring(path) for branch in shape.branches if branch.is_list]
 
-    def branches_at(self, field: str) -> list[Branch]:
+    def branches_at(self, field: str) -> list[Variant]:
         """What a dotted path may hold, in the branches that declare it."""
         return [branch for shape in self.declaring(field) for branch in shape.branches]
 
@@ -155,7 +155,7 @@ class Shape:
                 break
         return shapes
 
-    def _lists_at(self, field: str) -> list[Branch]:
+    def _lists_at(self, field: str) -> list[Variant]:
         """In any branch: one that does not declare the field may still allow it."""
         branches = list(self.branches)
         for name in field.split("."):
@@ -186,7 +186,7 @@ class _Union(Shape):
         self.branches = tuple(dict.fromkeys(branch for member in members for branch in member.branches))
 
 
-class Branch:
+class Variant:
     """One alternative of a shape."""
 
     def __init__(self, owner: Shape, parts: Parts) -> None:
@@ -313,7 +313,7 @@ class Branch:
         return not is_number(value) or all(_BOUNDS[keyword](value, limit) for keyword, limit in self.bounds)
 
 
-def allowed_values(branches: Iterable[Branch], most: int | None = None) -> str:
+def allowed_values(branches: Iterable[Variant], most: int | None = None) -> str:
     """In words, such as `"app", "infra" or null`."""
     choices: list[str] = []
     for branch in branches:
@@ -335,7 +335,7 @@ def allowed_values(branches: Iterable[Branch], most: int | None = None) -> str:
 @lru_cache(maxsize=256)
 def _lengths(least: int, most: int | None) -> Shape:
     bounds = {"minimum": least} | ({} if most is None else {"maximum": most})
-    return Shape(Document({"type": "integer", **bounds}), ((),), {})
+    return Shape(SchemaDocument({"type": "integer", **bounds}), ((),), {})
 
 
 def _covers(stated: str | list[str], name: str) -> bool:

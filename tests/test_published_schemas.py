@@ -10,7 +10,7 @@ import pytest
 from plans import ROOT, chain, stage
 
 from plan_compiler import Registry, compile
-from plan_compiler.plan import model as types
+from plan_compiler.base import conditions as types
 from plan_compiler.read.v3 import feature_types as model
 from plan_compiler.schemas import published
 

@@ -6,10 +6,11 @@ from typing import Final
 from attrs import evolve
 
 from plan_compiler.base.codes import Code
+from plan_compiler.base.conditions import ALWAYS, FieldEquals
 from plan_compiler.base.json_values import Json, Keys, at, is_number, plain_copy
 from plan_compiler.diagnostics.faults import Fault, TraceStep
 from plan_compiler.diagnostics.report import Criteria, Report
-from plan_compiler.plan.model import ALWAYS, ENDS, FAILED, FieldEquals
+from plan_compiler.plan.model import ENDS, FAILED
 from plan_compiler.plan.structure import objects_under
 from plan_compiler.registry import Kind
 from plan_compiler.registry.amending import amended

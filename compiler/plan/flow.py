@@ -4,11 +4,12 @@ from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Final, NamedTuple
 
+from plan_compiler.base.conditions import ALWAYS, Test, tests_in
 from plan_compiler.base.graphs import cyclic_components, reverse_postorder
 from plan_compiler.base.json_values import LARGEST_EXACT_INTEGER
 from plan_compiler.base.limits import MAX_GROUP_DEPTH
 from plan_compiler.plan.branches import Branch, Siblings
-from plan_compiler.plan.model import ALWAYS, DONE, FAILED, Edge, Outcome, Plan, Stage, Test, tests_in
+from plan_compiler.plan.model import DONE, FAILED, Edge, Outcome, Plan, Stage
 from plan_compiler.plan.slot_index import SlotIndex
 
 if TYPE_CHECKING:

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from types import MappingProxyType
-from typing import ClassVar, Final, Literal, TypeAlias
+from typing import Final, Literal, TypeAlias
 
 import attrs
 from attrs import frozen
 
-from plan_compiler.base.json_values import Json, Keys, Scalar, comparable
+from plan_compiler.base.conditions import ALWAYS, Condition, StageFailed, VisitsExhausted
+from plan_compiler.base.json_values import Json
 
 START: Final = "start"
 DONE: Final = "done"
@@ -19,73 +20,6 @@ ENDS: Final = (DONE, FAILED)
 DEFAULT_MAX_ITEMS: Final = 100
 
 Outcome: TypeAlias = Literal["succeeded", "failed", "exhausted"]
-
-
-@frozen
-class Always:
-    type: ClassVar = "always"
-
-    def __reduce__(self) -> str:
-        """There is only `ALWAYS`, in a copy or a pickle too, so it can be told by `is`."""
-        return "ALWAYS"
-
-
-@frozen
-class Validated:
-    type: ClassVar = "artifact_validated"
-    artifact: str
-
-
-@frozen
-class FieldEquals:
-    type: ClassVar = "artifact_field_equals"
-    artifact: str
-    field: str
-    value: Scalar = attrs.field(eq=comparable)
-
-
-@frozen
-class FieldCompare:
-    type: ClassVar = "artifact_field_compare"
-    artifact: str
-    field: str
-    op: str
-    value: float
-
-
-@frozen
-class AllOf:
-    type: ClassVar = "all_of"
-    conditions: tuple[Condition, ...]
-
-
-@frozen
-class AnyOf:
-    type: ClassVar = "any_of"
-    conditions: tuple[Condition, ...]
-
-
-@frozen
-class Not:
-    type: ClassVar = "not"
-    condition: Condition
-
-
-@frozen
-class StageFailed:
-    type: ClassVar = "stage_failed"
-
-
-@frozen
-class VisitsExhausted:
-    type: ClassVar = "visits_exhausted"
-
-
-FieldTest: TypeAlias = FieldEquals | FieldCompare
-Test: TypeAlias = Validated | FieldTest
-Condition: TypeAlias = Always | Test | AllOf | AnyOf | Not | StageFailed | VisitsExhausted
-
-ALWAYS: Final = Always()
 _OUTCOMES: Final[Mapping[type, Outcome]] = {StageFailed: "failed", VisitsExhausted: "exhausted"}
 
 
@@ -124,6 +58,8 @@ class Stage:
     router: bool = False
     parallel: tuple[str, ...] = ()
     for_each: ForEach | None = None
+    #: A group succeeds if this many of its branches or items end `done`. Without it, all of them must.
+    at_least: int | None = None
 
     @property
     def is_step(self) -> bool:
@@ -175,18 +111,3 @@ class Plan:
     inputs: tuple[Input, ...]
     stages: tuple[Stage, ...]
     edges: tuple[Edge, ...]
-
-
-def tests_in(condition: Condition, keys: Keys = ()) -> Iterator[tuple[Keys, Test]]:
-    """Each test of a slot, in written order, with its place in the condition."""
-    if isinstance(condition, Test):
-        yield keys, condition
-    elif isinstance(condition, Not):
-        yield from tests_in(condition.condition, (*keys, "condition"))
-    elif isinstance(condition, AllOf | AnyOf):
-        for index, part in enumerate(condition.conditions):
-            yield from tests_in(part, (*keys, "conditions", index))
-
-
-def field_tests_in(condition: Condition) -> list[FieldTest]:
-    return [test for _, test in tests_in(condition) if not isinstance(test, Validated)]

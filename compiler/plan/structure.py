@@ -6,26 +6,20 @@ from typing import Final
 
 from attrs import asdict, evolve
 
-from plan_compiler.base.json_values import Json
-from plan_compiler.plan.model import (
+from plan_compiler.base.conditions import (
     ALWAYS,
-    DEFAULT_MAX_ITEMS,
-    START,
     AllOf,
     AnyOf,
     Condition,
-    Edge,
     FieldCompare,
     FieldEquals,
-    ForEach,
-    Input,
     Not,
-    Plan,
-    Stage,
     StageFailed,
     Validated,
     VisitsExhausted,
 )
+from plan_compiler.base.json_values import Json
+from plan_compiler.plan.model import DEFAULT_MAX_ITEMS, START, Edge, ForEach, Input, Plan, Stage
 
 SCHEMA_VERSION: Final = 1
 _BARE: Final[dict[str, Condition]] = {bare.type: bare for bare in (ALWAYS, StageFailed(), VisitsExhausted())}

@@ -2,8 +2,7 @@
 
 from typing import Final, assert_never
 
-from plan_compiler.base.words import clipped, literal, quote
-from plan_compiler.plan.model import (
+from plan_compiler.base.conditions import (
     AllOf,
     Always,
     AnyOf,
@@ -15,6 +14,7 @@ from plan_compiler.plan.model import (
     Validated,
     VisitsExhausted,
 )
+from plan_compiler.base.words import clipped, literal, quote
 from plan_compiler.registry import Gate
 
 _SIGNS: Final = {"lt": "<", "le": "<=", "gt": ">", "ge": ">="}

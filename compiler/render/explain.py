@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Mapping, Sequence
 from types import MappingProxyType
 
+from plan_compiler.base.conditions import ALWAYS
 from plan_compiler.base.words import counted, listing, names, printable, quote
 from plan_compiler.diagnostics.report import Reach, Task
 from plan_compiler.plan.bounds import most_items
 from plan_compiler.plan.flow import Flow
-from plan_compiler.plan.model import ALWAYS, ENDS, Stage
+from plan_compiler.plan.model import ENDS, Stage
 from plan_compiler.plan.wording import gate_in_words
 from plan_compiler.registry import Gate, Kind
 from plan_compiler.render.phrases import bounds, kind_origin, long_values, role, turns, visit_limit, waits, when

@@ -3,11 +3,12 @@
 import json
 from collections.abc import Iterator, Mapping
 
+from plan_compiler.base.conditions import ALWAYS, field_tests_in
 from plan_compiler.base.words import clipped, counted, literal, printable, quote
 from plan_compiler.plan.bounds import max_cost, max_steps
 from plan_compiler.plan.branches import Branch
 from plan_compiler.plan.flow import Flow
-from plan_compiler.plan.model import ALWAYS, Edge, Stage, field_tests_in
+from plan_compiler.plan.model import Edge, Stage
 from plan_compiler.plan.wording import in_words
 from plan_compiler.registry import Kind
 

@@ -5,11 +5,12 @@ from typing import TYPE_CHECKING, TypeVar
 
 from attrs import evolve
 
+from plan_compiler.base.conditions import ALWAYS
 from plan_compiler.base.json_values import ABSENT, Json, Keys, comparable, pointer
 from plan_compiler.base.words import clipped, literal, names, quote
 from plan_compiler.plan.change import Change
 from plan_compiler.plan.flow import Flow
-from plan_compiler.plan.model import ALWAYS, Edge
+from plan_compiler.plan.model import Edge
 from plan_compiler.plan.structure import unstructure
 from plan_compiler.plan.wording import gate_in_words, in_words
 from plan_compiler.registry import Gate

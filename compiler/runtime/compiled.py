@@ -11,13 +11,14 @@ from typing import TYPE_CHECKING, Any
 import attrs
 from attrs import evolve, frozen
 
+from plan_compiler.base.conditions import FieldCompare, FieldTest, Validated
 from plan_compiler.base.json_values import is_number
 from plan_compiler.base.words import counted, literal
 from plan_compiler.diagnostics.diagnostic import Diagnostic, for_output
 from plan_compiler.plan.bounds import max_cost, max_steps
 from plan_compiler.plan.change import Change
 from plan_compiler.plan.flow import Flow
-from plan_compiler.plan.model import Edge, FieldCompare, FieldTest, Input, Plan, Stage, Validated
+from plan_compiler.plan.model import Edge, Input, Plan, Stage
 from plan_compiler.plan.structure import unstructure
 from plan_compiler.registry import Gate, Kind, Registry
 from plan_compiler.registry.demands import EACH_ITEM, Demands, deciding_fields

@@ -9,20 +9,9 @@ from functools import lru_cache
 from json.encoder import encode_basestring as quoted
 from typing import NamedTuple
 
+from plan_compiler.base.conditions import ALWAYS, AllOf, AnyOf, Condition, FieldCompare, FieldEquals, Not, Validated
 from plan_compiler.base.json_values import LARGEST_EXACT_INTEGER, Json
-from plan_compiler.plan.model import (
-    ALWAYS,
-    AllOf,
-    AnyOf,
-    Condition,
-    Edge,
-    FieldCompare,
-    FieldEquals,
-    Not,
-    Plan,
-    Stage,
-    Validated,
-)
+from plan_compiler.plan.model import Edge, Plan, Stage
 from plan_compiler.registry import Gate, Kind
 from plan_compiler.runtime.canonical import canonical, hashed
 

@@ -15,14 +15,14 @@ from plan_compiler.plan.branches import Branch
 from plan_compiler.plan.flow import Flow
 from plan_compiler.plan.model import DONE, ENDS, FAILED, Edge, ForEach, Outcome, Stage
 from plan_compiler.registry import Kind
-from plan_compiler.runtime.stores import Gathered, Store
+from plan_compiler.runtime.stores import Gathered, SlotStore
 
 Failures: TypeAlias = dict[str | tuple[str], str]
 # By slot: the reason of its latest failure, or None if it has been filled.
-News: TypeAlias = Mapping[str, str | None]
+FailureUpdates: TypeAlias = Mapping[str, str | None]
 
 
-class Passage(NamedTuple):
+class TraceEvent(NamedTuple):
     """One outcome of a stage, routers and groups included."""
 
     stage: str
@@ -34,11 +34,11 @@ class Passage(NamedTuple):
 
 
 @define(eq=False)
-class Pass:
+class Frame:
     """One pass through the main flow, or through a branch for one item."""
 
     branch: Branch
-    store: Store
+    store: SlotStore
     visit: GroupVisit | None = None
     # What the ids of its steps begin with.
     prefix: str = ""
@@ -49,7 +49,7 @@ class Pass:
     # The group that it is waiting in.
     inside: GroupVisit | None = None
     # For slots whose failure stands in a flow around it: what it, or a pass that it waited for, has made of them.
-    news: News = Factory(dict)
+    news: FailureUpdates = Factory(dict)
     end: str | None = None
     reason: str = ""
 
@@ -62,57 +62,57 @@ class Pass:
 class GroupVisit:
     id: str
     group: Stage
-    outer: Pass
+    outer: Frame
     items: list[Json]
     #: By item or by branch, as listed; None for one that has not started.
-    passes: list[Pass | None]
+    passes: list[Frame | None]
     running: int = 0
     # For each branch, how many siblings it still waits for.
     awaited: dict[Branch, int] = Factory(dict)
 
 
 @frozen(eq=False)
-class Due:
+class ReadyStep:
     """A step that can start, with all that it gets. None of it depends on the order of other steps."""
 
     id: str
     stage: Stage
     inputs: dict[str, Json]
     last_failure: str | None
-    owner: Pass
+    owner: Frame
 
 
 class Interpreter:
     """`on_due` is told of each step as it becomes ready."""
 
     def __init__(
-        self, flow: Flow, kinds: Mapping[str, Kind], inputs: Mapping[str, Json], on_due: Callable[[Due], None]
+        self, flow: Flow, kinds: Mapping[str, Kind], inputs: Mapping[str, Json], on_due: Callable[[ReadyStep], None]
     ) -> None:
         self._flow, self._on_due = flow, on_due
-        self.main = Pass(flow.main, Store(flow, kinds, (dict(inputs),)))
-        self.trail: list[Passage] = []
+        self.main = Frame(flow.main, SlotStore(flow, kinds, (dict(inputs),)))
+        self.trail: list[TraceEvent] = []
         # A queue and not the call stack, since any number of stages and items may pass without a step.
         self._queue: deque[Callable[[], None]] = deque([partial(self._enter, self.main, flow.plan.start)])
         self._settle()
 
-    def succeed(self, step: Due, artifact: Json) -> None:
+    def succeed(self, step: ReadyStep, artifact: Json) -> None:
         """Once the run has ended, only the slot changes."""
         slot, owner = step.stage.produces, step.owner
         owner.store.put(slot, artifact)
         if self.main.end:
-            self.trail.append(Passage(step.stage.id, owner.item, "succeeded", None, step.id))
+            self.trail.append(TraceEvent(step.stage.id, owner.item, "succeeded", None, step.id))
             return
         owner.failures.pop(slot, None)
         _spread_news(owner, slot, None)
         self._go_on(owner, step.stage, step.id)
         self._settle()
 
-    def fail(self, step: Due, reason: str) -> None:
+    def fail(self, step: ReadyStep, reason: str) -> None:
         stage, owner = step.stage, step.owner
         if stage.failure_empties_slot:
             owner.store.put(stage.produces, ABSENT)
         if self.main.end:
-            self.trail.append(Passage(stage.id, owner.item, "failed", None, step.id))
+            self.trail.append(TraceEvent(stage.id, owner.item, "failed", None, step.id))
             return
         _spread_news(owner, stage.produces, reason)
         self._recover(owner, stage, reason, step.id)
@@ -126,18 +126,18 @@ class Interpreter:
         while self._queue and not self.main.end:
             self._queue.popleft()()
 
-    def _enter(self, owner: Pass, name: str) -> None:
+    def _enter(self, owner: Frame, name: str) -> None:
         stage, exits = self._flow.stages[name], self._flow.exits[name]
         count = owner.visits[name] = owner.visits[name] + 1
         if exits.limit and count > exits.limit:
             edge = exits.exhaustion if count == exits.limit + 1 else None
-            self.trail.append(Passage(name, owner.item, "exhausted", edge))
+            self.trail.append(TraceEvent(name, owner.item, "exhausted", edge))
             reason = f"stage {quote(name)} has used up its {counted(exits.limit, 'visit')}"
             self._follow(owner, edge.target if edge else FAILED, lambda: reason)
         elif stage.is_step:
             given = ((slot, owner.store.get(slot)) for slot in stage.needs + stage.optional_needs)
             inputs = {slot: value for slot, value in given if value is not ABSENT}
-            self._on_due(Due(f"{owner.prefix}{name}#{count}", stage, inputs, owner.last_failure, owner))
+            self._on_due(ReadyStep(f"{owner.prefix}{name}#{count}", stage, inputs, owner.last_failure, owner))
         elif stage.for_each:
             self._open_list(owner, stage, stage.for_each, f"{owner.prefix}{name}#{count}")
         elif stage.parallel:
@@ -145,10 +145,10 @@ class Interpreter:
         else:
             self._go_on(owner, stage)
 
-    def _go_on(self, owner: Pass, stage: Stage, step: str | None = None) -> None:
+    def _go_on(self, owner: Frame, stage: Stage, step: str | None = None) -> None:
         exits = self._flow.exits[stage.id]
         edge = next((edge for edge in exits.success if owner.store.holds(edge.condition)), None)
-        self.trail.append(Passage(stage.id, owner.item, "succeeded", edge, step))
+        self.trail.append(TraceEvent(stage.id, owner.item, "succeeded", edge, step))
 
         def reason() -> str:
             event = "its edge leads to `failed`" if edge else "none of its edges is true"
@@ -156,15 +156,15 @@ class Interpreter:
 
         self._follow(owner, edge.target if edge else exits.otherwise, reason)
 
-    def _recover(self, owner: Pass, stage: Stage, reason: str, step: str | None = None) -> None:
+    def _recover(self, owner: Frame, stage: Stage, reason: str, step: str | None = None) -> None:
         key = stage.produces or (stage.id,)
         owner.failures.pop(key, None)
         owner.failures[key] = reason
         edge = self._flow.exits[stage.id].failure
-        self.trail.append(Passage(stage.id, owner.item, "failed", edge, step))
+        self.trail.append(TraceEvent(stage.id, owner.item, "failed", edge, step))
         self._follow(owner, edge.target if edge else FAILED, lambda: f"stage {quote(stage.id)} failed: {reason}")
 
-    def _follow(self, owner: Pass, target: str, reason: Callable[[], str]) -> None:
+    def _follow(self, owner: Frame, target: str, reason: Callable[[], str]) -> None:
         if target not in ENDS:
             self._queue.append(partial(self._enter, owner, target))
             return
@@ -176,7 +176,7 @@ class Interpreter:
         else:
             self._queue.append(partial(self._after_pass, visit, owner))
 
-    def _open_list(self, owner: Pass, group: Stage, each: ForEach, visit_id: str) -> None:
+    def _open_list(self, owner: Frame, group: Stage, each: ForEach, visit_id: str) -> None:
         (body,) = self._flow.branches[group.id]
         items = lookup(owner.store.get(each.artifact), each.field)
         items, field = [] if items is ABSENT or items is None else items, quote(f"{each.artifact}.{each.field}")
@@ -196,7 +196,7 @@ class Interpreter:
             if not items:
                 self._close(visit)
 
-    def _open_branches(self, owner: Pass, group: Stage, visit_id: str) -> None:
+    def _open_branches(self, owner: Frame, group: Stage, visit_id: str) -> None:
         siblings = self._flow.siblings[group.id]
         awaited = {branch: len(others) for branch, others in siblings.awaited.items()}
         visit = owner.inside = GroupVisit(visit_id, group, owner, [], [None] * len(awaited), awaited=awaited)
@@ -204,19 +204,19 @@ class Interpreter:
             if not awaited[branch]:
                 self._start(visit, place, branch, {})
 
-    def _start(self, visit: GroupVisit, place: int, branch: Branch, news: News) -> None:
+    def _start(self, visit: GroupVisit, place: int, branch: Branch, news: FailureUpdates) -> None:
         outer = visit.outer
         failures = _with_news(outer.failures, news)
         if each := visit.group.for_each:
             store = outer.store.for_item(each.as_, visit.items[place])
-            inner = Pass(branch, store, visit, f"{visit.id}[{place}]/", (*outer.item, place), failures, news=news)
+            inner = Frame(branch, store, visit, f"{visit.id}[{place}]/", (*outer.item, place), failures, news=news)
         else:
-            inner = Pass(branch, outer.store, visit, f"{visit.id}/", outer.item, failures, news=news)
+            inner = Frame(branch, outer.store, visit, f"{visit.id}/", outer.item, failures, news=news)
         visit.passes[place] = inner
         visit.running += 1
         self._queue.append(partial(self._enter, inner, branch.start))
 
-    def _after_pass(self, visit: GroupVisit, ended: Pass) -> None:
+    def _after_pass(self, visit: GroupVisit, ended: Frame) -> None:
         visit.running -= 1
         if ended.end == DONE and (each := visit.group.for_each):
             if each.in_order and (place := ended.item[-1] + 1) < len(visit.items):
@@ -244,7 +244,7 @@ class Interpreter:
             outer.failures.pop((visit.group.id,), None)
             self._go_on(outer, visit.group)
 
-    def _unfinished(self, owner: Pass) -> dict[str, Json]:
+    def _unfinished(self, owner: Frame) -> dict[str, Json]:
         """The per-item slots of the groups that it is waiting in."""
         if (visit := owner.inside) is None:
             return {}
@@ -255,7 +255,7 @@ class Interpreter:
         return {slot: Gathered(item.get(slot, ABSENT) for item in items) for slot in slots}
 
 
-def _spread_news(inner: Pass, slot: str, reason: str | None) -> None:
+def _spread_news(inner: Frame, slot: str, reason: str | None) -> None:
     """The flows around it learn of this only when their group ends, whatever the order."""
     chain = [inner]
     while visit := chain[-1].visit:
@@ -265,11 +265,11 @@ def _spread_news(inner: Pass, slot: str, reason: str | None) -> None:
         chain.append(visit.outer)
 
 
-def _with_news(failures: Failures, news: News) -> Failures:
+def _with_news(failures: Failures, news: FailureUpdates) -> Failures:
     kept = {key: reason for key, reason in failures.items() if key not in news}
     return kept | {slot: reason for slot, reason in news.items() if reason is not None}
 
 
-def _why(failed: Pass) -> str:
+def _why(failed: Frame) -> str:
     place = f"item {failed.item[-1]}" if failed.branch.is_item else f"branch {quote(failed.branch.start)}"
     return f"in {place}, {failed.reason}"

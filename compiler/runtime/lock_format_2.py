@@ -6,9 +6,10 @@ from functools import lru_cache
 from json.encoder import encode_basestring as quoted
 from typing import Final
 
+from plan_compiler.base import conditions
+from plan_compiler.base.conditions import ALWAYS, Condition
 from plan_compiler.base.json_values import Json
-from plan_compiler.plan import model
-from plan_compiler.plan.model import ALWAYS, Condition, Edge, ForEach, Input, Plan, Stage
+from plan_compiler.plan.model import Edge, ForEach, Input, Plan, Stage
 from plan_compiler.registry import Gate, Kind
 from plan_compiler.registry.plan_kind import stored_format, stored_kind
 from plan_compiler.registry.schema import Schema
@@ -19,8 +20,8 @@ from plan_compiler.runtime.digest import edge_row, in_digest_order
 _HEADER: Final = ("lock_version", "digest", "revision", "parent", "provenance")
 _BARE: Final[Mapping[str, Condition]] = {
     "always": ALWAYS,
-    "stage_failed": model.StageFailed(),
-    "visits_exhausted": model.VisitsExhausted(),
+    "stage_failed": conditions.StageFailed(),
+    "visits_exhausted": conditions.VisitsExhausted(),
 }
 
 
@@ -131,15 +132,15 @@ def _limit(number: float) -> int:
 def _condition(data: dict[str, Json]) -> Condition:
     match data["type"]:
         case "artifact_field_equals":
-            return model.FieldEquals(data["artifact"], data["field"], data["value"])
+            return conditions.FieldEquals(data["artifact"], data["field"], data["value"])
         case "artifact_field_compare":
-            return model.FieldCompare(data["artifact"], data["field"], data["op"], data["value"])
+            return conditions.FieldCompare(data["artifact"], data["field"], data["op"], data["value"])
         case "artifact_validated":
-            return model.Validated(data["artifact"])
+            return conditions.Validated(data["artifact"])
         case "not":
-            return model.Not(_condition(data["condition"]))
+            return conditions.Not(_condition(data["condition"]))
         case "all_of":
-            return model.AllOf(tuple(map(_condition, data["conditions"])))
+            return conditions.AllOf(tuple(map(_condition, data["conditions"])))
         case "any_of":
-            return model.AnyOf(tuple(map(_condition, data["conditions"])))
+            return conditions.AnyOf(tuple(map(_condition, data["conditions"])))
     return _BARE[data["type"]]

@@ -7,7 +7,7 @@ from bisect import bisect_left, insort
 from collections.abc import Callable, Mapping, Sequence
 from typing import Generic, TypeVar, overload
 
-from plan_compiler.runtime.interpreter import Due
+from plan_compiler.runtime.interpreter import ReadyStep
 
 _Step = TypeVar("_Step")
 
@@ -15,7 +15,7 @@ _Step = TypeVar("_Step")
 class ReadySteps(Sequence[_Step]):
     """As they were when it was made. A step is built when it is read, so `[0]` costs the same for any number."""
 
-    def __init__(self, due: list[Due], build: Callable[[Due], _Step]) -> None:
+    def __init__(self, due: list[ReadyStep], build: Callable[[ReadyStep], _Step]) -> None:
         self._due, self._build = due, build
 
     @overload
@@ -36,17 +36,17 @@ class ReadySteps(Sequence[_Step]):
 
 
 class Queue(Generic[_Step]):
-    def __init__(self, places: Mapping[str, int], build: Callable[[Due], _Step]) -> None:
-        self.by_id: dict[str, Due] = {}
+    def __init__(self, places: Mapping[str, int], build: Callable[[ReadyStep], _Step]) -> None:
+        self.by_id: dict[str, ReadyStep] = {}
         self._places, self._build = places, build
-        self._sorted: list[Due] = []
+        self._sorted: list[ReadyStep] = []
         self._shown: Callable[[], ReadySteps[_Step] | None] = lambda: None
 
-    def add(self, step: Due) -> None:
+    def add(self, step: ReadyStep) -> None:
         self.by_id[step.id] = step
         insort(self._own(), step, key=self._rank)
 
-    def remove(self, step: Due) -> None:
+    def remove(self, step: ReadyStep) -> None:
         del self.by_id[step.id]
         del self._own()[bisect_left(self._sorted, self._rank(step), key=self._rank)]
 
@@ -58,11 +58,11 @@ class Queue(Generic[_Step]):
             self._shown = weakref.ref(shown)
         return shown
 
-    def _own(self) -> list[Due]:
+    def _own(self) -> list[ReadyStep]:
         """The list is copied only if a caller still holds it."""
         if self._shown() is not None:
             self._sorted, self._shown = list(self._sorted), lambda: None
         return self._sorted
 
-    def _rank(self, step: Due) -> tuple[int, tuple[int, ...]]:
+    def _rank(self, step: ReadyStep) -> tuple[int, tuple[int, ...]]:
         return self._places[step.stage.id], step.owner.item

@@ -9,7 +9,7 @@ from plan_compiler.plan.model import Stage
 from plan_compiler.registry.admission import admit_fresh
 from plan_compiler.registry.problems import Refused
 from plan_compiler.registry.schema import Schema
-from plan_compiler.runtime.interpreter import Due
+from plan_compiler.runtime.interpreter import ReadyStep
 from plan_compiler.runtime.run import Run
 from plan_compiler.runtime.saved_runs import Entry
 
@@ -76,7 +76,7 @@ class _Carrier:
             ) from None
 
 
-def _same_step(adopted: Run, before: Due, fact: str) -> Due:
+def _same_step(adopted: Run, before: ReadyStep, fact: str) -> ReadyStep:
     stage, waiting = before.stage, adopted._queue.by_id
     if (after := waiting.get(before.id)) is None:
         instead = (
@@ -91,7 +91,7 @@ def _same_step(adopted: Run, before: Due, fact: str) -> Due:
     return after
 
 
-def _require_the_same_view(before: Due, after: Due, was_ready: int, is_ready: int) -> None:
+def _require_the_same_view(before: ReadyStep, after: ReadyStep, was_ready: int, is_ready: int) -> None:
     effect = "so its answer would come to cover work that it never saw"
     if comparable(after.inputs) != comparable(before.inputs):
         raise HistoryChanged(
@@ -101,7 +101,7 @@ def _require_the_same_view(before: Due, after: Due, was_ready: int, is_ready: in
         raise HistoryChanged(f"step {quote(before.id)} is a check that would start later, {effect}", before.stage.id)
 
 
-def _require_the_work_to_stay(before: Due, after: Due) -> None:
+def _require_the_work_to_stay(before: ReadyStep, after: ReadyStep) -> None:
     """A failed edit leaves its slot filled. Were it to empty it, the gate would forget what nobody has seen."""
     if after.stage.failure_empties_slot and not before.stage.failure_empties_slot:
         slot = quote(before.stage.produces)

@@ -18,7 +18,7 @@ from plan_compiler.registry.demands import Demands
 from plan_compiler.registry.kind_format import format_if_any
 from plan_compiler.registry.problems import Refused
 from plan_compiler.registry.schema import Schema
-from plan_compiler.runtime.interpreter import Due, Interpreter, Passage
+from plan_compiler.runtime.interpreter import Interpreter, ReadyStep, TraceEvent
 from plan_compiler.runtime.ready import Queue
 from plan_compiler.runtime.saved_runs import NO_RESULT, Entry, SavedRun, no_result, read_saved_run
 
@@ -57,10 +57,10 @@ class RunHistory:
 
     inputs: Mapping[str, Json]
     #: Each answered step, in the order of the log.
-    log: tuple[tuple[Due, Entry], ...]
+    log: tuple[tuple[ReadyStep, Entry], ...]
     #: Each outcome of a stage, routers and groups included.
-    trail: tuple[Passage, ...]
-    open_steps: tuple[Due, ...]
+    trail: tuple[TraceEvent, ...]
+    open_steps: tuple[ReadyStep, ...]
     #: The failures that `retry` took back.
     retried: tuple[Entry, ...]
 
@@ -71,13 +71,13 @@ class Run:
     def __init__(self, compiled: "CompiledPlan", inputs: Mapping[str, object], *, is_stored: bool = False) -> None:
         self._compiled = compiled
         self._inputs = self._admit_inputs(inputs, is_stored)
-        self._log: list[tuple[Due, Entry]] = []
+        self._log: list[tuple[ReadyStep, Entry]] = []
         self._retried: tuple[Entry, ...] = ()
         # A step stays in it until it is answered, even once the run has ended.
         self._queue = Queue(compiled._flow.index, self._step)
         # For each step, how long the log was when it became ready.
         self._ready_since: dict[str, int] = {}
-        self._ever_due: list[Due] = []
+        self._ever_due: list[ReadyStep] = []
         self._progress = Interpreter(compiled._flow, compiled.kinds, self._inputs, self._on_due)
 
     @property
@@ -157,7 +157,7 @@ class Run:
         """The ids of the answered steps, in the order of the log."""
         return [entry.step for _, entry in self._log]
 
-    def due_since(self, count: int) -> list[Due]:
+    def due_since(self, count: int) -> list[ReadyStep]:
         """Each step that has ever become ready, after the first `count` of them."""
         return self._ever_due[count:]
 
@@ -199,12 +199,12 @@ class Run:
     def __reduce__(self) -> tuple[Any, ...]:
         return resume, (self._compiled, self.to_dict())
 
-    def _on_due(self, due: Due) -> None:
+    def _on_due(self, due: ReadyStep) -> None:
         self._ready_since[due.id] = len(self._log)
         self._ever_due.append(due)
         self._queue.add(due)
 
-    def _is_fatal(self, due: Due) -> bool:
+    def _is_fatal(self, due: ReadyStep) -> bool:
         return not (self._compiled._flow.exits[due.stage.id].failure or due.owner.branch.is_caught)
 
     def _tried(self) -> tuple[Entry, ...]:
@@ -214,11 +214,11 @@ class Run:
         started = dict.fromkeys(e.step for e in self._retried if e.step not in failed and self.is_open(e.step))
         return (*failures, *map(no_result, started))
 
-    def _step(self, due: Due) -> Step:
+    def _step(self, due: ReadyStep) -> Step:
         kind, demands = self._compiled.kinds[due.stage.kind], self._compiled._demands[due.stage.kind]
         return Step(due.id, due.stage, _copy(due.inputs), due.last_failure, kind, demands, due.owner.item)
 
-    def _due(self, step_id: str) -> Due:
+    def _due(self, step_id: str) -> ReadyStep:
         ready = self._queue.by_id
         if isinstance(step_id, str) and step_id in ready:
             return ready[step_id]

@@ -3,15 +3,11 @@
 from collections.abc import Iterable, Mapping
 from typing import assert_never
 
-from plan_compiler.base.json_values import ABSENT, COMPARISONS, Json, comparable, is_number, lookup
-from plan_compiler.base.words import MOST_LISTED, clipped, listing, literal
-from plan_compiler.plan.flow import Flow
-from plan_compiler.plan.model import (
+from plan_compiler.base.conditions import (
     AllOf,
     Always,
     AnyOf,
     Condition,
-    Edge,
     FieldCompare,
     FieldEquals,
     FieldTest,
@@ -21,6 +17,10 @@ from plan_compiler.plan.model import (
     VisitsExhausted,
     field_tests_in,
 )
+from plan_compiler.base.json_values import ABSENT, COMPARISONS, Json, comparable, is_number, lookup
+from plan_compiler.base.words import MOST_LISTED, clipped, listing, literal
+from plan_compiler.plan.flow import Flow
+from plan_compiler.plan.model import Edge
 from plan_compiler.registry import Kind
 
 
@@ -33,7 +33,7 @@ class Gathered(list[Json]):
         self.has_gap = not all(map(_is_filled, values))
 
 
-class Store:
+class SlotStore:
     """Values are never changed in place, so they can be shared."""
 
     def __init__(self, flow: Flow, kinds: Mapping[str, Kind], levels: tuple[dict[str, Json], ...]) -> None:
@@ -42,8 +42,8 @@ class Store:
         self._levels = levels
         self.innermost = levels[-1]
 
-    def for_item(self, slot: str, item: Json) -> "Store":
-        return Store(self._flow, self._kinds, (*self._levels, {slot: item}))
+    def for_item(self, slot: str, item: Json) -> "SlotStore":
+        return SlotStore(self._flow, self._kinds, (*self._levels, {slot: item}))
 
     def get(self, slot: str) -> Json:
         """ABSENT for an empty slot."""

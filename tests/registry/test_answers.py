@@ -28,9 +28,9 @@ from pydantic import (
 from temporalio.testing import ActivityEnvironment
 
 from plan_compiler import Gate, InvalidArtifact, Kind, Lock, LockError, Registry, compile
+from plan_compiler.base.conditions import ALWAYS
 from plan_compiler.engines.temporal import step_activity
 from plan_compiler.engines.temporal.wire import pack_step
-from plan_compiler.plan.model import ALWAYS
 
 TEXT = {"type": "string"}
 VERDICT = {"enum": ["pass", "fail"]}

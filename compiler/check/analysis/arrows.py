@@ -6,9 +6,10 @@ This can only clear a plan. Whatever might be a fault is left to the machine, an
 from collections.abc import Callable, Hashable, Sequence
 from typing import Final, TypeAlias
 
+from plan_compiler.base.conditions import ALWAYS, AllOf, AnyOf, Condition, FieldCompare, FieldEquals, Not
 from plan_compiler.base.json_values import comparable
 from plan_compiler.plan.flow import Flow
-from plan_compiler.plan.model import ALWAYS, ENDS, AllOf, AnyOf, Condition, Edge, FieldCompare, FieldEquals, Not, Stage
+from plan_compiler.plan.model import ENDS, Edge, Stage
 from plan_compiler.registry import Registry
 
 # Whether each of a stage's edges for success can be taken; None if it can succeed with none of them true.

@@ -9,10 +9,11 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import cache
 from typing import Final, TypeAlias
 
+from plan_compiler.base.conditions import ALWAYS, FieldEquals, Validated
 from plan_compiler.check.analysis.moves import Cell, Effect, Event, Every, Formula, Move, Rule, Unless, any_set
 from plan_compiler.plan.branches import Branch
 from plan_compiler.plan.flow import Flow
-from plan_compiler.plan.model import ALWAYS, FieldEquals, Stage, Validated
+from plan_compiler.plan.model import Stage
 from plan_compiler.registry import Gate
 
 # What it says, the stage that it belongs beside, and any detail. With a tag after it, it is a cell.

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Final
 
+from plan_compiler.base.conditions import Validated
 from plan_compiler.base.limits import BUDGET_PER_PART
 from plan_compiler.check.analysis.arrows import Choice, edges_taken
 from plan_compiler.check.analysis.budget import Budget
@@ -16,7 +17,7 @@ from plan_compiler.check.analysis.spread import spread
 from plan_compiler.check.analysis.tracer import Tracer
 from plan_compiler.diagnostics.faults import Refusal
 from plan_compiler.plan.flow import Flow
-from plan_compiler.plan.model import DONE, Edge, Plan, Stage, Validated
+from plan_compiler.plan.model import DONE, Edge, Plan, Stage
 from plan_compiler.registry import Gate, Registry
 
 _CHOICE_BUDGET: Final = 10_000

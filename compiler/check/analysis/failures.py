@@ -8,10 +8,11 @@ from collections.abc import Collection
 from functools import cache
 from typing import Final
 
+from plan_compiler.base.conditions import ALWAYS
 from plan_compiler.base.graphs import reverse_postorder
 from plan_compiler.plan.branches import Branch
 from plan_compiler.plan.flow import Flow
-from plan_compiler.plan.model import ALWAYS, DONE, FAILED, Stage
+from plan_compiler.plan.model import DONE, FAILED, Stage
 
 # Up to this many, the flags are cheaper than finding out whether they matter.
 FEW_WAITERS: Final = 12

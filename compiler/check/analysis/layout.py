@@ -8,11 +8,11 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping
 from itertools import chain
 from typing import Final
 
+from plan_compiler.base.conditions import Validated
 from plan_compiler.check.analysis.budget import Budget
 from plan_compiler.check.analysis.moves import FIELD, FILLED, AnySet, Atom, Cell, ValueTest, cell_of
 from plan_compiler.check.analysis.values import Encoding
 from plan_compiler.plan.flow import Flow
-from plan_compiler.plan.model import Validated
 from plan_compiler.registry import Kind
 
 # A slot with more tested fields is taken for a set of switches, each of which belongs where it is used.

@@ -7,6 +7,7 @@ failed. A `for_each` is a loop over one item, with a flag for each slot that an 
 from collections.abc import Collection, Mapping
 from typing import Final, TypeAlias
 
+from plan_compiler.base.conditions import ALWAYS, FieldCompare, FieldEquals, Validated
 from plan_compiler.base.json_values import LENGTH
 from plan_compiler.check.analysis.failures import FollowedBranches
 from plan_compiler.check.analysis.moves import (
@@ -28,7 +29,7 @@ from plan_compiler.check.analysis.moves import (
 from plan_compiler.check.analysis.worklist import Rank
 from plan_compiler.plan.branches import Branch
 from plan_compiler.plan.flow import Flow
-from plan_compiler.plan.model import ALWAYS, DONE, FAILED, FieldCompare, FieldEquals, ForEach, Stage, Validated
+from plan_compiler.plan.model import DONE, FAILED, ForEach, Stage
 
 HAS_RUN: Final = "has run"
 HAS_FAILED: Final = "has failed"

@@ -7,6 +7,7 @@ their states never multiply.
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Final, NamedTuple, TypeAlias
 
+from plan_compiler.base.conditions import ALWAYS
 from plan_compiler.base.limits import BUDGET_PER_PART
 from plan_compiler.check.analysis.budget import Budget
 from plan_compiler.check.analysis.diagrams import (
@@ -26,7 +27,7 @@ from plan_compiler.check.analysis.moves import Atom, Cell, Effect, Formula, Move
 from plan_compiler.check.analysis.variables import Variables
 from plan_compiler.check.analysis.worklist import Worklist
 from plan_compiler.plan.flow import Flow
-from plan_compiler.plan.model import ALWAYS, DONE
+from plan_compiler.plan.model import DONE
 from plan_compiler.registry import Registry
 
 Link: TypeAlias = tuple[Move, Route]

@@ -8,20 +8,18 @@ from typing import Final, TypeAlias
 
 from attrs import define, field, frozen
 
-from plan_compiler.plan.model import (
+from plan_compiler.base.conditions import (
     ALWAYS,
     AllOf,
     AnyOf,
     Condition,
-    Edge,
     FieldCompare,
     FieldEquals,
     FieldTest,
     Not,
-    Outcome,
-    Stage,
     Validated,
 )
+from plan_compiler.plan.model import Edge, Outcome, Stage
 
 # One fact of a state: what it says, the slot or stage that it belongs beside, and any detail.
 Cell: TypeAlias = tuple[str, ...]

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from attrs import define, evolve
 
+from plan_compiler.base.conditions import Validated
 from plan_compiler.base.json_values import ABSENT, LENGTH, Json, lookup, plain_copy
 from plan_compiler.check.analysis.doubts import DOUBTS, plainest
 from plan_compiler.check.analysis.machine import Machine
@@ -13,7 +14,7 @@ from plan_compiler.check.analysis.orders import Made, Moves, placed, raiser_of, 
 from plan_compiler.check.analysis.values import Classes
 from plan_compiler.diagnostics.faults import Trace, TraceInput, TraceStep
 from plan_compiler.plan.branches import Branch
-from plan_compiler.plan.model import ForEach, Stage, Validated
+from plan_compiler.plan.model import ForEach, Stage
 
 
 @define

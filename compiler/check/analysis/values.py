@@ -6,11 +6,11 @@ from typing import Final, TypeAlias
 
 from attrs import frozen
 
+from plan_compiler.base.conditions import FieldCompare, FieldEquals
 from plan_compiler.base.json_values import ABSENT, LENGTH, Json, Scalar, comparable, is_number
 from plan_compiler.check.analysis.budget import Budget
 from plan_compiler.check.analysis.moves import HoldsNoList, ValueTest
-from plan_compiler.plan.model import FieldCompare, FieldEquals
-from plan_compiler.registry.shapes import Branch, Shape
+from plan_compiler.registry.shapes import Shape, Variant
 
 FieldPath: TypeAlias = tuple[str, ...]
 
@@ -119,7 +119,7 @@ class Encoding:
             self._known[shape, path] = tuple(found.values())
         return self._known[shape, path]
 
-    def _open(self, branch: Branch, sample: Json, path: FieldPath) -> Choice:
+    def _open(self, branch: Variant, sample: Json, path: FieldPath) -> Choice:
         """An object or a list, of which the sample is only one."""
         children = {}
         if isinstance(sample, dict):

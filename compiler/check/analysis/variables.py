@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable
 
+from plan_compiler.base.conditions import ALWAYS, AllOf, AnyOf, FieldCompare, FieldEquals, Not, Validated
 from plan_compiler.base.json_values import Json
 from plan_compiler.check.analysis.diagrams import BLANK_STATE, FALSE, NO_STATES, TRUE, Diagrams, Predicate, States
 from plan_compiler.check.analysis.layout import Layout
@@ -18,7 +19,6 @@ from plan_compiler.check.analysis.moves import (
     cell_of,
 )
 from plan_compiler.check.analysis.values import Choice
-from plan_compiler.plan.model import ALWAYS, AllOf, AnyOf, FieldCompare, FieldEquals, Not, Validated
 
 
 class Variables:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from plan_compiler.base.conditions import ALWAYS, FieldCompare, FieldEquals
 from plan_compiler.base.graphs import reverse_postorder
 from plan_compiler.base.json_values import at
 from plan_compiler.base.words import names, quote
@@ -10,7 +11,7 @@ from plan_compiler.check.fixes.memo import once_per_plan
 from plan_compiler.check.names.namespace import Scope
 from plan_compiler.diagnostics.faults import Fault
 from plan_compiler.diagnostics.fix import Fix, add, remove, replace
-from plan_compiler.plan.model import ALWAYS, DONE, ENDS, Edge, FieldCompare, FieldEquals
+from plan_compiler.plan.model import DONE, ENDS, Edge
 from plan_compiler.plan.structure import start_edges
 
 

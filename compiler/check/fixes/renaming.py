@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from plan_compiler.base.conditions import ALWAYS, FieldCompare, tests_in
 from plan_compiler.base.json_values import Json, at
 from plan_compiler.base.words import literal, quote
 from plan_compiler.check.fixes.memo import once_per_plan
@@ -9,7 +10,7 @@ from plan_compiler.check.names.fields import kinds_declaring
 from plan_compiler.check.names.namespace import Scope
 from plan_compiler.diagnostics.faults import Fault
 from plan_compiler.diagnostics.fix import Fix, add, move, replace
-from plan_compiler.plan.model import ALWAYS, DONE, FieldCompare, Stage, tests_in
+from plan_compiler.plan.model import DONE, Stage
 
 
 def respell(fault: Fault) -> Iterator[Fix]:

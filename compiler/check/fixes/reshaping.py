@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from typing import Final
 
 from plan_compiler.base.codes import Code
+from plan_compiler.base.conditions import FieldEquals
 from plan_compiler.base.json_values import Json, Keys, at
 from plan_compiler.base.words import literal, names, quote
 from plan_compiler.diagnostics.faults import Fault
 from plan_compiler.diagnostics.fix import Fix, move, remove, replace
-from plan_compiler.plan.model import FieldEquals
 from plan_compiler.read.native import FOR_EACH_KEYS
 
 # Few enough digits to be read exactly.

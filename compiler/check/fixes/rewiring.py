@@ -4,6 +4,7 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
 
+from plan_compiler.base.conditions import ALWAYS, Not, StageFailed, Validated, field_tests_in
 from plan_compiler.base.graphs import reverse_postorder
 from plan_compiler.base.json_values import Json
 from plan_compiler.base.words import names, quote
@@ -14,7 +15,7 @@ from plan_compiler.diagnostics.faults import Fault
 from plan_compiler.diagnostics.fix import Fix, add, move, remove, replace
 from plan_compiler.plan.branches import Branch
 from plan_compiler.plan.flow import Flow
-from plan_compiler.plan.model import ALWAYS, DONE, FAILED, Edge, Not, Stage, StageFailed, Validated, field_tests_in
+from plan_compiler.plan.model import DONE, FAILED, Edge, Stage
 
 
 def chain_stages(fault: Fault, scope: Scope) -> Iterator[Fix]:

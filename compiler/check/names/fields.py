@@ -5,16 +5,17 @@ from collections.abc import Iterator
 from functools import cache
 
 from plan_compiler.base.codes import Code
+from plan_compiler.base.conditions import FieldEquals, FieldTest, Validated, tests_in
 from plan_compiler.base.json_values import COMPARISONS, MAX_DEPTH, Keys, at, is_number
 from plan_compiler.base.spelling import Misspelling
 from plan_compiler.base.words import MOST_LISTED, clipped, names, one_of, quote
 from plan_compiler.check.names.namespace import Scope
 from plan_compiler.check.names.slot_names import describe
 from plan_compiler.diagnostics.faults import Fault
-from plan_compiler.plan.model import Edge, FieldEquals, FieldTest, Input, Stage, Validated, tests_in
+from plan_compiler.plan.model import Edge, Input, Stage
 from plan_compiler.plan.wording import in_words
 from plan_compiler.registry import Registry
-from plan_compiler.registry.shapes import Branch, Shape, allowed_values
+from plan_compiler.registry.shapes import Shape, Variant, allowed_values
 
 
 def bad_field_tests(scope: Scope) -> Iterator[Fault]:
@@ -160,7 +161,7 @@ def _field_tests(scope: Scope) -> Iterator[tuple[Edge, Keys, FieldTest, Input | 
                 yield edge, keys, test, owner, shape
 
 
-def _can_hold(test: FieldTest, branches: list[Branch]) -> bool:
+def _can_hold(test: FieldTest, branches: list[Variant]) -> bool:
     if isinstance(test, FieldEquals):
         return any(branch.allows(test.value) for branch in branches)
     samples = (sample for branch in branches for sample in branch.samples([test.value]))

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from plan_compiler.base.codes import Code
+from plan_compiler.base.conditions import Validated, tests_in
 from plan_compiler.base.json_values import Keys
 from plan_compiler.base.limits import MAX_GROUP_DEPTH, MAX_IDLE_VISITS
 from plan_compiler.base.words import quote
@@ -10,7 +11,7 @@ from plan_compiler.check.names.namespace import Scope
 from plan_compiler.diagnostics.faults import Fault
 from plan_compiler.plan.branches import Branch
 from plan_compiler.plan.flow import Flow
-from plan_compiler.plan.model import Edge, Stage, Validated, tests_in
+from plan_compiler.plan.model import Edge, Stage
 
 
 def groups_past_limits(scope: Scope) -> Iterator[Fault]:

@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 
 from plan_compiler.base.codes import Code
+from plan_compiler.base.conditions import ALWAYS, tests_in
 from plan_compiler.base.json_values import Keys, at
 from plan_compiler.base.spelling import Misspelling
 from plan_compiler.base.words import names, one_of, quote
 from plan_compiler.check.names.namespace import Scope
 from plan_compiler.diagnostics.faults import Fault
-from plan_compiler.plan.model import ALWAYS, Input, Stage, tests_in
+from plan_compiler.plan.model import Input, Stage
 
 
 def describe(declarer: Input | Stage) -> str:

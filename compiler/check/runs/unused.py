@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 
 from plan_compiler.base.codes import Code
+from plan_compiler.base.conditions import ALWAYS, Not, Validated, field_tests_in
 from plan_compiler.base.words import clipped, names, quote
 from plan_compiler.check.analysis.exploration import Exploration
 from plan_compiler.diagnostics.faults import Fault
-from plan_compiler.plan.model import ALWAYS, FAILED, Edge, Not, Validated, field_tests_in
+from plan_compiler.plan.model import FAILED, Edge
 from plan_compiler.plan.wording import in_words
 
 

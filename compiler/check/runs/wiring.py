@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from functools import cache
 
 from plan_compiler.base.codes import Code
+from plan_compiler.base.conditions import Validated
 from plan_compiler.base.json_values import Keys
 from plan_compiler.base.words import clipped, counted, names, one_of, quote
 from plan_compiler.check.analysis.exploration import Exploration
 from plan_compiler.diagnostics.faults import Fault
 from plan_compiler.plan.flow import Flow
-from plan_compiler.plan.model import DONE, Stage, Validated
+from plan_compiler.plan.model import DONE, Stage
 from plan_compiler.plan.wording import in_words
 
 

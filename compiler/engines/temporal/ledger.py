@@ -11,7 +11,7 @@ from plan_compiler.base.errors import RunError
 from plan_compiler.base.json_values import Json
 from plan_compiler.engines.temporal.wire import pieces
 from plan_compiler.runtime.compiled import CompiledPlan
-from plan_compiler.runtime.interpreter import Due
+from plan_compiler.runtime.interpreter import ReadyStep
 from plan_compiler.runtime.run import Run, Step
 from plan_compiler.runtime.saved_runs import Entry, SavedRun, read_saved_run
 
@@ -90,5 +90,5 @@ class Ledger(Run):
     def _admit(self, slot: str, kind: str, artifact: object, is_stored: bool) -> Json:
         return artifact
 
-    def _step(self, due: Due) -> Step:
+    def _step(self, due: ReadyStep) -> Step:
         return attrs.evolve(super()._step(attrs.evolve(due, inputs={})), inputs=due.inputs)

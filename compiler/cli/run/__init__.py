@@ -1,0 +1,1 @@
+"""The `plan-run` command runs plans on the local runner."""

@@ -1,0 +1,1 @@
+"""Workers do the steps of a run: models, commands and people."""
