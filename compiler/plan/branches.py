@@ -20,7 +20,7 @@ class Branch:
         self.is_item = bool(group and group.for_each)
         #: The `for_each` branches among those, outermost first.
         self.items: tuple[Branch, ...] = (*(parent.items if parent else ()), *([self] if self.is_item else ()))
-        #: Whether a `stage_failed` edge of its group, or of one around that, takes its failure.
+        #: Whether the run outlives its failure: its group, or one around that, has `at_least` or a `stage_failed` edge.
         self.is_caught: bool = caught or bool(parent and parent.is_caught)
         self.runs_items_at_once = bool(group and group.for_each and not group.for_each.in_order)
 

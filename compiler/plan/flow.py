@@ -216,7 +216,8 @@ class Flow:
             self.too_deep.append(group)
             return []
         starts = (start for start in group.starts if start in self.stages and start not in self.branch_of)
-        self.branches[name] = [Branch(start, group, parent, bool(self.edges(name, "failed"))) for start in starts]
+        is_caught = bool(group.at_least or self.edges(name, "failed"))
+        self.branches[name] = [Branch(start, group, parent, is_caught) for start in starts]
         # Claimed at once, so that an edge to a sibling's first stage is seen to leave its branch.
         self.branch_of |= {branch.start: branch for branch in self.branches[name]}
         return self.branches[name]
