@@ -6,4 +6,5 @@ from plan_compiler.registry.registry import Registry
 
 
 def amended(registry: Registry, **changes: Any) -> Registry:
-    return Registry(**registry.__getstate__() | changes)
+    """Return a registry to judge plans by, with some settings changed. It has no workers, as its kinds may differ."""
+    return Registry(**registry.__getstate__() | {"workers": {}} | changes)

@@ -1,7 +1,7 @@
 """Find and read `artifacts.config.toml`."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Final
 
@@ -9,7 +9,7 @@ import jsonschema_rs
 import tomli
 
 from plan_compiler.base.errors import RegistryError, concerning
-from plan_compiler.base.json_values import Json, NotJson, plain_copy
+from plan_compiler.base.json_values import COMPARISONS, Json, NotJson, plain_copy
 from plan_compiler.base.text import MAX_BYTES, NotText, decode, odd_character, read_capped, unique_keys
 from plan_compiler.registry.gate import Gate
 from plan_compiler.registry.kinds import Kind
@@ -38,7 +38,7 @@ def _up_to_repository_root(start: Path) -> Iterator[Path]:
 def read_config(path: Path, read: Callable[[Path], bytes]) -> dict[str, Any]:
     """The arguments of a `Registry`."""
     config = _parse(path, tomli.loads, read)
-    _check_shape(config)
+    _check_shape(config, published("artifacts_config"))
     kinds = {}
     for name, table in config["kinds"].items():
         with concerning(f"kinds.{name}"):
@@ -47,6 +47,7 @@ def read_config(path: Path, read: Callable[[Path], bytes]) -> dict[str, Any]:
         "kinds": kinds,
         "gates": [Gate(**gate) for gate in config.get("gates", ())],
         "warnings": config.get("warnings", {}),
+        "workers": config.get("workers", {}),
         **config.get("plan", {}),
     }
 
@@ -81,8 +82,21 @@ def _parse(path: Path, loads: Callable[[str], Json], read: Callable[[Path], byte
         raise RegistryError("is nested too deeply") from None
 
 
-def _check_shape(config: Json) -> None:
-    schema = published("artifacts_config")
+def checked_workers(workers: Mapping[str, Json], kinds: Collection[str]) -> dict[str, Json]:
+    """Return a copy of the `workers` table, or raise a `RegistryError` that names the key at fault."""
+    try:
+        table: dict[str, Json] = plain_copy(workers)
+    except NotJson as error:
+        raise RegistryError(f"workers: {error.located()}") from None
+    if table != {}:
+        _check_shape({"workers": table}, published("artifacts_config") | {"required": []})
+    for name in table.get("kinds", ()):
+        if name not in kinds:
+            raise RegistryError(f"workers.kinds.{name}: `{name}` is not a kind; use one of {', '.join(kinds)}")
+    return table
+
+
+def _check_shape(config: Json, schema: Json) -> None:
     errors = list(jsonschema_rs.validator_for(schema, offline=True).iter_errors(config))
     # A misspelt key also leaves a required one missing, and the misspelling is the cause.
     for error in sorted(errors, key=lambda error: error.kind.name != "additionalProperties"):
@@ -93,4 +107,8 @@ def _check_shape(config: Json) -> None:
                 schema = schema[str(key)]
             unknown = error.kind.as_dict()["unexpected"][0]
             place, problem = f"{place}.{unknown}", f"unknown key; use one of {', '.join(schema['properties'])}"
+        elif error.kind.name == "oneOf":
+            problem = "a worker has exactly one of `model`, `command` and `person = true`"
+        elif error.kind.name == "enum":
+            problem = f"it must be one of {', '.join(COMPARISONS)}; for equality, leave it out"
         raise RegistryError(f"{place[1:]}: {problem}" if place else problem)

@@ -1,4 +1,4 @@
-"""A rule of the config that every run must meet."""
+"""Gates are the rules of a config that every run must meet. `docs/gates.md` states what each sort means."""
 
 import json
 import math
@@ -8,19 +8,40 @@ from typing import Final
 import attrs
 from attrs import frozen
 
+from plan_compiler.base.conditions import FieldCompare, FieldEquals, FieldTest
 from plan_compiler.base.errors import RegistryError, concerning
-from plan_compiler.base.json_values import Scalar, comparable, is_number
-from plan_compiler.registry.kinds import Kind
-from plan_compiler.registry.shapes import allowed_values
+from plan_compiler.base.json_values import COMPARISONS, Json, Scalar, comparable, is_number
+from plan_compiler.registry.kinds import Kind, require_field
+from plan_compiler.registry.shapes import Shape, allowed_values
 
-_SWITCHES: Final = ("sees_all", "per_item", "never")
+_SWITCHES: Final = ("sees_all", "per_item", "never", "repeatable")
+_ALWAYS_WRITTEN: Final = ("kind", "field", "value", "after", "before")
+
+
+@frozen(kw_only=True)
+class Exemption:
+    """A subject whose `field` passes this test needs no check. It is a gate's `unless`."""
+
+    field: str
+    op: str | None = None
+    value: Scalar = attrs.field(eq=comparable)
+
+
+def _as_exemption(stated: Exemption | Mapping[str, Json] | None) -> Exemption | None:
+    if stated is None or isinstance(stated, Exemption):
+        return stated
+    if not isinstance(stated, Mapping) or stated.keys() - {"op"} != {"field", "value"}:
+        raise RegistryError("unless: it has `field` and `value`, may have `op`, and has no other key")
+    return Exemption(**stated)
 
 
 @frozen(kw_only=True)
 class Gate:
-    """Once a stage of kind `after` has run, `kind` must report `field == value` before `before`.
+    """A stage of kind `before` may start only once a check, which is a stage of kind `kind`, has passed.
 
-    Without `after` the gate binds from the start. Without `before` it guards the end `done`.
+    A check passes if its `field` equals `value`, or compares with it as `op` says. Without `before`, the gate guards
+    the end `done`. With `after`, it binds once a stage of that kind has run. With `given`, it binds each slot of that
+    kind that the guarded stage lists. With neither, it binds from the start.
     """
 
     kind: str | None = None
@@ -28,47 +49,115 @@ class Gate:
     value: Scalar = attrs.field(default=None, eq=comparable)
     after: str | None = None
     before: str | None = None
-    #: Its checks look at all the work by themselves, whichever slots they list.
+    #: The checks look at all the work by themselves, whichever slots they list.
     sees_all: bool = False
     #: Inside a `for_each`, the guarded stages act on their own item only.
     per_item: bool = False
-    #: No check can open it: what it guards is barred once a stage of kind `after` has run.
+    #: No check can open the gate: what it guards is barred once a stage of kind `after` has run.
     never: bool = False
+    #: This is `lt`, `le`, `gt` or `ge`. Without it, the test is for equality.
+    op: str | None = None
+    #: The slots of this kind are the gate's subjects.
+    given: str | None = None
+    #: The subjects are instead the items of this list field of the `given` kind.
+    items: str | None = None
+    unless: Exemption | None = attrs.field(default=None, converter=_as_exemption)
+    #: One pass lets any number of guarded stages act on a subject.
+    repeatable: bool = False
 
-    def to_dict(self) -> dict[str, Scalar]:
-        """A switch is written only when it is on, so that a gate without it keeps its digest."""
-        return {key: value for key, value in attrs.asdict(self).items() if key not in _SWITCHES or value}
+    def test(self, slot: str) -> FieldTest:
+        """Return the test that a check's answer in that slot meets if it passes. A `never` gate has none."""
+        if self.field is None:
+            raise ValueError("a `never` gate has no check")
+        return _field_test(slot, self.field, self.op, self.value)
+
+    def exemption(self, slot: str) -> FieldTest | None:
+        """Return the test by which the subject in that slot needs no check, if the gate has an `unless`."""
+        return self.unless and _field_test(slot, self.unless.field, self.unless.op, self.unless.value)
+
+    def to_dict(self) -> dict[str, Json]:
+        """Return the gate as data. An optional key is left out while unused, so that older gates keep their digests."""
+        return attrs.asdict(self, filter=lambda key, value: key.name in _ALWAYS_WRITTEN or value != key.default)
+
+
+def _field_test(slot: str, field: str, op: str | None, value: Json) -> FieldTest:
+    return FieldEquals(slot, field, value) if op is None else FieldCompare(slot, field, op, value)
 
 
 def checked_gate(index: int, gate: Gate, kinds: Mapping[str, Kind]) -> Gate:
+    """Return the gate, or raise a `RegistryError` that names the key at fault."""
     with concerning(f"gates[{index}]"):
-        for key, name in (("kind", gate.kind), ("after", gate.after), ("before", gate.before)):
-            if name is not None and name not in kinds:
+        for key in ("kind", "after", "before", "given"):
+            if (name := getattr(gate, key)) is not None and not (isinstance(name, str) and name in kinds):
                 raise RegistryError(f"{key}: `{name}` is not a kind; use one of {', '.join(kinds)}")
         for key in _SWITCHES:
             if not isinstance(getattr(gate, key), bool):
                 raise RegistryError(f"{key}: it must be true or false")
+        _check_subjects(gate, kinds)
         if gate.per_item and gate.before is None:
             raise RegistryError("per_item: it needs `before`, since `done` is the end of all the items together")
-        if not gate.never:
-            _check_demand(gate, kinds)
-        elif gate.after is None:
-            raise RegistryError("never: it needs `after`, or no run could pass the gate")
-        elif (gate.kind, gate.field, gate.value) != (None, None, None) or gate.sees_all:
-            raise RegistryError("never: such a gate has no check, so drop `kind`, `field`, `value` and `sees_all`")
+        if gate.never:
+            _check_never(gate)
+        elif gate.kind is None or gate.field is None:
+            raise RegistryError("a gate has `kind`, `field` and `value`, or else `never`")
+        elif gate.after == gate.kind:
+            raise RegistryError("after: it equals `kind`, so each check would call for another")
+        else:
+            _check_test(kinds[gate.kind].schema.shape, gate.field, gate.op, gate.value)
     return gate
 
 
-def _check_demand(gate: Gate, kinds: Mapping[str, Kind]) -> None:
-    if gate.kind is None or gate.field is None:
-        raise RegistryError("a gate has `kind`, `field` and `value`, or else `never`")
-    if gate.after == gate.kind:
-        raise RegistryError("after: it equals `kind`, so each check would call for another")
-    kind = kinds[gate.kind]
+def _check_never(gate: Gate) -> None:
+    if gate.after is None:
+        raise RegistryError("never: it needs `after`, or no run could pass the gate")
+    if (gate.kind, gate.field, gate.op, gate.value) != (None, None, None, None) or gate.sees_all:
+        raise RegistryError("never: such a gate has no check, so drop `kind`, `field`, `op`, `value` and `sees_all`")
+
+
+def _check_subjects(gate: Gate, kinds: Mapping[str, Kind]) -> None:
+    if gate.given is None:
+        for key in ("items", "unless", "repeatable"):
+            if getattr(gate, key) not in (None, False):
+                raise RegistryError(f"{key}: it needs `given`, the kind of the thing that the guarded stage acts on")
+        return
+    if gate.before is None:
+        raise RegistryError("given: it needs `before`, the kind of the stages that act on the subject")
+    for key in ("after", "sees_all", "per_item", "never"):
+        if getattr(gate, key):
+            raise RegistryError(f"{key}: a gate with `given` cannot have it; drop one of the two")
+    if gate.before == gate.kind:
+        raise RegistryError("before: it equals `kind`, so each check would call for an earlier one")
+    subject = kinds[gate.given].schema.shape
+    if gate.items is not None:
+        with concerning("items"):
+            require_field(subject, gate.items)
+            if (item := subject.items_of(gate.items)) is None:
+                raise RegistryError(f"`{gate.items}` is {allowed_values(subject.branches_at(gate.items))}, not a list")
+        subject = item
+    if gate.unless:
+        with concerning("unless"):
+            owner = f"an item of `{gate.items}`" if gate.items else f"`{gate.given}`"
+            _check_test(subject, gate.unless.field, gate.unless.op, gate.unless.value, owner)
+
+
+def _check_test(shape: Shape, field: str, op: str | None, value: Json, owner: str = "the kind") -> None:
+    """Refuse a test that no value of the shape could meet."""
     with concerning("field"):
-        kind.require_field(gate.field)
-    if not isinstance(gate.value, str | int | None) and not (is_number(gate.value) and math.isfinite(gate.value)):
+        require_field(shape, field, owner)
+    if not isinstance(value, str | int | None) and not (is_number(value) and math.isfinite(value)):
         raise RegistryError("value: it must be a string, a finite number, true, false or null")
-    if not kind.allows(gate.field, gate.value):
-        allowed = allowed_values(kind.branches(gate.field))
-        raise RegistryError(f"value: `{gate.field}` is {allowed}, never {json.dumps(gate.value)}")
+    branches = shape.branches_at(field)
+    allowed = f"`{field}` is {allowed_values(branches)}"
+    if op is None:
+        if not any(branch.allows(value) for branch in branches):
+            raise RegistryError(f"value: {allowed}, never {json.dumps(value)}")
+        return
+    if not isinstance(op, str) or op not in COMPARISONS:
+        raise RegistryError(f"op: it must be one of {', '.join(COMPARISONS)}; for equality, leave it out")
+    if not is_number(value):
+        raise RegistryError(f"value: `op` compares numbers, and {json.dumps(value)} is not one")
+    numbers = [sample for branch in branches for sample in branch.samples([value]) if is_number(sample)]
+    if not numbers:
+        raise RegistryError(f"op: it compares numbers, but {allowed}")
+    if not any(COMPARISONS[op](number, value) for number in numbers):
+        raise RegistryError(f"value: {allowed}, so it is never `{op}` {value}")

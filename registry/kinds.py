@@ -6,7 +6,7 @@ from attrs import frozen
 from plan_compiler.base.errors import RegistryError, concerning
 from plan_compiler.base.json_values import Json, Scalar, is_number
 from plan_compiler.registry.schema import Schema, SchemaLike
-from plan_compiler.registry.shapes import Variant
+from plan_compiler.registry.shapes import Shape, Variant
 
 
 def _checked(source: SchemaLike) -> Schema:
@@ -17,6 +17,13 @@ def _checked(source: SchemaLike) -> Schema:
 def require_amount(key: str, value: float) -> None:
     if not is_number(value) or not 0 <= value < math.inf:
         raise RegistryError(f"{key}: it must be a finite number, 0 or more")
+
+
+def require_field(shape: Shape, field: str, owner: str = "the kind") -> None:
+    if not (isinstance(field, str) and shape.declaring(field)):
+        raise RegistryError(
+            f"{owner} does not declare `{field}`; it declares {', '.join(shape.fields()) or 'no field'}"
+        )
 
 
 @frozen
@@ -39,18 +46,13 @@ class Kind:
                 raise RegistryError(f"{key}: it must be true or false")
         if self.decides is not None:
             with concerning("decides"):
-                self.require_field(self.decides)
+                require_field(self.schema.shape, self.decides)
 
     def branches(self, field: str) -> list[Variant]:
         return self.schema.shape.branches_at(field)
 
     def declares(self, field: str) -> bool:
         return bool(self.schema.shape.declaring(field))
-
-    def require_field(self, field: str) -> None:
-        if not self.declares(field):
-            declared = ", ".join(self.schema.shape.fields()) or "no field"
-            raise RegistryError(f"the kind does not declare `{field}`; it declares {declared}")
 
     def listed_values(self, field: str) -> list[Json]:
         return self.schema.shape.listed_values(field)

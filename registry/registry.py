@@ -9,7 +9,7 @@ from plan_compiler.base.codes import WARNINGS
 from plan_compiler.base.errors import RegistryError, concerning
 from plan_compiler.base.json_values import ABSENT
 from plan_compiler.base.text import read_capped
-from plan_compiler.registry.config import BUNDLED_CONFIG, find_config, read_config, read_file
+from plan_compiler.registry.config import BUNDLED_CONFIG, checked_workers, find_config, read_config, read_file
 from plan_compiler.registry.gate import Gate, checked_gate
 from plan_compiler.registry.kinds import Kind, require_amount
 from plan_compiler.registry.python_config import Reference
@@ -36,6 +36,7 @@ class Registry:
         warnings: Mapping[str, str] = MappingProxyType({}),
         max_steps: int | None = None,
         max_cost: float | None = None,
+        workers: Mapping[str, Any] = MappingProxyType({}),
         source: str = "<registry built in Python>",
     ) -> None:
         if not kinds:
@@ -50,6 +51,8 @@ class Registry:
         self.warnings: Final = MappingProxyType(dict(warnings))
         self.max_steps: Final = max_steps
         self.max_cost: Final = max_cost
+        #: The `[workers]` table says who does each kind. It has no bearing on a verdict or a digest.
+        self.workers: Final = MappingProxyType(checked_workers(workers, self.kinds))
         if max_steps is not None and (type(max_steps) is not int or max_steps < 1):
             raise RegistryError("plan.max_steps: it must be a whole number, 1 or more")
         if max_cost is not None:

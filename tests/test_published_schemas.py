@@ -10,7 +10,8 @@ import pytest
 from plans import ROOT, chain, stage
 
 from plan_compiler import Registry, compile
-from plan_compiler.base import conditions as types
+from plan_compiler.base.conditions import Condition
+from plan_compiler.plan import model as types
 from plan_compiler.read.v3 import feature_types as model
 from plan_compiler.schemas import published
 
@@ -46,7 +47,7 @@ def test_the_types_have_the_keys_of_the_schema():
     by_type = dict.fromkeys(parts["edge"]["properties"]["condition"]["properties"]["type"]["enum"], "bare")
     for rule in parts["keys_by_type"]["allOf"]:
         by_type |= dict.fromkeys(rule["if"]["properties"]["type"]["enum"], rule["then"]["$ref"].split("/")[-1])
-    assert {cls.type: field_names(cls) | {"type"} for cls in get_args(types.Condition)} == {
+    assert {cls.type: field_names(cls) | {"type"} for cls in get_args(Condition)} == {
         name: parts[part]["properties"].keys() for name, part in by_type.items()
     }
 

@@ -14,6 +14,7 @@ from plan_compiler.base.limits import MAX_EDGES, MAX_STAGES
 from plan_compiler.base.spelling import Misspelling
 from plan_compiler.base.words import MOST_LISTED, literal, printable, quote
 from plan_compiler.diagnostics.faults import Fault, Refusal
+from plan_compiler.plan.model import DEFAULT_MAX_ITEMS
 from plan_compiler.plan.structure import SCHEMA_VERSION, objects_under, start_edges
 from plan_compiler.read.shape import ShapeChecker
 from plan_compiler.registry import Registry
@@ -31,6 +32,7 @@ _A_GROUP: Final = 'a group, {"id": ..., "parallel": [...]}'
 _MISPLACED: Final = {
     **{("stage", key): _WAIT_BY_READING for key in ("depends_on", "dependsOn", "dependencies", "wait_for", "join")},
     **{("stage", key): f"`{key}` belongs inside `for_each`" for key in FOR_EACH_KEYS[1:]},
+    ("`for_each`", "at_least"): "`at_least` belongs beside `for_each`, on the stage",
     ("stage", "branches"): "list the first stage of each branch under `parallel`",
     ("plan", "plan"): "do not wrap the plan: `goal`, `stages` and `edges` belong at the top",
     ("stage", "max_retries"): "use `max_visits`, which counts the first try too, and an edge that leads back",
@@ -57,6 +59,7 @@ def shape_faults(data: Json, registry: Registry) -> Iterator[Fault]:
     if isinstance(data, dict):
         yield from _kind_conflicts(data)
         yield from _role_conflicts(data, registry)
+        yield from _quorum_faults(data)
         yield from _start_conflicts(data)
         if registry.stage_fields:
             yield from _extra_key_faults(data, registry)
@@ -100,8 +103,8 @@ def refuse_too_many(data: dict[str, Json], limits: dict[str, int]) -> None:
 def _checker(extra_keys: tuple[str, ...]) -> ShapeChecker:
     schema = copy.deepcopy(published("execution_plan"))
     schema["$defs"]["stage"]["properties"] |= dict.fromkeys(extra_keys, True)
-    # `_role_conflicts` says the same in better words.
-    del schema["$defs"]["stage"]["then"]
+    # `_role_conflicts` and `_quorum_faults` say the same in better words.
+    del schema["$defs"]["stage"]["then"], schema["$defs"]["stage"]["dependentSchemas"]
     return ShapeChecker(schema, _MISPLACED)
 
 
@@ -172,6 +175,22 @@ def _role_conflicts(data: dict[str, Json], registry: Registry) -> Iterator[Fault
             message = f"a stage with {quote(roles[0])} does no work of its own, so it cannot have {quote(key)}"
             advice = f"remove {quote(key)}, or give it to a stage of its own; only `id` and `max_visits` stay here"
             yield _invalid(data, ("stages", index, key), message, advice)
+
+
+def _quorum_faults(data: dict[str, Json]) -> Iterator[Fault]:
+    for index, stage in objects_under(data, "stages"):
+        if not is_number(wanted := stage.get("at_least")):
+            continue
+        keys, branches, each = ("stages", index, "at_least"), stage.get("parallel"), stage.get("for_each")
+        if branches is None and each is None:
+            message = "`at_least` counts the branches or items of a group, and this stage is no group"
+            yield _invalid(data, keys, message, "move it beside `parallel` or `for_each`, or remove it")
+        elif isinstance(branches, list) and 0 < len(branches) < wanted:
+            message = f"`at_least` is {literal(wanted)}, but `parallel` lists only {len(branches):,}"
+            yield _invalid(data, keys, message, f"write a whole number from 1 to {len(branches):,}, or add branches")
+        elif isinstance(each, dict) and is_number(most := each.get("max_items") or DEFAULT_MAX_ITEMS) and most < wanted:
+            message = f"`at_least` is {literal(wanted)}, but `max_items` allows only {literal(most)}"
+            yield _invalid(data, keys, message, f"write a whole number from 1 to {literal(most)}, or raise `max_items`")
 
 
 def _start_conflicts(data: dict[str, Json]) -> Iterator[Fault]:
