@@ -1,4 +1,4 @@
-"""Checks every run of an agent's execution plan before anything is spent on it."""
+"""This package checks every run of an agent's execution plan before anything is spent on it."""
 
 import sys
 
@@ -9,6 +9,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from plan_compiler.api import Draft, ExecutionPlanCompiler, check_baseline, check_scope, compile
     from plan_compiler.base.errors import (
+        AskAgain,
         InvalidArtifact,
         LockError,
         PlanCompilerError,
@@ -43,6 +44,7 @@ else:
 
 __version__ = VERSION
 __all__ = [
+    "AskAgain",
     "CompiledPlan",
     "Diagnostic",
     "Draft",

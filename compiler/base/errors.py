@@ -1,4 +1,4 @@
-"""The exceptions that callers handle. `ExecutionPlanRejected` is with the diagnostics that it holds."""
+"""These are the exceptions that callers handle or raise. `ExecutionPlanRejected` is in `diagnostics`."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -11,7 +11,7 @@ MOST_TOLD: Final = 10
 
 
 class PlanCompilerError(Exception):
-    """The base of every error of this package."""
+    """Every error of this package derives from this one."""
 
 
 class InvalidArtifact(PlanCompilerError, ValueError):
@@ -22,7 +22,7 @@ class InvalidArtifact(PlanCompilerError, ValueError):
         super().__init__(slot, kind, self.problems)
 
     def feedback(self) -> str:
-        """Text to hand back to the stage's model."""
+        """Returns the text that tells the stage's model what to correct."""
         return f"{self}\n\nCorrect every problem, and send the whole answer again as JSON."
 
     def __str__(self) -> str:
@@ -33,7 +33,7 @@ class InvalidArtifact(PlanCompilerError, ValueError):
 
 
 class RunError(PlanCompilerError, ValueError):
-    """A call that the run cannot take: a step that is not ready, wrong inputs, or a saved run that does not fit."""
+    """The run cannot take this call: the step is not ready, the inputs are wrong, or a saved run does not fit."""
 
 
 class LockError(PlanCompilerError, ValueError):
@@ -52,6 +52,14 @@ class TransientError(PlanCompilerError):
         self.retry_after = retry_after
 
 
+class AskAgain(PlanCompilerError):
+    """A handler raises it to reject its own answer. The next try starts at once, and gets `feedback`."""
+
+    def __init__(self, feedback: str) -> None:
+        super().__init__(feedback)
+        self.feedback = str(feedback)
+
+
 class WaitForAnswer(PlanCompilerError):
     """A handler raises it to have a person give the step's artifact. `question` is JSON data to show them."""
 
@@ -62,7 +70,7 @@ class WaitForAnswer(PlanCompilerError):
 
 @contextmanager
 def concerning(subject: str) -> Iterator[None]:
-    """Put a file or a key in front of any `RegistryError` raised inside."""
+    """Any `RegistryError` that is raised inside gets `subject`, a file or a key, in front of its message."""
     try:
         yield
     except RegistryError as error:

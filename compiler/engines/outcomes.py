@@ -2,7 +2,10 @@
 
 from collections.abc import Callable
 from inspect import iscoroutinefunction
-from typing import Any, TypeAlias, TypedDict
+from typing import Any, TypeAlias
+
+# Before Python 3.12, pydantic refuses the one in `typing`.
+from typing_extensions import TypedDict
 
 from plan_compiler.base.json_values import Json
 from plan_compiler.runtime.run import Run, Step

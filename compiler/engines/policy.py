@@ -50,6 +50,8 @@ class Policy:
     seconds: float | None = None
     #: How many steps of one kind may be under way at once.
     max_concurrency: int | None = None
+    #: How long a question may wait for its answer. After that its step fails.
+    wait_seconds: float | None = None
 
     def __post_init__(self) -> None:
         _require_count("tries", self.tries)
@@ -59,6 +61,8 @@ class Policy:
             raise _nonsense("backoff_factor", f"a number from 1 to {LONGEST_SECONDS:,}", self.backoff_factor)
         if self.seconds is not None:
             require_seconds("seconds", self.seconds)
+        if self.wait_seconds is not None:
+            require_seconds("wait_seconds", self.wait_seconds)
         if self.max_concurrency is not None:
             _require_count("max_concurrency", self.max_concurrency)
 

@@ -13,7 +13,7 @@ from typing import TypeAlias
 
 from attrs import evolve
 
-from plan_compiler.base.errors import InvalidArtifact, WaitForAnswer
+from plan_compiler.base.errors import AskAgain, InvalidArtifact, WaitForAnswer
 from plan_compiler.base.json_values import NotJson, plain_copy
 from plan_compiler.engines.outcomes import Handler, TryResult, is_async
 from plan_compiler.engines.policy import LONGEST_RETRY_AFTER
@@ -105,6 +105,9 @@ def _of_error(step: Step, error: BaseException) -> TryResult:
         except NotJson as problem:
             return {"failure": f"the question of `WaitForAnswer` is not JSON data: {problem.located()}"}
     reason = f"{type(error).__name__}: {error}".encode(errors="replace").decode()
+    if isinstance(error, AskAgain):
+        feedback = error.feedback.encode(errors="replace").decode()
+        return {"failure": feedback, "feedback": feedback}
     if is_transient(error):
         _log.warning("try %d of step %s failed: %r", step.attempt, step.id, error)
         if (seconds := retry_after(error)) > LONGEST_RETRY_AFTER:

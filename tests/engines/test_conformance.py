@@ -13,7 +13,9 @@ from unittest import mock
 
 import httpx
 import pytest
-from adapters import ENGINES, PATIENCE, Refused
+from adapter import PATIENCE, Refused
+from langgraph_adapter import LangGraph
+from local_adapter import Local
 from plans import FAILS, NOTE, chain, equals, plan, stage, verdict
 from scenarios import (
     built,
@@ -29,9 +31,11 @@ from scenarios import (
     without_the_edit,
 )
 from systems import posix_only
+from temporal_adapter import Temporal
 
 from plan_compiler import Lock, Policy, RunError, TransientError, WaitForAnswer
 
+ENGINES = {"local": Local, "langgraph": LangGraph, "temporal": Temporal}
 SEEDS = range(int(os.environ["SEEDS"])) if "SEEDS" in os.environ else (1, 5, 9, 15, 20, 22)
 
 

@@ -1,6 +1,7 @@
 """The rules that all engines share, by themselves."""
 
 import asyncio
+import dataclasses
 import urllib.error
 from datetime import UTC, datetime, timedelta
 from email.message import Message
@@ -20,7 +21,7 @@ from plan_compiler.engines.tries import atry_step, try_step
 
 PLAN = built(chain(stage("a")))
 STEP = PLAN.start().ready[0]
-KEYS = ("tries", "backoff_seconds", "backoff_factor", "max_backoff_seconds", "seconds", "max_concurrency")
+KEYS = [field.name for field in dataclasses.fields(Policy)]
 
 
 @pytest.mark.parametrize("key", KEYS)
