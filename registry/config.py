@@ -5,7 +5,6 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Final
 
-import jsonschema_rs
 import tomli
 
 from plan_compiler.base.errors import RegistryError, concerning
@@ -14,7 +13,7 @@ from plan_compiler.base.text import MAX_BYTES, NotText, decode, odd_character, r
 from plan_compiler.registry.gate import Gate
 from plan_compiler.registry.kinds import Kind
 from plan_compiler.registry.schema import Schema
-from plan_compiler.schemas import published
+from plan_compiler.schemas import published, validator_for
 
 CONFIG_NAME: Final = "artifacts.config.toml"
 BUNDLED_CONFIG: Final = Path(__file__).parent.parent / CONFIG_NAME
@@ -97,7 +96,7 @@ def checked_workers(workers: Mapping[str, Json], kinds: Collection[str]) -> dict
 
 
 def _check_shape(config: Json, schema: Json) -> None:
-    errors = list(jsonschema_rs.validator_for(schema, offline=True).iter_errors(config))
+    errors = list(validator_for(schema).iter_errors(config))
     # A misspelt key also leaves a required one missing, and the misspelling is the cause.
     for error in sorted(errors, key=lambda error: error.kind.name != "additionalProperties"):
         place = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in error.instance_path)
@@ -109,6 +108,10 @@ def _check_shape(config: Json, schema: Json) -> None:
             place, problem = f"{place}.{unknown}", f"unknown key; use one of {', '.join(schema['properties'])}"
         elif error.kind.name == "oneOf":
             problem = "a worker has exactly one of `model`, `command` and `person = true`"
+        elif error.schema_path[-2:] == ["command", "type"]:
+            problem = 'no shell runs it, so write it as a list, such as ["python", "tools/test.py"]'
+        elif error.schema_path[-1] == "dependentRequired":
+            place, problem = f"{place}.settings", "only a worker with a `model` has settings"
         elif error.kind.name == "enum":
             problem = f"it must be one of {', '.join(COMPARISONS)}; for equality, leave it out"
         raise RegistryError(f"{place[1:]}: {problem}" if place else problem)

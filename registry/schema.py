@@ -67,6 +67,15 @@ class Schema:
         return bool(self.shape.annotation("$id") == published("execution_plan")["$id"])
 
     @cached_property
+    def is_string(self) -> bool:
+        """Say whether an artifact may be a string, so that a `str` answer is taken as it is and not read as a reply."""
+        branches = self.shape.branches
+        return any(
+            "string" in b.types and (b.values is None or str in map(type, b.values)) and not b.declared
+            for b in branches
+        )
+
+    @cached_property
     def declares_nothing(self) -> bool:
         """Whether it takes an object, and says nothing of its keys or their values."""
         branches = self.shape.branches

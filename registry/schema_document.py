@@ -8,6 +8,7 @@ import jsonschema_rs
 
 from plan_compiler.base.errors import RegistryError
 from plan_compiler.base.json_values import Json, Keys, pointer
+from plan_compiler.schemas import refuse_to_fetch, validator_for
 
 # Subschemas, by their place in the document, that a value must fit all at once.
 Parts: TypeAlias = tuple[Keys, ...]
@@ -48,7 +49,7 @@ class SchemaDocument:
         try:
             jsonschema_rs.meta.validate(self.root)
             self._check_references()
-            self._resources = jsonschema_rs.Registry([(_URI, self.root)], retriever=_refuse_to_fetch)
+            self._resources = jsonschema_rs.Registry([(_URI, self.root)], retriever=refuse_to_fetch)
             self.validator(((),))
         except jsonschema_rs.ValidationError as error:
             place = pointer(error.instance_path) or "its root"
@@ -64,12 +65,7 @@ class SchemaDocument:
 
     def validator(self, parts: Parts) -> jsonschema_rs.Validator:
         references = [{"$ref": f"{_URI}#{quote(pointer(place))}"} for place in parts]
-        return jsonschema_rs.validator_for(
-            {"allOf": references} if parts else {},
-            registry=self._resources,
-            offline=True,
-            validate_formats=False,
-        )
+        return validator_for({"allOf": references} if parts else {}, self._resources)
 
     def alternatives(self, parts: Iterable[Keys]) -> list[Parts]:
         """Each way to fit all the parts, with no reference or union left to follow."""
@@ -176,7 +172,3 @@ def _product(factors: Iterable[list[Parts]]) -> list[Parts]:
             raise RegistryError(f"a schema's unions multiply out to more than {MAX_BRANCHES:,} branches")
         product = [tuple(dict.fromkeys(left + right)) for left in product for right in factor]
     return product
-
-
-def _refuse_to_fetch(uri: str) -> Json:
-    raise ValueError(f"{uri} is outside the schema, and is never fetched")

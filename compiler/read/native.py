@@ -66,9 +66,18 @@ def shape_faults(data: Json, registry: Registry) -> Iterator[Fault]:
 
 
 def plan_schema(registry: Registry) -> Json:
-    """The published schema, with the stage keys that the config declares."""
+    """Return the published schema for an editor, with the kinds and the stage keys that the config declares."""
     schema = copy.deepcopy(published("execution_plan"))
-    stage = schema["$defs"]["stage"]
+    stage, kinds = schema["$defs"]["stage"], list(registry.kinds)
+    schema["$defs"]["input"]["properties"]["kind"]["enum"] = kinds
+    for holder in (stage, stage["properties"]["produces"]):
+        holder["properties"]["kind"]["enum"] = [*kinds, None]
+    # With no kind stated, the slot's name is the kind, unless the stage inherits one by `overwrites`.
+    stage["else"]["if"] = {"properties": {"kind": {"type": "null"}, "overwrites": {"enum": [False, None]}}}
+    by_name = {"if": {"properties": {"kind": {"type": "null"}}}, "then": {"properties": {"name": {"enum": kinds}}}}
+    stage["else"]["then"] = {
+        "properties": {"produces": {"if": {"type": "string"}, "then": {"enum": kinds}, "else": by_name}}
+    }
     for index, (name, field) in enumerate(registry.stage_fields.items()):
         # Its own `$id` keeps its references pointing into itself.
         own = field.to_dict()

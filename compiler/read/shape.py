@@ -3,14 +3,13 @@
 from collections.abc import Iterator, Mapping
 from typing import Final
 
-import jsonschema_rs
-
 from plan_compiler.base.codes import Code
 from plan_compiler.base.json_values import Json, Keys, at, type_name
 from plan_compiler.base.spelling import Misspelling
 from plan_compiler.base.words import listing, literal, one_of, quote
 from plan_compiler.diagnostics.faults import Fault
 from plan_compiler.registry.shapes import TYPE_WORDS
+from plan_compiler.schemas import validator_for
 
 _STAND_INS: Final = {"produces": ("produces", "router", "parallel", "for_each")}
 
@@ -20,7 +19,7 @@ class ShapeChecker:
         """`misplaced` has advice for an unknown key, by the title of its object and its name."""
         self._schema = schema
         self._misplaced = misplaced or {}
-        self._validator = jsonschema_rs.validator_for(schema, offline=True)
+        self._validator = validator_for(schema)
 
     def faults(self, data: Json) -> Iterator[Fault]:
         if self._validator.is_valid(data):
