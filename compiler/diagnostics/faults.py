@@ -1,6 +1,7 @@
 """What a reader or a check yields. Lines, nearest names, runs and fixes are worked out later, on demand."""
 
 from collections.abc import Callable, Hashable, Mapping
+from enum import StrEnum, auto
 
 from attrs import frozen
 
@@ -34,6 +35,42 @@ class TraceStep:
     is_in_branch: bool = False
 
 
+class Cause(StrEnum):
+    """A gate bars a run for one of these reasons. Those that are plainest to explain come first."""
+
+    #: Work has run under a `never` gate.
+    FORBIDDEN = auto()
+    #: The guarded stage has no subject in its `needs`.
+    NO_SUBJECT = auto()
+    OBJECTION = auto()
+    CRASH = auto()
+    #: A guarded stage has already acted on the subject.
+    USED = auto()
+    #: No check has run since the latest work, or since the start.
+    UNCHECKED = auto()
+    #: No check has run in the guarded stage's own item.
+    UNCHECKED_ITEM = auto()
+    #: A slot was lost, and the list that its item came from has been written anew.
+    LOST_FOR_GOOD = auto()
+    #: A group was entered again, which emptied a per-item slot that was in doubt.
+    LOST = auto()
+    #: A check objected to the slot, and other work has lifted the objection since.
+    REJECTED = auto()
+    #: No check that lists the slot has passed since it was written.
+    UNSEEN = auto()
+
+
+@frozen
+class Doubt:
+    """A doubt is one reason why a gate bars a run, with what it is about."""
+
+    cause: Cause
+    #: This is the check that objected or, for a crash, the first stage that writes the failed check's slot.
+    stage: str = ""
+    #: This is the subject, or the slot of the work.
+    slot: str = ""
+
+
 @frozen
 class Trace:
     steps: tuple[TraceInput | TraceStep, ...]
@@ -43,6 +80,8 @@ class Trace:
     miscounts_items: bool = False
     # The flags of the analysis that are set at its end, such as a gate's doubts.
     flags: tuple[tuple[str, ...], ...] = ()
+    #: These bar the run at its end, the plainest first.
+    doubts: tuple[Doubt, ...] = ()
 
 
 @frozen

@@ -12,7 +12,7 @@ from plan_compiler.check.analysis.machine import Machine
 from plan_compiler.check.analysis.moves import Cell, Event, Move, Route, atoms, cells_of
 from plan_compiler.check.analysis.orders import Made, Moves, placed, raiser_of, with_raiser_last
 from plan_compiler.check.analysis.values import Classes
-from plan_compiler.diagnostics.faults import Trace, TraceInput, TraceStep
+from plan_compiler.diagnostics.faults import Cause, Doubt, Trace, TraceInput, TraceStep
 from plan_compiler.plan.branches import Branch
 from plan_compiler.plan.model import ForEach, Stage
 
@@ -72,7 +72,8 @@ class Narration:
             self._settle_length(items, items.count, items.each.max_items)
         self._compare_passes()
         flags = self._flags(set(state), self._next_stage)
-        return Trace(tuple(self._ordered(flags)), self._miscounted, self._miscounts_items, flags)
+        doubts = tuple(Doubt(Cause(f[0].replace(" ", "_")), f[1], f[2]) for f in flags if f[0] in DOUBTS)
+        return Trace(tuple(self._ordered(flags)), self._miscounted, self._miscounts_items, flags, doubts)
 
     def _flags(self, state: set[int], next_stage: str | None) -> tuple[Cell, ...]:
         """Those that are set, less the doubts of other items that do not bar this one."""
