@@ -1,9 +1,13 @@
-"""What it means to run a plan: passes through its branches, each from stage to stage by the flow's table of exits."""
+"""The interpreter defines what it means to run a plan.
+
+Each pass through a branch is a frame, which moves from stage to stage by the flow's table of exits. A frame stops at a
+step until the caller gives its result, and at a group until the frames of that group have ended.
+"""
 
 from __future__ import annotations
 
 from collections import Counter, deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
 from typing import NamedTuple, TypeAlias
 
@@ -14,42 +18,45 @@ from plan_compiler.base.words import counted, literal, quote
 from plan_compiler.plan.branches import Branch
 from plan_compiler.plan.flow import Flow
 from plan_compiler.plan.model import DONE, ENDS, FAILED, Edge, ForEach, Outcome, Stage
-from plan_compiler.registry import Kind
+from plan_compiler.registry import Gate, Kind
+from plan_compiler.runtime.monitor import Monitor, WatchedLoop
 from plan_compiler.runtime.stores import Gathered, SlotStore
 
 Failures: TypeAlias = dict[str | tuple[str], str]
-# By slot: the reason of its latest failure, or None if it has been filled.
+# Each slot has the reason of its latest failure, or None if it has been filled since.
 FailureUpdates: TypeAlias = Mapping[str, str | None]
 
 
 class TraceEvent(NamedTuple):
-    """One outcome of a stage, routers and groups included."""
+    """An event is one outcome of a stage, which may be a router or a group."""
 
     stage: str
     item: tuple[int, ...]
     outcome: Outcome
     edge: Edge | None
-    #: The id of the step, if it was one.
+    #: This is the id of the step, if the stage is one.
     step: str | None = None
 
 
 @define(eq=False)
 class Frame:
-    """One pass through the main flow, or through a branch for one item."""
+    """A frame is one pass through the main flow, through a parallel branch, or through a branch for one item."""
 
     branch: Branch
     store: SlotStore
     visit: GroupVisit | None = None
-    # What the ids of its steps begin with.
+    # The ids of its steps begin with this.
     prefix: str = ""
     item: tuple[int, ...] = ()
-    # The reason of each failure that is not yet made good, oldest first: by its stage's slot, or its group's id.
+    # Each failure that is not yet made good has its reason here, oldest first, under its slot or its group's id.
     failures: Failures = Factory(dict)
     visits: Counter[str] = Factory(Counter)
-    # The group that it is waiting in.
+    # The frame is waiting for this group to end.
     inside: GroupVisit | None = None
-    # For slots whose failure stands in a flow around it: what it, or a pass that it waited for, has made of them.
+    # This is what the frame, or one that it waited for, has made of slots whose failure stands in a flow around it.
     news: FailureUpdates = Factory(dict)
+    # A `stage_failed` edge has led here, and no step has been offered since.
+    is_handling: bool = False
     end: str | None = None
     reason: str = ""
 
@@ -60,71 +67,106 @@ class Frame:
 
 @define(eq=False)
 class GroupVisit:
+    """A visit to a group holds the frames of its branches or items."""
+
     id: str
     group: Stage
     outer: Frame
     items: list[Json]
-    #: By item or by branch, as listed; None for one that has not started.
+    #: Each item or branch has its frame here, as listed, or None if it has not started.
     passes: list[Frame | None]
     running: int = 0
-    # For each branch, how many siblings it still waits for.
+    # Each branch still waits for this many siblings.
     awaited: dict[Branch, int] = Factory(dict)
+    # The monitor knows a `for_each` by this.
+    loop: WatchedLoop | None = None
 
 
 @frozen(eq=False)
 class ReadyStep:
-    """A step that can start, with all that it gets. None of it depends on the order of other steps."""
+    """A ready step has all that it gets, and none of that depends on the order of other steps."""
 
     id: str
     stage: Stage
     inputs: dict[str, Json]
     last_failure: str | None
     owner: Frame
+    #: A `stage_failed` edge led to it with no step in between. The first steps of a group that one led to count too.
+    is_handler: bool = False
+
+    @property
+    def store(self) -> SlotStore:
+        return self.owner.store
 
 
 class Interpreter:
-    """`on_due` is told of each step as it becomes ready."""
+    """The interpreter runs a plan as far as it can without a result, and calls `on_due` with each step that is ready.
+
+    It ends the run `failed` where the monitor finds a missing need, or a bar by one of `gates`. It never refuses what
+    is in `recorded`: the ids of the steps that a saved run already has, and `done` if that run had ended so. With
+    `gates=None` it refuses nothing at all, as the releases before the monitor did.
+    """
 
     def __init__(
-        self, flow: Flow, kinds: Mapping[str, Kind], inputs: Mapping[str, Json], on_due: Callable[[ReadyStep], None]
+        self,
+        flow: Flow,
+        kinds: Mapping[str, Kind],
+        inputs: Mapping[str, Json],
+        on_due: Callable[[ReadyStep], None],
+        gates: Iterable[Gate] | None = (),
+        recorded: Collection[str] = (),
     ) -> None:
         self._flow, self._on_due = flow, on_due
-        self.main = Frame(flow.main, SlotStore(flow, kinds, (dict(inputs),)))
+        self.main = Frame(flow.main, SlotStore(flow, kinds, dict(inputs)))
+        self._monitor, self._is_watched = Monitor(flow, gates or (), self.main.store), gates is not None
+        #: This is the monitor's reason, once it has refused a stage or the end.
+        self.refusal: str | None = None
+        self._yet_to_replay = set(recorded)
         self.trail: list[TraceEvent] = []
-        # A queue and not the call stack, since any number of stages and items may pass without a step.
+        # Moves wait in a queue and not on the call stack, since any number of stages and items may pass without a step.
         self._queue: deque[Callable[[], None]] = deque([partial(self._enter, self.main, flow.plan.start)])
         self._settle()
 
     def succeed(self, step: ReadyStep, artifact: Json) -> None:
-        """Once the run has ended, only the slot changes."""
+        """Take the step's artifact and go on. Once the run has ended, only the slot changes."""
         slot, owner = step.stage.produces, step.owner
         owner.store.put(slot, artifact)
         if self.main.end:
             self.trail.append(TraceEvent(step.stage.id, owner.item, "succeeded", None, step.id))
             return
+        self._monitor.end_step(step, has_succeeded=True)
         owner.failures.pop(slot, None)
         _spread_news(owner, slot, None)
         self._go_on(owner, step.stage, step.id)
         self._settle()
 
     def fail(self, step: ReadyStep, reason: str) -> None:
+        """Take the step's failure and go on. Once the run has ended, only the slot changes."""
         stage, owner = step.stage, step.owner
         if stage.failure_empties_slot:
             owner.store.put(stage.produces, ABSENT)
         if self.main.end:
             self.trail.append(TraceEvent(stage.id, owner.item, "failed", None, step.id))
             return
+        self._monitor.end_step(step, has_succeeded=False)
         _spread_news(owner, stage.produces, reason)
         self._recover(owner, stage, reason, step.id)
         self._settle()
 
+    def stop(self, reason: str) -> None:
+        """End the run `failed` now, and take no handler."""
+        self.main.end, self.main.reason = FAILED, reason
+
     def slots(self) -> dict[str, Json]:
-        """The filled slots of the main flow, with the items' so far."""
-        return self.main.store.innermost | self._unfinished(self.main)
+        """Return the filled slots of the main flow, with what the items have written so far."""
+        return self.main.store.values | self._unfinished(self.main)
 
     def _settle(self) -> None:
         while self._queue and not self.main.end:
             self._queue.popleft()()
+            # An older release may have gone on in other branches, and those steps must be reached first.
+            if self.refusal and not self._yet_to_replay:
+                self.stop(self.refusal)
 
     def _enter(self, owner: Frame, name: str) -> None:
         stage, exits = self._flow.stages[name], self._flow.exits[name]
@@ -134,16 +176,30 @@ class Interpreter:
             self.trail.append(TraceEvent(name, owner.item, "exhausted", edge))
             reason = f"stage {quote(name)} has used up its {counted(exits.limit, 'visit')}"
             self._follow(owner, edge.target if edge else FAILED, lambda: reason)
-        elif stage.is_step:
-            given = ((slot, owner.store.get(slot)) for slot in stage.needs + stage.optional_needs)
-            inputs = {slot: value for slot, value in given if value is not ABSENT}
-            self._on_due(ReadyStep(f"{owner.prefix}{name}#{count}", stage, inputs, owner.last_failure, owner))
+            return
+        visit_id = f"{owner.prefix}{name}#{count}"
+        # A saved run names no groups, so any that comes before one of its steps may have led to that step.
+        is_recorded = visit_id in self._yet_to_replay if stage.is_step else bool(self._yet_to_replay)
+        self._yet_to_replay.discard(visit_id)
+        if self._is_watched and not is_recorded and (refusal := self._monitor.refusal(stage, owner.store)):
+            self.refusal = self.refusal or refusal
+            return
+        if stage.is_step:
+            self._offer(owner, stage, visit_id)
         elif stage.for_each:
-            self._open_list(owner, stage, stage.for_each, f"{owner.prefix}{name}#{count}")
+            self._open_list(owner, stage, stage.for_each, visit_id)
         elif stage.parallel:
-            self._open_branches(owner, stage, f"{owner.prefix}{name}#{count}")
+            self._open_branches(owner, stage, visit_id)
         else:
             self._go_on(owner, stage)
+
+    def _offer(self, owner: Frame, stage: Stage, step_id: str) -> None:
+        given = ((slot, owner.store.get(slot)) for slot in stage.needs + stage.optional_needs)
+        inputs = {slot: value for slot, value in given if value is not ABSENT}
+        step = ReadyStep(step_id, stage, inputs, owner.last_failure, owner, owner.is_handling)
+        owner.is_handling = False
+        self._monitor.start_step(step)
+        self._on_due(step)
 
     def _go_on(self, owner: Frame, stage: Stage, step: str | None = None) -> None:
         exits = self._flow.exits[stage.id]
@@ -162,6 +218,7 @@ class Interpreter:
         owner.failures[key] = reason
         edge = self._flow.exits[stage.id].failure
         self.trail.append(TraceEvent(stage.id, owner.item, "failed", edge, step))
+        owner.is_handling = True
         self._follow(owner, edge.target if edge else FAILED, lambda: f"stage {quote(stage.id)} failed: {reason}")
 
     def _follow(self, owner: Frame, target: str, reason: Callable[[], str]) -> None:
@@ -170,8 +227,10 @@ class Interpreter:
             return
         owner.end, owner.reason = target, reason() if target == FAILED else ""
         if (visit := owner.visit) is None:
-            return
-        if target == FAILED and not owner.branch.is_caught:
+            if target == DONE and DONE not in self._yet_to_replay and (refusal := self._monitor.refusal_of_done()):
+                self.refusal = refusal
+                self.stop(refusal)
+        elif target == FAILED and not owner.branch.is_caught:
             self._recover(visit.outer, visit.group, _why(owner))
         else:
             self._queue.append(partial(self._after_pass, visit, owner))
@@ -180,21 +239,24 @@ class Interpreter:
         (body,) = self._flow.branches[group.id]
         items = lookup(owner.store.get(each.artifact), each.field)
         items, field = [] if items is ABSENT or items is None else items, quote(f"{each.artifact}.{each.field}")
-        for slot in self._flow.slots.per_item[body]:
-            owner.store.innermost.pop(slot, None)
-        if not isinstance(items, list):
-            self._recover(owner, group, f"{field} is {literal(items)}, which is not a list")
-        elif len(items) > each.max_items:
-            advice = "raise `max_items`, or have the list written shorter"
-            self._recover(
-                owner, group, f"{field} has {len(items):,} items, over the limit of {each.max_items:,}; {advice}"
-            )
-        else:
-            visit = owner.inside = GroupVisit(visit_id, group, owner, items, [None] * len(items))
+        loop = WatchedLoop(visit_id, each, owner.store, self._flow.slots.per_item[body], self._flow.within[body])
+        self._monitor.enter_loop(loop)
+        for slot in loop.slots:
+            owner.store.put(slot, ABSENT)
+        if isinstance(items, list) and len(items) <= each.max_items:
+            visit = owner.inside = GroupVisit(visit_id, group, owner, items, [None] * len(items), loop=loop)
             for place in range(min(len(items), 1) if each.in_order else len(items)):
                 self._start(visit, place, body, {})
             if not items:
                 self._close(visit)
+            return
+        self._monitor.end_loop(loop, ())
+        if isinstance(items, list):
+            advice = "raise `max_items`, or have the list written shorter"
+            problem = f"has {len(items):,} items, over the limit of {each.max_items:,}; {advice}"
+        else:
+            problem = f"is {literal(items)}, which is not a list"
+        self._recover(owner, group, f"{field} {problem}")
 
     def _open_branches(self, owner: Frame, group: Stage, visit_id: str) -> None:
         siblings = self._flow.siblings[group.id]
@@ -207,19 +269,22 @@ class Interpreter:
     def _start(self, visit: GroupVisit, place: int, branch: Branch, news: FailureUpdates) -> None:
         outer = visit.outer
         failures = _with_news(outer.failures, news)
-        if each := visit.group.for_each:
-            store = outer.store.for_item(each.as_, visit.items[place])
+        if visit.loop:
+            store = outer.store.for_item(branch, visit.loop.each.as_, visit.items[place])
+            self._monitor.start_item(visit.loop, store)
             inner = Frame(branch, store, visit, f"{visit.id}[{place}]/", (*outer.item, place), failures, news=news)
         else:
             inner = Frame(branch, outer.store, visit, f"{visit.id}/", outer.item, failures, news=news)
+        inner.is_handling = outer.is_handling
         visit.passes[place] = inner
         visit.running += 1
         self._queue.append(partial(self._enter, inner, branch.start))
 
     def _after_pass(self, visit: GroupVisit, ended: Frame) -> None:
         visit.running -= 1
-        if ended.end == DONE and (each := visit.group.for_each):
-            if each.in_order and (place := ended.item[-1] + 1) < len(visit.items):
+        if each := visit.group.for_each:
+            goes_on = ended.end == DONE or visit.group.at_least is not None
+            if each.in_order and goes_on and (place := ended.item[-1] + 1) < len(visit.items):
                 self._start(visit, place, ended.branch, ended.news)
         elif ended.end == DONE:
             siblings = self._flow.siblings[visit.group.id]
@@ -234,29 +299,32 @@ class Interpreter:
 
     def _close(self, visit: GroupVisit) -> None:
         outer, passes = visit.outer, [inner for inner in visit.passes if inner]
-        outer.store.innermost |= self._unfinished(outer)
+        outer.store.values |= self._unfinished(outer)
         outer.inside = None
+        if visit.loop:
+            self._monitor.end_loop(visit.loop, [inner.store for inner in passes])
+        outer.is_handling &= all(inner.is_handling for inner in passes)
         news = {slot: reason for inner in passes for slot, reason in inner.news.items()}
         outer.failures = _with_news(outer.failures, news)
-        if causes := [_why(inner) for inner in passes if inner.end == FAILED]:
+        if causes := _causes_of_failure(visit):
             self._recover(outer, visit.group, "; ".join(causes))
         else:
             outer.failures.pop((visit.group.id,), None)
             self._go_on(outer, visit.group)
 
     def _unfinished(self, owner: Frame) -> dict[str, Json]:
-        """The per-item slots of the groups that it is waiting in."""
+        """Return the per-item slots of the groups that the frame is waiting in."""
         if (visit := owner.inside) is None:
             return {}
         if not visit.group.for_each:
             return {slot: v for inner in visit.passes if inner for slot, v in self._unfinished(inner).items()}
-        items = [inner.store.innermost | self._unfinished(inner) if inner else {} for inner in visit.passes]
+        items = [inner.store.values | self._unfinished(inner) if inner else {} for inner in visit.passes]
         slots = self._flow.slots.per_item[self._flow.branches[visit.group.id][0]]
         return {slot: Gathered(item.get(slot, ABSENT) for item in items) for slot in slots}
 
 
 def _spread_news(inner: Frame, slot: str, reason: str | None) -> None:
-    """The flows around it learn of this only when their group ends, whatever the order."""
+    """Note that a slot has failed or been filled. A flow around the frame learns of it only when its group ends."""
     chain = [inner]
     while visit := chain[-1].visit:
         if slot in visit.outer.failures:
@@ -268,6 +336,16 @@ def _spread_news(inner: Frame, slot: str, reason: str | None) -> None:
 def _with_news(failures: Failures, news: FailureUpdates) -> Failures:
     kept = {key: reason for key, reason in failures.items() if key not in news}
     return kept | {slot: reason for slot, reason in news.items() if reason is not None}
+
+
+def _causes_of_failure(visit: GroupVisit) -> list[str]:
+    """Return why a group that has ended has failed. The list is empty if it has succeeded."""
+    causes = [_why(inner) for inner in visit.passes if inner and inner.end == FAILED]
+    if (wanted := visit.group.at_least) is None:
+        return causes
+    done = sum(inner.end == DONE for inner in visit.passes if inner)
+    total = counted(len(visit.passes), *(("item",) if visit.loop else ("branch", "branches")))
+    return [f"{done:,} of {total} ended `done`, and at least {wanted:,} must", *causes] if done < wanted else []
 
 
 def _why(failed: Frame) -> str:

@@ -1,4 +1,6 @@
-"""The slots as one pass through a branch sees them, and what its edges' conditions make of them."""
+"""The slots of a run and of its items, and the evaluation of conditions over them."""
+
+from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from typing import assert_never
@@ -19,54 +21,78 @@ from plan_compiler.base.conditions import (
 )
 from plan_compiler.base.json_values import ABSENT, COMPARISONS, Json, comparable, is_number, lookup
 from plan_compiler.base.words import MOST_LISTED, clipped, listing, literal
+from plan_compiler.plan.branches import Branch
 from plan_compiler.plan.flow import Flow
 from plan_compiler.plan.model import Edge
 from plan_compiler.registry import Kind
 
 
 class Gathered(list[Json]):
-    """A per-item slot as it is outside its group: a list in item order, with None for each gap."""
+    """Outside its group, a per-item slot is a list in item order, with None for each gap."""
 
     def __init__(self, values: Iterable[Json]) -> None:
         values = list(values)
         super().__init__(None if value is ABSENT else value for value in values)
         self.has_gap = not all(map(_is_filled, values))
+        self.holds_anything = any(map(_holds_anything, values))
 
 
 class SlotStore:
-    """Values are never changed in place, so they can be shared."""
+    """A store holds the slots of the run or of one item, and can read those of the stores around it.
 
-    def __init__(self, flow: Flow, kinds: Mapping[str, Kind], levels: tuple[dict[str, Json], ...]) -> None:
-        self._flow, self._kinds = flow, kinds
-        # The run's own slots, then those of each item that this lies in.
-        self._levels = levels
-        self.innermost = levels[-1]
+    A value is never changed in place, so stores and steps can share it.
+    """
 
-    def for_item(self, slot: str, item: Json) -> "SlotStore":
-        return SlotStore(self._flow, self._kinds, (*self._levels, {slot: item}))
+    def __init__(
+        self,
+        flow: Flow,
+        kinds: Mapping[str, Kind],
+        values: dict[str, Json],
+        around: tuple[SlotStore, ...] = (),
+        body: Branch | None = None,
+    ) -> None:
+        self._flow, self._kinds, self._body = flow, kinds, body
+        #: These are the filled slots that belong to this store itself.
+        self.values = values
+        #: The lineage is this store and each one around it, innermost first.
+        self.lineage: tuple[SlotStore, ...] = (self, *around)
+
+    def for_item(self, body: Branch, slot: str, item: Json) -> SlotStore:
+        return SlotStore(self._flow, self._kinds, {slot: item}, self.lineage, body)
+
+    def home(self, slot: str) -> SlotStore:
+        """Return the store in which a stage of this one finds the slot."""
+        if self._body and (home := self._flow.slots.homes.get(slot)):
+            for store in self.lineage:
+                if store._body in home.items:
+                    return store
+        return self.lineage[-1]
 
     def get(self, slot: str) -> Json:
-        """ABSENT for an empty slot."""
-        for level in reversed(self._levels):
-            if slot in level:
-                return level[slot]
-        return ABSENT
+        """Return the slot's value, or ABSENT if it is empty."""
+        return self.home(slot).values.get(slot, ABSENT)
 
     def put(self, slot: str, value: Json) -> None:
-        """ABSENT empties it."""
-        home = self._flow.slots.homes.get(slot) if self._flow.branches else None
-        level = self._levels[len(home.items) if home else 0]
+        """Fill the slot, or empty it if the value is ABSENT."""
         if value is ABSENT:
-            level.pop(slot, None)
+            self.home(slot).values.pop(slot, None)
         else:
-            level[slot] = value
+            self.home(slot).values[slot] = value
+
+    def is_filled(self, slot: str) -> bool:
+        """Return whether the slot meets a need. A per-item slot does only if it has no gap."""
+        return _is_filled(self.get(slot))
+
+    def holds_anything(self, slot: str) -> bool:
+        """Return whether the slot has an artifact, for at least one item if it is per item."""
+        return _holds_anything(self.get(slot))
 
     def holds(self, condition: Condition) -> bool:
         match condition:
             case Always():
                 return True
             case Validated(slot):
-                return _is_filled(self.get(slot))
+                return self.is_filled(slot)
             case FieldEquals(value=value):
                 return comparable(self._value(condition)) == comparable(value)
             case FieldCompare(op=op, value=value):
@@ -83,7 +109,7 @@ class SlotStore:
         assert_never(condition)
 
     def tested_values(self, edges: Iterable[Edge]) -> str:
-        """As a clause for a reason."""
+        """Return a clause for a reason, which gives the value of each field that the edges test."""
         tests = (test for edge in edges for test in field_tests_in(edge.condition))
         values = {f"{test.artifact}.{test.field}": self._value(test) for test in tests}
         told = [f"{clipped(name)} is {'absent' if v is ABSENT else literal(v)}" for name, v in values.items()]
@@ -96,3 +122,7 @@ class SlotStore:
 
 def _is_filled(value: Json) -> bool:
     return value is not ABSENT and not (isinstance(value, Gathered) and value.has_gap)
+
+
+def _holds_anything(value: Json) -> bool:
+    return value.holds_anything if isinstance(value, Gathered) else value is not ABSENT
