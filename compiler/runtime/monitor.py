@@ -60,7 +60,7 @@ class Monitor:
 
     def refusal(self, stage: Stage, store: SlotStore) -> str | None:
         """Return why the stage may not start, or None if it may."""
-        if missing := [slot for slot in stage.required_slots if not store.is_filled(slot)]:
+        if missing := dict.fromkeys(slot for slot in stage.required_slots if not store.is_filled(slot)):
             return (
                 f"{Code.MISSING_INPUT}: stage {quote(stage.id)} needs {names(missing)}, which this run has not filled"
             )
@@ -381,7 +381,8 @@ class _SubjectWatcher:
             whole.loops.pop(loop.id, None)
         inherited = self._inherited.pop(loop.id, None)
         for slot in loop.slots:
-            if records := [record for item in items if (record := self._records.pop(_Place(slot, item), None))]:
+            places = (_Place(slot, item) for item in items)
+            if records := [self._records.pop(place) for place in places if place in self._records]:
                 known = [*records, inherited] if inherited and slot == loop.each.as_ else records
                 self._records[_Place(slot, loop.store)] = _Record(
                     is_cleared=all(record.is_cleared for record in records),

@@ -12,7 +12,7 @@ from differential.lockstep import Lockstep
 from differential.outline import Outline, needs_of
 from differential.replay import is_move, replay
 from differential.world import ARTIFACTS, CONCURRENT, ITEM_KINDS, SCHEMAS
-from plan_compiler import CompiledPlan, Gate, Kind, Registry, compile
+from plan_compiler import Gate, Kind, Registry, compile
 from plan_compiler.plan.flow import Flow
 from plan_compiler.plan.structure import structure
 
@@ -63,7 +63,7 @@ def compare(plan, gates, most_states=float("inf"), is_thorough=True):
     if is_thorough and not errors:
         compiled = compile(plan, registry=registry)
         for answers in range(3):
-            compare_orders(compiled, outline, gates, f"{compiled.digest} {answers}")
+            compare_orders(compiled, registry, outline, gates, f"{compiled.digest} {answers}")
             seen["random runs"] += ORDERS
     return seen
 
@@ -90,8 +90,7 @@ def compare_faults(outline, found, expected):
 
 
 def check_trace(outline, gates, registry, found):
-    rejected = CompiledPlan.of(Flow(structure(outline.plan)), registry)
-    verdict = replay(rejected, outline, gates, found.trace, place_of(outline, found))
+    verdict = replay(Flow(structure(outline.plan)), registry, outline, gates, found.trace, place_of(outline, found))
     rests_on_a_count = "visit count" in found.help or "item count" in found.help
     assert verdict or rests_on_a_count, f"the trace of {found.code} does not replay: {found.trace}"
     # In a group, or in a loop that runs out anyway, a run can come to its fault in spite of the count.
@@ -100,33 +99,36 @@ def check_trace(outline, gates, registry, found):
     return verdict or "traces that rest on a count"
 
 
-def compare_orders(compiled, outline, gates, seed):
+def compare_orders(compiled, registry, outline, gates, seed):
     """The same answers, in other orders and with stops to save and resume, make the same run."""
-    (steps, end), *others = (run_at_random(compiled, outline, gates, seed, order) for order in range(ORDERS))
+    (steps, end), *others = (run_at_random(compiled, registry, outline, gates, seed, order) for order in range(ORDERS))
     for other_steps, other_end in others:
         assert other_end == end
         assert all(other_steps[name] == steps[name] for name in steps.keys() & other_steps.keys())
         assert end == "cut short" or steps.keys() == other_steps.keys()
 
 
-def run_at_random(compiled, outline, gates, seed, order):
+def run_at_random(compiled, registry, outline, gates, seed, order):
     """What each step was given, by its id, and how the run ended. Only `seed` decides the answers."""
     rng, choose = random.Random(f"{seed} {order}"), random.Random(seed).choice
-    both = Lockstep(compiled, outline, gates, {entry.name: choose(ARTIFACTS[entry.kind]) for entry in compiled.inputs})
+    inputs = {entry.name: choose(ARTIFACTS[entry.kind]) for entry in compiled.inputs}
+    run, both = compiled.start(inputs), Lockstep(Flow(structure(outline.plan)), registry, outline, gates, inputs)
     steps, answered = {}, set()
-    while ready := both.run.ready:
+    while ready := run.ready:
         for step in ready:
             given = (step.stage.id, step.item, step.inputs, step.last_failure)
             assert step.id not in answered and steps.setdefault(step.id, given) == given
             assert set(step.stage.needs) <= set(step.inputs)
         step = rng.choice(ready)
         answered.add(step.id)
-        both.answer(step, answer_for(step, random.Random(f"{seed} {step.id}")))
+        artifact = answer_for(step, random.Random(f"{seed} {step.id}"))
+        both.answer((step.stage.id, step.item), artifact)
+        run.fail(step.id, f"{step.id} broke") if artifact is None else run.advance(step.id, artifact)
         if order and rng.random() < 0.1:
-            both.save_and_resume()
+            run = compiled.resume(json.loads(json.dumps(run.to_dict())))
     assert len(answered) <= compiled.max_steps
     assert not [fault for fault in both.faults if fault[0] in ("missing-input", "gate-bypassed")]
-    return steps, "cut short" if both.model.fatal_move else (both.run.status, both.run.artifacts, both.run.reason)
+    return steps, "cut short" if both.model.fatal_move else (run.status, run.artifacts, run.reason)
 
 
 def answer_for(step, rng):

@@ -1,12 +1,12 @@
 """A run of the stepper with the model's run beside it. After each answer, the two must stand at the same steps."""
 
-import json
 from collections import Counter
 
 from differential.conditions import items_at
 from differential.doubts import Doubts
 from differential.machine import MAIN, State, item_of
 from differential.outline import listed_by
+from plan_compiler.runtime.interpreter import Interpreter
 
 
 def positions(thread):
@@ -54,7 +54,7 @@ class ModelRun:
         state, name = self.state, stage["id"]
         visits = self.visits.setdefault(thread, Counter())
         visits[name] += 1
-        beyond = visits[name] - (self.limits[name] or visits[name])
+        beyond = visits[name] - self.limits.get(name, visits[name])
         if beyond == 1 and state.outline.edges[name, "exhausted"]:
             self._leave(thread, "exhausted")
         elif beyond > 0:
@@ -97,11 +97,34 @@ class ModelRun:
             self.fatal_move = move
 
 
+class Stepper:
+    """This drives the interpreter by itself, as no `Run` would take a plan that was rejected."""
+
+    def __init__(self, flow, kinds, inputs, gates):
+        self._open = {}
+        self.interpreter = Interpreter(flow, kinds, inputs, self._add, gates)
+
+    def _add(self, step):
+        self._open[step.stage.id, step.owner.item] = step
+
+    def ready(self):
+        return {} if self.interpreter.main.end else self._open
+
+    def answer(self, key, artifact):
+        step = self._open.pop(key)
+        if artifact is None:
+            self.interpreter.fail(step, f"{step.id} broke")
+        else:
+            self.interpreter.succeed(step, artifact)
+
+
 class Lockstep:
-    def __init__(self, compiled, outline, gates, inputs):
-        self.compiled, self.run = compiled, compiled.start(inputs)
-        limits = {stage.id: stage.max_visits for stage in compiled.stages}
-        self.models = [ModelRun(outline, gate, limits, inputs) for gate in gates or [None]]
+    """One stepper has no monitor, and must follow the model past any fault. The other must stop at the first."""
+
+    def __init__(self, flow, registry, outline, gates, inputs):
+        self.free = Stepper(flow, registry.kinds, inputs, None)
+        self.watched = Stepper(flow, registry.kinds, inputs, registry.gates)
+        self.models = [ModelRun(outline, gate, flow.limits, inputs) for gate in gates or [None]]
         self.model = self.models[0]
         self._compare()
 
@@ -109,28 +132,27 @@ class Lockstep:
     def faults(self):
         return set().union(*(model.faults for model in self.models))
 
+    @property
+    def refusal(self):
+        return self.watched.interpreter.refusal
+
     def ready(self):
-        return {(step.stage.id, tuple(step.item)): step for step in self.run.ready}
+        return self.free.ready()
 
-    def answer(self, step, artifact):
-        """None makes the step fail."""
-        if artifact is None:
-            self.run.fail(step.id, f"{step.id} broke")
-        else:
-            self.run.advance(step.id, artifact)
+    def answer(self, key, artifact):
+        """Answer the step with that stage and those positions. An artifact of None makes it fail."""
+        self.free.answer(key, artifact)
+        if not self.refusal:
+            self.watched.answer(key, artifact)
         for model in self.models:
-            model.answer((step.stage.id, tuple(step.item)), artifact)
-        self._compare()
-
-    def save_and_resume(self):
-        self.run = self.compiled.resume(json.loads(json.dumps(self.run.to_dict())))
+            model.answer(key, artifact)
         self._compare()
 
     def _compare(self):
-        state, ready = self.model.state, self.ready()
-        status = "failed" if state.is_doomed() else "done" if state.at[MAIN] == "done" else "running"
-        assert (self.run.status, bool(self.run.reason)) == (status, status == "failed"), self.run.reason
-        expected = self.model.steps() if status == "running" else {}
+        state, ready, main = self.model.state, self.ready(), self.free.interpreter.main
+        end = "failed" if state.is_doomed() else "done" if state.at[MAIN] == "done" else None
+        assert (main.end, bool(main.reason)) == (end, end == "failed"), main.reason
+        expected = {} if end else self.model.steps()
         assert ready.keys() == expected.keys()
         for key, thread in expected.items():
             places = {slot: state.place(slot, item_of(thread)) for slot in listed_by(state.stage(thread))}
@@ -138,3 +160,9 @@ class Lockstep:
             assert given - set(state.missing(thread)) <= set(ready[key].inputs) <= given, key
             for slot, value in ready[key].inputs.items():
                 assert isinstance(value, list) or value == state.slots[places[slot]], (key, slot)
+        codes = {fault[0] for fault in self.faults} & {"missing-input", "gate-bypassed"}
+        if self.refusal:
+            assert self.refusal.partition(":")[0] in codes, f"the monitor invents: {self.refusal}"
+        else:
+            # The model goes on with the other branches after a failure that ends the stepper's run at once.
+            assert not codes or self.model.fatal_move, f"the monitor misses {self.faults}"

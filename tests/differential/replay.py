@@ -99,15 +99,15 @@ class Script:
         return slot, item[: len(self.outline.lists_of[slot])]
 
 
-def replay(compiled, outline, gates, trace, fault):
+def replay(flow, registry, outline, gates, trace, fault):
     """None unless the stepper, on the rejected plan, makes each move of the trace and meets the fault."""
     script = Script(outline, gates, trace)
     moves = Counter((entry.stage, tuple(entry.item), entry.outcome) for entry in trace if is_move(entry))
     try:
-        both = Lockstep(compiled, outline, gates, script.inputs())
+        both = Lockstep(flow, registry, outline, gates, script.inputs())
         for number, entry in enumerate(trace):
             if is_move(entry) and script.slot_of(entry) and entry.outcome != "exhausted":
-                if not (step := both.ready().get((entry.stage, tuple(entry.item)))):
+                if (step := (entry.stage, tuple(entry.item))) not in both.ready():
                     return OVERTAKEN if both.model.fatal_move not in (None, *moves) else None
                 both.answer(step, script.artifact(number) if entry.outcome == "succeeded" else None)
     except NoSuchArtifact:
@@ -118,8 +118,8 @@ def replay(compiled, outline, gates, trace, fault):
 
 def runs_out(both):
     """Whether steps that succeed lead only to a limit on visits or items, unless another branch ends the run first."""
-    while both.run.ready:
-        step = both.run.ready[-1]
+    while both.ready():
+        key, step = next(reversed(both.ready().items()))
         answers = ARTIFACTS[step.stage.kind]
-        both.answer(step, answers[both.model.moves.total() % len(answers)])
+        both.answer(key, answers[both.model.moves.total() % len(answers)])
     return both.model.has_run_out or bool(both.model.state.live_threads())
