@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from plan_compiler.base.errors import RunError
-from plan_compiler.base.json_values import Json
+from plan_compiler.base.json_values import ABSENT, Json
 from plan_compiler.base.limits import MAX_STORED_BYTES
 from plan_compiler.base.words import names
 from plan_compiler.cli.json_file import json_in
@@ -12,6 +12,7 @@ from plan_compiler.cli.options import UsageError
 from plan_compiler.engines.schedule import status_of
 from plan_compiler.render.subject import History, OpenStep, Visit
 from plan_compiler.runtime.compiled import CompiledPlan
+from plan_compiler.runtime.record import Succeeded
 from plan_compiler.runtime.run import Run, RunHistory
 
 
@@ -30,7 +31,7 @@ def history_in(path: Path, plan: CompiledPlan) -> History:
     steps = tuple(_open_steps(history, run.status, set(running), waiting))
     retried: dict[str, list[str]] = {}
     for entry in history.retried:
-        retried.setdefault(entry.step, []).append(entry.failure or "")
+        retried.setdefault(entry.step, []).append(entry.reason)
     state = status_of(run, (), waiting)["status"]
     return History(state, run.reason, history.inputs, tuple(_visits(history)), steps, retried)
 
@@ -46,7 +47,12 @@ def _read(path: Path, plan: CompiledPlan) -> tuple[Run, dict[str, Json]]:
 
 
 def _visits(history: RunHistory) -> Iterator[Visit]:
-    answered = {due.id: (due.inputs, entry.artifact, entry.failure) for due, entry in history.log}
+    answered = {
+        due.id: (due.inputs, result.artifact, None)
+        if isinstance(result, Succeeded)
+        else (due.inputs, ABSENT, result.reason)
+        for due, result in history.log
+    }
     for stage, item, outcome, edge, step in history.trail:
         yield Visit(stage, item, outcome, edge, step, *answered[step]) if step else Visit(stage, item, outcome, edge)
 

@@ -100,7 +100,7 @@ class Keeper:
         if stored is None:
             return []
         if stored.saved.get("digest") != self.plan.digest:
-            started = [no_result(step).to_dict() for step in stored.cut_off]
+            started = [no_result(step) for step in stored.cut_off]
             self._foreign = stored.saved | {"retried": [*stored.saved.get("retried", ()), *started]}
             return []
         try:

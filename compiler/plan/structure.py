@@ -75,7 +75,16 @@ def _stage(data: Json, extra_keys: Callable[[Json], str] | None) -> Stage:
     if slot is None:
         each = _for_each(data["for_each"]) if get("for_each") else None
         router, parallel, visits = bool(get("router")), tuple(get("parallel") or ()), visits and int(visits)
-        return Stage(data["id"], "", "", max_visits=visits, router=router, parallel=parallel, for_each=each)
+        return Stage(
+            data["id"],
+            "",
+            "",
+            max_visits=visits,
+            router=router,
+            parallel=parallel,
+            for_each=each,
+            at_least=get("at_least") and int(data["at_least"]),
+        )
     if type(slot) is dict:
         slot, kind = slot["name"], slot.get("kind") if kind is None else kind
     return Stage(
@@ -127,6 +136,7 @@ def _condition(data: Json, own_slot: str) -> Condition:
 
 def _stage_data(stage: Stage) -> dict[str, Json]:
     visits = {"max_visits": stage.max_visits} if stage.max_visits else {}
+    visits |= {"at_least": stage.at_least} if stage.at_least else {}
     if stage.for_each:
         each = {key.removesuffix("_"): value for key, value in asdict(stage.for_each).items()}
         return {"id": stage.id, "for_each": each, **visits}

@@ -47,6 +47,10 @@ class CompiledPlan:
     #: Its place among the revisions of a plan, and the digest of the one before.
     revision: int = 1
     parent: str | None = None
+    #: This is the config's `max_cost`, past which an engine starts no try. It is no part of the digest.
+    ceiling: float | None = None
+    #: The gates of a format 1 lock meant less than they do now, so the monitor leaves them alone.
+    gates_are_watched: bool = True
 
     @classmethod
     def of(
@@ -58,7 +62,7 @@ class CompiledPlan:
             stages = tuple(evolve(stage, max_visits=flow.limits.get(stage.id)) for stage in plan.stages)
             plan = evolve(plan, stages=stages)
         kinds = {name: registry.kinds[name] for name in sorted(set(flow.slots.kinds.values()))}
-        compiled = cls(plan, kinds, registry.gates, registry.stage_fields, warnings, path)
+        compiled = cls(plan, kinds, registry.gates, registry.stage_fields, warnings, path, ceiling=registry.max_cost)
         if plan is flow.plan:
             vars(compiled)["_flow"] = flow
         return compiled
@@ -79,6 +83,10 @@ class CompiledPlan:
     @property
     def edges(self) -> tuple[Edge, ...]:
         return self.normalised.edges
+
+    @property
+    def watched_gates(self) -> tuple[Gate, ...]:
+        return self.gates if self.gates_are_watched else ()
 
     @cached_property
     def digest(self) -> str:
@@ -118,9 +126,9 @@ class CompiledPlan:
         """Go on from `Run.to_dict()`. The run must have been started on a plan with this digest."""
         return resume(self, saved)
 
-    def adopt(self, run: Run) -> Run:
+    def adopt(self, run: Run, *, allow_fewer_gates: bool = False, at: float | None = None) -> Run:
         """A run of this plan with the history of a run of another. Raises `RunError` if that would change it."""
-        return adopt(self, run)
+        return adopt(self, run, allow_fewer_gates, at)
 
     def lock(self, parent: Lock | None = None) -> Lock:
         """With a parent, the revision after it."""
@@ -143,7 +151,8 @@ class CompiledPlan:
 
     def __reduce__(self) -> tuple[Any, ...]:
         parts = self.normalised, dict(self.kinds), self.gates, dict(self.stage_fields)
-        return CompiledPlan, (*parts, tuple(for_output(self.warnings)), self.path, self.revision, self.parent)
+        rest = self.path, self.revision, self.parent, self.ceiling, self.gates_are_watched
+        return CompiledPlan, (*parts, tuple(for_output(self.warnings)), *rest)
 
     def _repr_svg_(self) -> str | None:
         """What a notebook shows."""

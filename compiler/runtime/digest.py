@@ -77,6 +77,7 @@ def _group_row(stage: Stage) -> str:
     if each := stage.for_each:
         names = {"artifact": each.artifact, "field": each.field, "as": each.as_, "start": each.start}
         data = {"for_each": names | {"max_items": each.max_items, "in_order": each.in_order}}
+    data |= {"at_least": stage.at_least} if stage.at_least else {}
     return canonical(data | {"id": stage.id} | ({"max_visits": stage.max_visits} if stage.max_visits else {}))
 
 

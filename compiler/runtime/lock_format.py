@@ -15,7 +15,7 @@ from plan_compiler.registry.schema import Schema
 from plan_compiler.runtime import lock_format_1, lock_format_2
 from plan_compiler.runtime.canonical import fingerprint
 from plan_compiler.runtime.compiled import CompiledPlan
-from plan_compiler.schemas import published
+from plan_compiler.schemas import published, validator_for
 
 # A lock holds a plan and schemas, each of which may be as deep as anything else.
 _DEEPEST: Final = MAX_DEPTH + 5
@@ -90,4 +90,4 @@ def _check(document: dict[str, Json], schema: str) -> None:
 
 @cache
 def _validator(schema: str) -> jsonschema_rs.Validator:
-    return jsonschema_rs.validator_for(published(schema), offline=True)
+    return validator_for(published(schema))

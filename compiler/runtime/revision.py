@@ -1,109 +1,358 @@
-"""Carry a run over to a revised plan, by replaying its log there. What results is a true run of that plan."""
+"""A run moves to a revised plan by replaying its record there, so what results is a true run of that plan."""
 
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
+
+from attrs import evolve
 
 from plan_compiler.base.errors import InvalidArtifact, RunError
 from plan_compiler.base.json_values import Json, comparable
-from plan_compiler.base.words import names, quote
-from plan_compiler.plan.model import Stage
+from plan_compiler.base.words import literal, names, quote
+from plan_compiler.plan.model import DONE, ForEach
+from plan_compiler.plan.wording import gate_in_words
 from plan_compiler.registry.admission import admit_fresh
 from plan_compiler.registry.problems import Refused
 from plan_compiler.registry.schema import Schema
 from plan_compiler.runtime.interpreter import ReadyStep
+from plan_compiler.runtime.record import Asked, Cancelled, Failed, Record, Retried, Revised, RunEvent, Succeeded
 from plan_compiler.runtime.run import Run
-from plan_compiler.runtime.saved_runs import Entry
+from plan_compiler.runtime.saved_runs import SavedRun
 
 if TYPE_CHECKING:
     from plan_compiler.runtime.compiled import CompiledPlan
 
 
 class HistoryChanged(RunError):
-    """The revised plan cannot have had this run. `stage` is where that first shows, if at one."""
+    """The revised plan cannot have had this run. `stage` is where that first shows, if it shows at one."""
 
     def __init__(self, message: str, stage: str | None = None) -> None:
         super().__init__(message)
         self.stage = stage
 
 
-def adopt(revised: "CompiledPlan", run: Run) -> Run:
+class FewerGates(HistoryChanged):
+    """The revised plan is held to less than the run's own plan was."""
+
+    advice = (
+        "compile it with the run's config or, if the config was changed on purpose, pass `allow_fewer_gates=True` "
+        "(`--allow-fewer-gates`)"
+    )
+
+    def __init__(self, lack: str) -> None:
+        super().__init__(lack)
+        self.lack = lack
+
+    def __str__(self) -> str:
+        return f"{self.lack}; {self.advice}"
+
+
+def adopt(revised: CompiledPlan, run: Run, allow_fewer_gates: bool, at: float | None) -> Run:
+    """Return a run of the revised plan with the history of `run`, or raise `HistoryChanged`."""
     if not isinstance(run, Run):
         raise TypeError("`adopt` takes a `Run`; for a saved one, `resume` it on its own plan first")
-    carrier, earlier_kinds = _Carrier(run.plan, revised), {entry.name: entry.kind for entry in run.plan.inputs}
-    if changed := [entry.name for entry in revised.inputs if earlier_kinds.get(entry.name) != entry.kind]:
-        raise HistoryChanged(f"the run was not started with the input {names(changed)} of that kind")
-    inputs = {
-        e.name: carrier.carried(f"the input {quote(e.name)}", e.kind, run._inputs[e.name]) for e in revised.inputs
-    }
-    adopted = Run(revised, inputs, is_stored=True)
-    checks, work = {gate.kind for gate in revised.gates}, {gate.after for gate in revised.gates}
-    for before, entry in run._log:
-        after = _same_step(adopted, before, "has run")
-        if after.stage.kind in checks:
-            _require_the_same_view(before, after, run._ready_since[entry.step], adopted._ready_since[entry.step])
-        if entry.failure is not None and after.stage.kind in work:
-            _require_the_work_to_stay(before, after)
-        if entry.failure is None:
-            subject = f"the artifact of step {quote(entry.step)}"
-            entry = Entry(entry.step, carrier.carried(subject, after.stage.kind, entry.artifact, after.stage))
-        adopted._record(entry)
-    for entry in run._retried:
-        # It may have acted on the world before it failed, so it cannot be struck from the record.
-        if before_retry := run._queue.by_id.get(entry.step):
-            _same_step(adopted, before_retry, "has been tried")
-    adopted._retried = run._retried
+    adopted = _Adoption(run, revised).finish(at)
+    if not allow_fewer_gates:
+        _require_the_same_gates(run.plan, revised)
     return adopted
 
 
-class _Carrier:
-    def __init__(self, old: "CompiledPlan", new: "CompiledPlan") -> None:
-        #: The kinds that ask more or other things of an artifact than they did. No class validates one twice.
-        self._changed = {
+def _require_the_same_gates(old: CompiledPlan, new: CompiledPlan) -> None:
+    """Raise `FewerGates` if the new plan lacks a gate or the ceiling of the old one."""
+    lost = [
+        f"the gate that demands {gate_in_words(gate)} before {quote(gate.before or DONE)}"
+        for gate in old.gates
+        if gate not in new.gates or (old.gates_are_watched and not new.gates_are_watched)
+    ]
+    if old.ceiling is not None and new.ceiling is None:
+        lost.append(f"the `max_cost` of {literal(old.ceiling)}")
+    if lost:
+        raise FewerGates(f"the revision lacks {lost[0]}, which the run's plan has")
+
+
+class _Adoption:
+    """Replays one run on a revised plan, and checks that each step there is still the step that it was."""
+
+    def __init__(self, run: Run, revised: CompiledPlan) -> None:
+        self._old, earlier = run, run.plan
+        # These kinds ask other things of an artifact than they did. No class validates an artifact twice.
+        self._changed_kinds = {
             name: Schema(kind.schema.to_dict())
-            for name, kind in new.kinds.items()
-            if name in old.kinds and (kind.schema, new._demands[name]) != (old.kinds[name].schema, old._demands[name])
+            for name, kind in revised.kinds.items()
+            if name in earlier.kinds
+            and (kind.schema, revised._demands[name]) != (earlier.kinds[name].schema, earlier._demands[name])
         }
-        self._demands = new._demands
+        self._plan = revised
+        self._originals: dict[str, Json] = {}
+        self._compared: dict[tuple[int, int], bool] = {}
+        self._checks = {gate.kind for gate in revised.gates}
+        self._work = {gate.after for gate in revised.gates}
+        self._guarded = {gate.before for gate in revised.gates if gate.given}
+        if unknown := [entry.name for entry in revised.inputs if entry not in earlier.inputs]:
+            raise HistoryChanged(f"the run was not started with the input {names(unknown)} of that kind")
+        given = run.saved.inputs
+        inputs = {e.name: self._carried(e.name, e.kind, given[e.name], None) for e in revised.inputs}
+        self._new = Run(revised, inputs, is_stored=True, unwatched=run.saved.unwatched - {DONE})
 
-    def carried(self, subject: str, kind: str, artifact: Json, stage: Stage | None = None) -> Json:
-        try:
-            return (
-                admit_fresh(self._changed[kind], artifact, self._demands[kind]) if kind in self._changed else artifact
-            )
-        except Refused as refused:
-            problem = InvalidArtifact("", kind, refused.args).problems[0]
+    def finish(self, at: float | None) -> Run:
+        old, new = self._old, self._new
+        for event in old.record.events:
+            new.add(self._replayed(event))
+        for step in old.record.steps:
+            if old.is_open(step) and old.record.may_have_acted(step):
+                self._same_step(old.offered_step(step), "has been tried")
+        for step in [question.step for question in old.questions.values()]:
+            if not self._is_same_question(step):
+                new.withdraw(step, at)
+        if old.plan.digest != new.plan.digest:
+            new.add(self._revised(at))
+        return new
+
+    def _replayed(self, event: RunEvent) -> RunEvent:
+        if not isinstance(event, Succeeded | Failed) or (isinstance(event, Failed) and event.taken_back):
+            return event
+        before = self._old.offered_step(event.step)
+        after = self._same_step(before, "has run")
+        stage, step = after.stage, quote(event.step)
+        if stage.kind in self._checks:
+            effect = "so its answer would come to cover work that it never saw"
+            if not self._same_inputs(before, after):
+                raise HistoryChanged(f"step {step} is a check that would get other inputs, {effect}", stage.id)
+            if self._starts_later(event.step):
+                raise HistoryChanged(f"step {step} is a check that would start later, {effect}", stage.id)
+        if isinstance(event, Succeeded):
+            return evolve(event, artifact=self._carried(event.step, stage.kind, event.artifact, stage.id))
+        # A failed edit leaves its slot filled. Were it to empty the slot, the gate would forget what nobody has seen.
+        if stage.kind in self._work and stage.failure_empties_slot and not before.stage.failure_empties_slot:
+            slot = quote(stage.produces)
             raise HistoryChanged(
-                f"{subject} is no longer a valid {quote(kind)}: {problem}", stage.id if stage else None
-            ) from None
+                f"step {step} has failed and left the work in {slot}, so its stage must still need {slot}", stage.id
+            )
+        return event
 
+    def _same_step(self, before: ReadyStep, fact: str) -> ReadyStep:
+        """Return the step as the revised plan offers it now. `fact` says why it must still be there."""
+        new, stage, subject = self._new, before.stage, f"step {quote(before.id)} {fact}"
+        if not new.is_open(before.id):
+            if new.status == "running":
+                instead = f"{names([step.id for step in new.history.open_steps])} would be"
+            else:
+                instead = f"the run would have ended {quote(new.status)}"
+            raise HistoryChanged(f"{subject}, but would not be ready in its turn: {instead}", stage.id)
+        after = new.offered_step(before.id)
+        if (after.stage.produces, after.stage.kind) != (stage.produces, stage.kind):
+            keeps = f"its slot {quote(stage.produces)} and its kind {quote(stage.kind)}"
+            raise HistoryChanged(f"{subject}, so its stage must keep {keeps}", stage.id)
+        if not self._same_items(before, after):
+            raise HistoryChanged(
+                f"{subject}, but would have another item, so its `for_each` must keep its list", stage.id
+            )
+        if stage.kind in self._guarded and not before.inputs.keys() <= after.inputs.keys():
+            lost = names([slot for slot in before.inputs if slot not in after.inputs])
+            raise HistoryChanged(
+                f"{subject}, and a gate counts what it acted on, so it must still get {lost}", stage.id
+            )
+        return after
 
-def _same_step(adopted: Run, before: ReadyStep, fact: str) -> ReadyStep:
-    stage, waiting = before.stage, adopted._queue.by_id
-    if (after := waiting.get(before.id)) is None:
-        instead = (
-            f"{names(waiting)} would be"
-            if adopted.status == "running"
-            else f"the run would have ended {quote(adopted.status)}"
+    def _is_same_question(self, step: str) -> bool:
+        """Tell whether nothing has changed that the step's question could rest on."""
+        if not (self._old.is_open(step) and self._new.is_open(step)):
+            return False
+        before, after = self._old.offered_step(step), self._new.offered_step(step)
+        if (before.stage, before.last_failure) != (after.stage, after.last_failure):
+            return False
+        is_same_kind = self._old.plan.kinds[before.stage.kind].schema == self._plan.kinds[after.stage.kind].schema
+        # If the step started later, its answer would count for work that was done after the question was put.
+        is_same_view = self._same_inputs(before, after) and self._same_items(before, after)
+        return is_same_kind and is_same_view and not self._starts_later(step)
+
+    def _starts_later(self, step: str) -> bool:
+        return self._new.ready_since(step) > self._old.ready_since(step)
+
+    def _same_inputs(self, before: ReadyStep, after: ReadyStep) -> bool:
+        old, new = before.inputs, after.inputs
+        return old.keys() == new.keys() and all(self._equal(old[slot], new[slot]) for slot in old)
+
+    def _same_items(self, before: ReadyStep, after: ReadyStep) -> bool:
+        """Tell whether both steps have the same items. A changed kind may have given an item new defaults."""
+        return all(
+            self._equal(old, new) or ((was.artifact, was.field) == (now.artifact, now.field) and _extends(new, old))
+            for (was, old), (now, new) in zip(_items(before), _items(after), strict=True)
         )
-        raise HistoryChanged(f"step {quote(before.id)} {fact}, but would not be ready in its turn: {instead}", stage.id)
-    if (after.stage.produces, after.stage.kind) != (stage.produces, stage.kind):
-        keeps = f"its slot {quote(stage.produces)} and its kind {quote(stage.kind)}"
-        raise HistoryChanged(f"step {quote(before.id)} {fact}, so its stage must keep {keeps}", stage.id)
-    return after
 
+    def _equal(self, old: Json, new: Json) -> bool:
+        """Compare two values of the runs. Every item may share one long list, so each pair is compared only once."""
+        if (pair := (id(old), id(new))) not in self._compared:
+            self._compared[pair] = old is new or comparable(old) == comparable(new)
+        return self._compared[pair]
 
-def _require_the_same_view(before: ReadyStep, after: ReadyStep, was_ready: int, is_ready: int) -> None:
-    effect = "so its answer would come to cover work that it never saw"
-    if comparable(after.inputs) != comparable(before.inputs):
-        raise HistoryChanged(
-            f"step {quote(before.id)} is a check that would get other inputs, {effect}", before.stage.id
+    def _carried(self, name: str, kind: str, artifact: Json, stage: str | None) -> Json:
+        """Return the artifact of a step, or an input of the run, as the revised plan reads it."""
+        if kind not in self._changed_kinds:
+            return artifact
+        try:
+            carried = admit_fresh(self._changed_kinds[kind], artifact, self._plan._demands[kind])
+        except Refused as refused:
+            subject = f"the artifact of step {quote(name)}" if stage else f"the input {quote(name)}"
+            problem = InvalidArtifact("", kind, refused.args).problems[0]
+            raise HistoryChanged(f"{subject} is no longer a valid {quote(kind)}: {problem}", stage) from None
+        if comparable(carried) != comparable(artifact):
+            self._originals[name] = artifact
+        return carried
+
+    def _revised(self, at: float | None) -> Revised:
+        """Return the event that keeps what the steps so far really had, where the revised plan would say otherwise."""
+        old, new = self._old, self._new
+        prompts: dict[str, str] = {}
+        inputs: dict[str, dict[str, int]] = {}
+        values: dict[int, tuple[int, Json]] = {}
+        offered = {step.id: step for step in new.due_since(0)}
+        for before in (step for step in old.due_since(0) if step.id in old.record.steps):
+            after = offered.get(before.id)
+            if after is None or after.stage.prompt != before.stage.prompt:
+                prompts[before.stage.id] = before.stage.prompt
+            if after is None or not self._same_inputs(before, after):
+                inputs[before.id] = {
+                    slot: values.setdefault(id(value), (len(values), value))[0] for slot, value in before.inputs.items()
+                }
+        # A plan that was compiled without `continuing` does not know its place among the revisions.
+        number = old.record.revisions[-1].revision if old.record.revisions else old.plan.revision
+        return Revised(
+            old.plan.digest,
+            number,
+            new.plan.digest,
+            max(number + 1, new.plan.revision),
+            at,
+            prompts,
+            inputs,
+            tuple(value for _, value in values.values()),
+            self._originals,
         )
-    if is_ready > was_ready:
-        raise HistoryChanged(f"step {quote(before.id)} is a check that would start later, {effect}", before.stage.id)
 
 
-def _require_the_work_to_stay(before: ReadyStep, after: ReadyStep) -> None:
-    """A failed edit leaves its slot filled. Were it to empty it, the gate would forget what nobody has seen."""
-    if after.stage.failure_empties_slot and not before.stage.failure_empties_slot:
-        slot = quote(before.stage.produces)
-        message = f"step {quote(before.id)} has failed and left the work in {slot}, so its stage must still need {slot}"
-        raise HistoryChanged(message, before.stage.id)
+def _items(step: ReadyStep) -> Iterator[tuple[ForEach, Json]]:
+    """Yield each `for_each` around the step with the step's item, innermost first."""
+    frame = step.owner
+    while visit := frame.visit:
+        if each := visit.group.for_each:
+            yield each, visit.items[frame.item[-1]]
+        frame = visit.outer
+
+
+def _extends(new: Json, old: Json) -> bool:
+    """Tell whether `new` is `old` with, at most, more keys in its objects."""
+    if isinstance(new, dict) and isinstance(old, dict):
+        return all(key in new and _extends(new[key], value) for key, value in old.items())
+    if isinstance(new, list) and isinstance(old, list):
+        return len(new) == len(old) and all(map(_extends, new, old))
+    return comparable(new) == comparable(old)
+
+
+def take_over(given: Run, held: SavedRun | Run) -> Run:
+    """Return the run that an engine goes on with when it holds one run and is handed another.
+
+    An engine never goes back in time, so this raises `RunError` if `given` lacks a result of `held`, or a step that no
+    revision may drop. Tries and questions that only `held` knows of are carried over, so that spending never falls and
+    no question's id is used twice.
+    """
+    held = held.saved if isinstance(held, Run) else held
+    if not _has_inputs_of(given.saved, held):
+        raise RunError("the run that is held has other inputs than the one handed in")
+    lacking = dict.fromkeys(_results_lacking(given.record, held.record))
+    for step, known in held.record.steps.items():
+        # On the same plan a step is the same work, so what is known of its start can be handed on.
+        is_same_work = held.digest == given.plan.digest and (given.is_open(step) or step in given.record.steps)
+        if known.may_have_acted and not (given.record.may_have_acted(step) or is_same_work):
+            lacking[step] = None
+    if lacking:
+        raise RunError(f"the run that is held has starts or results that the one handed in lacks: {names(lacking)}")
+    if _cancellations(held.record) - _cancellations(given.record):
+        raise RunError("the run that is held has been cancelled or retried since the one handed in was saved")
+    return _with_events_of(given, held)
+
+
+def has_gone_on_from(held: SavedRun | Run, given: SavedRun | Run) -> bool:
+    """Tell whether `held` is on the plan of `given` and has all of its history, so that `given` brings nothing new."""
+    later, earlier = (run.saved if isinstance(run, Run) else run for run in (held, given))
+    return (
+        later.digest == earlier.digest
+        and _has_inputs_of(later, earlier)
+        and not any(_results_lacking(later.record, earlier.record))
+        and not _cancellations(earlier.record) - _cancellations(later.record)
+        and all(later.record.may_have_acted(step) for step, s in earlier.record.steps.items() if s.may_have_acted)
+        and len(later.record.revisions) >= len(earlier.record.revisions)
+    )
+
+
+def _has_inputs_of(later: SavedRun, earlier: SavedRun) -> bool:
+    """Tell whether both runs began alike. A revision may have dropped an input."""
+    return all(
+        _is_version_of(later.record, slot, value, earlier.inputs[slot]) if slot in earlier.inputs else False
+        for slot, value in later.inputs.items()
+    )
+
+
+def _is_version_of(record: Record, name: str, value: Json, earlier: Json) -> bool:
+    """Tell whether the value of a step or an input is `earlier`, or was that before a revision read it anew."""
+    versions = [value, *(revised.originals[name] for revised in record.revisions if name in revised.originals)]
+    return comparable(earlier) in map(comparable, versions)
+
+
+def _results_lacking(later: Record, earlier: Record) -> Iterator[str]:
+    """Yield each step whose results in the earlier record are not where the later record's begin."""
+    for step, was in earlier.steps.items():
+        now = later.steps.get(step)
+        taken_back = [failure.reason for failure in now.taken_back] if now else []
+        result = now.result if now else None
+        count = len(was.taken_back)
+        if taken_back[:count] != [failure.reason for failure in was.taken_back]:
+            yield step
+        elif isinstance(was.result, Failed):
+            reasons = [*taken_back[count:], result.reason if isinstance(result, Failed) else None]
+            if reasons[0] != was.result.reason:
+                yield step
+        elif was.result and not (
+            isinstance(result, Succeeded) and _is_version_of(later, step, result.artifact, was.result.artifact)
+        ):
+            yield step
+
+
+def _cancellations(record: Record) -> Counter[str]:
+    """Count how often the run was cancelled, and how often that was taken back."""
+    events = [event for event in record.events if isinstance(event, Cancelled)]
+    return Counter(cancelled=len(events), taken_back=sum(event.taken_back for event in events))
+
+
+def _with_events_of(given: Run, held: SavedRun) -> Run:
+    """Return `given` with the tries and questions that only `held` has, put in where the two records part."""
+
+    def key(event: RunEvent) -> object:
+        # A question's value may be a dict, which cannot be hashed.
+        return event.id if isinstance(event, Asked) else event
+
+    def notes(record: Record) -> Iterator[RunEvent]:
+        return (e for e in record.events if not isinstance(e, Succeeded | Failed | Cancelled | Retried | Revised))
+
+    known, missing = Counter(map(key, notes(given.record))), []
+    for event in notes(held.record):
+        known[key(event)] -= 1
+        if known[key(event)] < 0:
+            missing.append(event)
+    if not missing:
+        return given
+    events, fork = given.record.events, len(held.record.events) - len(missing)
+    merged = Run.from_head(given.plan, given.head(), trusted=True)
+    for event in [*events[:fork], *missing, *events[fork:]]:
+        merged.add(event)
+    for event in missing:
+        # Nothing tells whether the revision has changed what this question rests on.
+        is_open = isinstance(event, Asked) and event.id in merged.questions
+        if (
+            isinstance(event, Asked)
+            and is_open
+            and (held.digest != given.plan.digest or not merged.is_open(event.step))
+        ):
+            merged.withdraw(event.step)
+    return merged

@@ -1,54 +1,46 @@
-"""The stepper. It does no I/O; the caller does each step's work."""
+"""The stepper says which steps are ready, takes their results and keeps the record. It does no I/O and has no clock."""
 
-import json
+from __future__ import annotations
+
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
-import attrs
-from attrs import frozen
+from attrs import evolve, frozen
 
 from plan_compiler.base.errors import InvalidArtifact, RunError
 from plan_compiler.base.json_values import Json
 from plan_compiler.base.words import clipped, counted, names, quote
+from plan_compiler.plan.bounds import as_written
 from plan_compiler.plan.model import DONE, FAILED, Stage
-from plan_compiler.registry import Kind
-from plan_compiler.registry.admission import admit_fresh, admit_stored
-from plan_compiler.registry.demands import Demands
-from plan_compiler.registry.kind_format import format_if_any
-from plan_compiler.registry.problems import Refused
-from plan_compiler.registry.schema import Schema
 from plan_compiler.runtime.interpreter import Interpreter, ReadyStep, TraceEvent
 from plan_compiler.runtime.ready import Queue
-from plan_compiler.runtime.saved_runs import NO_RESULT, Entry, SavedRun, no_result, read_saved_run
+from plan_compiler.runtime.record import (
+    Asked,
+    Cancelled,
+    Failed,
+    Question,
+    Record,
+    Retried,
+    RunEvent,
+    StepResult,
+    Succeeded,
+    Try,
+    TryEnded,
+    TryStarted,
+    Withdrawn,
+    cut_off_try,
+    event_from_dict,
+    event_to_dict,
+)
+from plan_compiler.runtime.retry import steps_with_successors
+from plan_compiler.runtime.saved_runs import SavedRun, read_saved_run
+from plan_compiler.runtime.step import Step as Step
+from plan_compiler.runtime.step import admit, admit_fresh_answer, copy_inputs, copy_json
+from plan_compiler.runtime.step import admit_answer as admit_answer
 
 if TYPE_CHECKING:
     from plan_compiler.runtime.compiled import CompiledPlan
-
-
-@frozen
-class Step:
-    """One visit to a stage."""
-
-    #: Unique within the run, and the same after a resume and in any order of answers.
-    id: str
-    stage: Stage
-    #: The filled slots that the stage needs, as copies.
-    inputs: dict[str, Json]
-    #: Why the latest stage to fail did, until it or another writer of its slot succeeds.
-    last_failure: str | None
-    kind: Kind = attrs.field(repr=False)
-    demands: Demands = attrs.field(default=Demands(), repr=False)
-    #: Its position, from 0, in the list of each `for_each` around it, outermost first.
-    item: tuple[int, ...] = ()
-    #: Set by an engine: which try this is, from 1, and what was wrong with the artifact of the one before.
-    attempt: int = 1
-    feedback: str | None = None
-
-    @property
-    def response_format(self) -> dict[str, Any] | None:
-        """A JSON Schema that providers accept for this stage's answer; None if a tool writes it, or none fits."""
-        return format_if_any(self.kind.schema, self.demands.stated) if self.kind.llm_emitted else None
 
 
 @frozen
@@ -56,237 +48,403 @@ class RunHistory:
     """What had happened when it was taken. It shares the run's values, so they are only to be read."""
 
     inputs: Mapping[str, Json]
-    #: Each answered step, in the order of the log.
-    log: tuple[tuple[ReadyStep, Entry], ...]
-    #: Each outcome of a stage, routers and groups included.
+    #: These are the answered steps, in the order of the log.
+    log: tuple[tuple[ReadyStep, StepResult], ...]
+    #: These are the outcomes of all stages, routers and groups included.
     trail: tuple[TraceEvent, ...]
     open_steps: tuple[ReadyStep, ...]
-    #: The failures that `retry` took back.
-    retried: tuple[Entry, ...]
+    #: These are the failures that `retry` took back.
+    retried: tuple[Failed, ...]
 
 
 class Run:
-    """One run of a plan. Get one from `CompiledPlan.start` or `.resume`; use it from one thread at a time."""
+    """One run of a plan. Get one from `CompiledPlan.start` or `.resume`, and use it from one thread at a time.
 
-    def __init__(self, compiled: "CompiledPlan", inputs: Mapping[str, object], *, is_stored: bool = False) -> None:
+    Wherever a method takes `at`, that is the time to record, in seconds since the epoch.
+    """
+
+    def __init__(
+        self,
+        compiled: CompiledPlan,
+        inputs: Mapping[str, object],
+        *,
+        is_stored: bool = False,
+        trusted: bool = False,
+        unwatched: Iterable[str] = (),
+    ) -> None:
+        """Start a run. Stored inputs are only checked against their schemas, and trusted ones not at all."""
         self._compiled = compiled
-        self._inputs = self._admit_inputs(inputs, is_stored)
-        self._log: list[tuple[ReadyStep, Entry]] = []
-        self._retried: tuple[Entry, ...] = ()
-        # A step stays in it until it is answered, even once the run has ended.
+        self._inputs = dict(inputs) if trusted else self._admit_inputs(inputs, is_stored)
+        self._unwatched = set(unwatched)
+        self._record = Record()
+        # A step stays in the queue until it is answered, even once the run has ended.
         self._queue = Queue(compiled._flow.index, self._step)
-        # For each step, how long the log was when it became ready.
-        self._ready_since: dict[str, int] = {}
-        self._ever_due: list[ReadyStep] = []
-        self._progress = Interpreter(compiled._flow, compiled.kinds, self._inputs, self._on_due)
+        self._offered: list[ReadyStep] = []
+        # For each step that was ever offered, this has the step and how long the log was at that time.
+        self._offers: dict[str, tuple[ReadyStep, int]] = {}
+        self._interpreter = Interpreter(compiled._flow, compiled.kinds, self._inputs, self._offer)
 
     @property
-    def plan(self) -> "CompiledPlan":
+    def plan(self) -> CompiledPlan:
         return self._compiled
 
     @property
     def status(self) -> Literal["running", "done", "failed"]:
-        end = self._progress.main.end
+        end = self._interpreter.main.end
         return "running" if end is None else "done" if end == DONE else "failed"
 
     @property
     def reason(self) -> str | None:
-        """Why the run ended `failed`."""
-        return self._progress.main.reason or None
+        """Say why the run ended `failed`."""
+        return self._interpreter.main.reason or None
 
     @property
     def last_failure(self) -> str | None:
-        """Why the latest stage of the main flow to fail did, unless its slot has been filled since."""
-        return self._progress.main.last_failure
+        """Say why the latest stage of the main flow to fail did, unless its slot has been filled since."""
+        return self._interpreter.main.last_failure
 
     @property
     def artifacts(self) -> dict[str, Json]:
-        """A copy of each filled slot. A per-item one is a list."""
-        return dict(_copy(self._progress.slots()))
+        """Return a copy of each filled slot. A per-item slot is a list."""
+        return dict(copy_json(self.shared_artifacts))
 
     @property
     def visits(self) -> dict[str, int]:
-        """How many steps each stage has had."""
-        return dict(Counter(due.stage.id for due, _ in self._log))
+        """Count the steps that each stage has had."""
+        return dict(Counter(self.offered_step(result.step).stage.id for result in self._record.log))
 
     @property
     def ready(self) -> Sequence[Step]:
-        """The steps that can start now, in the plan's order. Each stays until it is answered."""
-        return () if self._progress.main.end else self._queue.steps()
+        """List the steps that can start now, in the plan's order. Each stays until it is answered."""
+        return () if self._interpreter.main.end else self._queue.steps()
 
-    def advance(self, step_id: str, artifact: object) -> None:
-        """The step succeeded with this artifact."""
-        self._record(Entry(step_id, self.check(step_id, artifact)))
+    @property
+    def failures(self) -> dict[str, str]:
+        """Map each failed step to its reason, whether or not the plan tolerated the failure."""
+        return {result.step: result.reason for result in self._record.log if isinstance(result, Failed)}
 
-    def fail(self, step_id: str, reason: str) -> None:
-        """The step failed, for this reason."""
-        self._record(Entry(step_id, failure=str(reason).encode(errors="replace").decode()))
+    @property
+    def spent(self) -> float:
+        """Add up the costs of all tries. One that has not ended counts for what it was expected to cost."""
+        return float(self._record.spent)
 
-    def retry(self) -> "Run":
-        """A run without the failures that ended this one, whose steps are ready again. This one is untouched."""
+    def advance(self, step_id: str, artifact: object, *, at: float | None = None) -> None:
+        """Record that the step succeeded with this artifact."""
+        self.add(Succeeded(step_id, self.check(step_id, artifact), at))
+
+    def fail(self, step_id: str, reason: str, *, at: float | None = None) -> None:
+        """Record that the step failed, for this reason."""
+        self.add(Failed(step_id, _as_text(reason), at))
+
+    def cancel(self, reason: str, *, at: float | None = None) -> None:
+        """End the run `failed`. No handler is taken, and a step that is under way may still give its result."""
+        if self.status != "running":
+            raise RunError(f"the run cannot be cancelled: it has ended {quote(self.status)}")
+        self.add(Cancelled(_as_text(reason), at))
+
+    def retry(self, *, at: float | None = None) -> Run:
+        """Return a run without the failures from which no later step has followed. This run is untouched."""
         if self.status != FAILED:
             raise RunError(f"only a run that has ended `failed` can be retried, and this one is {quote(self.status)}")
-        fatal = {entry.step: entry for due, entry in self._log if entry.failure is not None and self._is_fatal(due)}
-        again = Run(self._compiled, self._inputs, is_stored=True)
-        for _, entry in self._log:
-            if entry.step not in fatal:
-                again._record(entry)
+        followed = steps_with_successors(self._compiled._flow, self._offered)
+        steps = dict.fromkeys(step for step in self.failures if step not in followed)
+        again = Run(self._compiled, self._inputs, trusted=True, unwatched=self._unwatched.difference(steps))
+        for event in self._record.events:
+            if isinstance(event, Cancelled) or (isinstance(event, Failed) and event.step in steps):
+                event = evolve(event, taken_back=True)
+            again.add(event)
         if again.status == FAILED:
             raise RunError(
                 f"a retry cannot help, since the plan itself ends the run: {clipped(again.reason or '', 400)}"
             )
-        again._retried = (*self._retried, *fatal.values())
+        again.add(Retried(tuple(steps), at))
         return again
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain JSON, for `CompiledPlan.resume`."""
-        saved = SavedRun(self._compiled.digest, self._inputs, tuple(entry for _, entry in self._log), self._tried())
-        return dict(_copy(saved.to_dict()))
-
-    @property
-    def history(self) -> RunHistory:
-        """For whatever shows a run."""
-        retried = tuple(entry for entry in self._retried if entry.failure != NO_RESULT)
-        open_steps = tuple(self._queue.by_id.values())
-        return RunHistory(dict(self._inputs), tuple(self._log), tuple(self._progress.trail), open_steps, retried)
-
-    # For engines, which must not go through `ready` or the log after each step.
-
-    @property
-    def finished(self) -> list[str]:
-        """The ids of the answered steps, in the order of the log."""
-        return [entry.step for _, entry in self._log]
-
-    def due_since(self, count: int) -> list[ReadyStep]:
-        """Each step that has ever become ready, after the first `count` of them."""
-        return self._ever_due[count:]
-
-    def is_open(self, step_id: str) -> bool:
-        """Whether it has become ready and has no result, even if the run has ended since."""
-        return step_id in self._queue.by_id
-
-    def ready_since(self, step_id: str) -> int:
-        """How long the log was when it became ready."""
-        return self._ready_since[step_id]
-
-    def stage_of(self, step_id: str) -> Stage:
-        return self._due(step_id).stage
-
-    def is_fatal(self, step_id: str) -> bool:
-        """Whether no edge would take this open step's failure, so that `retry` would take it back."""
-        return self._is_fatal(self._due(step_id))
-
-    def note_started(self, step_ids: Iterable[str]) -> None:
-        """These may have acted on the world. They stay ready, but no revision can drop them."""
-        self._retried += tuple(map(no_result, filter(self.is_open, step_ids)))
-
-    def step(self, step_id: str) -> Step:
-        """An open step, with fresh copies of its inputs."""
-        return self._step(self._due(step_id))
-
-    def check(self, step_id: str, artifact: object) -> Json:
-        """The artifact as `advance` would record it. The run is unchanged."""
-        stage = self._due(step_id).stage
-        return self._admit(stage.produces, stage.kind, artifact, is_stored=False)
-
-    def advance_checked(self, step_id: str, artifact: Json) -> None:
-        """With what `check` returned, here or in another process. No class validates it again."""
-        self._replay([Entry(step_id, artifact)])
+        """Return the run as plain JSON, for `CompiledPlan.resume`."""
+        return dict(copy_json(self.saved.to_dict()))
 
     def __repr__(self) -> str:
-        return f"<Run {self.status} after {counted(len(self._log), 'step')}>"
+        return f"<Run {self.status} after {counted(len(self._record.log), 'step')}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return resume, (self._compiled, self.to_dict())
 
-    def _on_due(self, due: ReadyStep) -> None:
-        self._ready_since[due.id] = len(self._log)
-        self._ever_due.append(due)
-        self._queue.add(due)
+    # Engines store a run as its head and its events. What these members return is shared, and only to be read.
 
-    def _is_fatal(self, due: ReadyStep) -> bool:
-        return not (self._compiled._flow.exits[due.stage.id].failure or due.owner.branch.is_caught)
+    @property
+    def record(self) -> Record:
+        return self._record
 
-    def _tried(self) -> tuple[Entry, ...]:
-        """`retried` as it is saved: a start is kept only while nothing else tells of its step."""
-        failures = [entry for entry in self._retried if entry.failure != NO_RESULT]
-        failed = {entry.step for entry in failures}
-        started = dict.fromkeys(e.step for e in self._retried if e.step not in failed and self.is_open(e.step))
-        return (*failures, *map(no_result, started))
+    @property
+    def saved(self) -> SavedRun:
+        """Return a view of the run apart from its plan."""
+        return SavedRun(self._compiled.digest, self._inputs, self._record, frozenset(self._unwatched))
 
-    def _step(self, due: ReadyStep) -> Step:
-        kind, demands = self._compiled.kinds[due.stage.kind], self._compiled._demands[due.stage.kind]
-        return Step(due.id, due.stage, _copy(due.inputs), due.last_failure, kind, demands, due.owner.item)
+    @property
+    def shared_artifacts(self) -> dict[str, Json]:
+        return self._interpreter.slots()
 
-    def _due(self, step_id: str) -> ReadyStep:
+    @property
+    def history(self) -> RunHistory:
+        """Return what is needed to show the run."""
+        log = tuple((self.offered_step(result.step), result) for result in self._record.log)
+        retried = tuple(event for event in self._record.events if isinstance(event, Failed) and event.taken_back)
+        open_steps = tuple(self._queue.by_id.values())
+        return RunHistory(dict(self._inputs), log, tuple(self._interpreter.trail), open_steps, retried)
+
+    def head(self) -> dict[str, Json]:
+        """Return the part of the saved run that never changes."""
+        return self.saved.head()
+
+    @property
+    def event_count(self) -> int:
+        return len(self._record.events)
+
+    def events_since(self, start: int, stop: int | None = None) -> list[dict[str, Json]]:
+        """Return a slice of the events as plain JSON."""
+        return [event_to_dict(event) for event in self._record.events[start:stop]]
+
+    @classmethod
+    def from_head(cls, plan: CompiledPlan, head: Mapping[str, Any], *, trusted: bool = False) -> Run:
+        """Return the run as it was before its first event."""
+        saved = SavedRun.of(head)
+        _require_digest(saved, plan)
+        return cls(plan, saved.inputs, is_stored=True, trusted=trusted, unwatched=saved.unwatched)
+
+    @classmethod
+    def from_saved(cls, plan: CompiledPlan, saved: SavedRun) -> Run:
+        """Replay a saved run on its own plan, or raise `RunError`."""
+        _require_digest(saved, plan)
+        try:
+            run = cls(plan, saved.inputs, is_stored=True, unwatched=saved.unwatched)
+            for event in saved.record.events:
+                run.add(run._checked(event))
+        except (InvalidArtifact, RunError) as error:
+            raise RunError(f"the saved run does not replay: {error}") from None
+        if run.status != DONE:
+            run._unwatched.discard(DONE)
+        # The monitor may have ended the run before a step that an older release had started.
+        lost = [step for step in saved.record.steps if saved.record.may_have_acted(step) and step not in run._offers]
+        if lost and run.status != FAILED:
+            raise RunError(f"the saved run does not replay: `retried` has {names(lost)}, which is no failure of it")
+        return run
+
+    def apply(self, event: Mapping[str, Json], *, trusted: bool = False) -> None:
+        """Replay one stored event. Unless it is trusted, its artifact is checked against the schema."""
+        read = event_from_dict(event)
+        self.add(read if trusted else self._checked(read))
+
+    def add(self, event: RunEvent) -> None:
+        """Append an event whose artifact has been admitted, and move the run on by it."""
+        match event:
+            case Succeeded(step_id, artifact):
+                self._interpreter.succeed(self._take(step_id, event), artifact)
+            case Failed(step_id, reason, taken_back=False):
+                self._interpreter.fail(self._take(step_id, event), reason)
+            case Cancelled(reason, taken_back=False) if self.status == "running":
+                self._record.add(event)
+                self._interpreter.main.end, self._interpreter.main.reason = FAILED, f"cancelled: {reason}"
+            case _:
+                self._record.add(event)
+
+    # Engines look steps up through these members, none of which goes through `ready` or the log after each step.
+
+    @property
+    def finished(self) -> list[str]:
+        """List the ids of the answered steps, in the order of the log."""
+        return [result.step for result in self._record.log]
+
+    def due_since(self, count: int) -> list[ReadyStep]:
+        """List each step that has ever become ready, after the first `count` of them."""
+        return self._offered[count:]
+
+    def is_open(self, step_id: str) -> bool:
+        """Tell whether the step has become ready and has no result, even if the run has ended since."""
+        return step_id in self._queue.by_id
+
+    def offered_step(self, step_id: str) -> ReadyStep:
+        """Return a step that has become ready, whether or not it has been answered."""
+        return self._offers[step_id][0]
+
+    def ready_since(self, step_id: str) -> int:
+        """Say how long the log was when the step became ready."""
+        return self._offers[step_id][1]
+
+    def stage_of(self, step_id: str) -> Stage:
+        return self._open(step_id).stage
+
+    def is_fatal(self, step_id: str) -> bool:
+        """Tell whether no edge would take this open step's failure."""
+        step = self._open(step_id)
+        return not (self._compiled._flow.exits[step.stage.id].failure or step.owner.branch.is_caught)
+
+    def is_handler(self, step_id: str) -> bool:
+        """Tell whether a `stage_failed` edge led to this open step."""
+        return bool(getattr(self._open(step_id), "is_handler", False))
+
+    def step(self, step_id: str, *, copy: bool = True) -> Step:
+        """Return an open step. Without `copy`, its inputs are shared with the run."""
+        return self._step(self._open(step_id), copy)
+
+    def check(self, step_id: str, artifact: object) -> Json:
+        """Return the artifact as `advance` would record it. The run is unchanged."""
+        stage = self._open(step_id).stage
+        return admit_fresh_answer(
+            stage, self._compiled.kinds[stage.kind], artifact, self._compiled._demands[stage.kind]
+        )
+
+    def advance_checked(self, step_id: str, artifact: Json, *, at: float | None = None) -> None:
+        """Advance with what `check` returned, here or in another process. No class validates it again."""
+        self.add(self._checked(Succeeded(step_id, artifact, at)))
+
+    # Engines record tries and questions through these members. The rules about them are the engines' own.
+
+    def start_try(self, step_id: str, at: float | None, cost: float | None = None) -> None:
+        """Record that a handler is about to be called. An earlier try that never ended counts as interrupted."""
+        kind = self._compiled.kinds[self._open(step_id).stage.kind]
+        self.add(TryStarted(step_id, at, kind.cost if cost is None else cost))
+
+    def end_try(
+        self,
+        step_id: str,
+        at: float | None,
+        cost: float | None = None,
+        *,
+        failure: str | None = None,
+        feedback: str | None = None,
+        retry_at: float | None = None,
+        retry_after: float | None = None,
+        interrupted: bool = False,
+    ) -> None:
+        """Record the end of the step's open try. Without `cost`, it costs what it started with."""
+        if step_id not in self._record.open_tries:
+            raise RunError(f"step {quote(str(step_id))} has no try under way")
+        self.add(TryEnded(step_id, at, cost, failure, feedback, retry_at, retry_after, interrupted))
+
+    def note_started(self, step_ids: Iterable[str]) -> None:
+        """Record that these steps were cut off, for a stored format that kept no tries."""
+        for step_id in step_ids:
+            if self.is_open(step_id) and not self._record.may_have_acted(step_id):
+                for event in cut_off_try(step_id):
+                    self.add(event)
+
+    def tries(self, step_id: str) -> Sequence[Try]:
+        """List the step's tries since the run was last retried or the step's question was last withdrawn."""
+        known = self._record.steps.get(step_id)
+        return known.tries[known.first_counted_try :] if known else ()
+
+    @property
+    def open_tries(self) -> list[str]:
+        """List the steps whose latest try has not ended."""
+        return list(self._record.open_tries)
+
+    @property
+    def interrupted(self) -> list[str]:
+        """List the open steps whose latest try was cut off."""
+        steps = self._record.steps
+        cut_off = (step for step in self._queue.by_id if step in steps and steps[step].is_interrupted)
+        return [step for step in cut_off if not self._record.question_of(step)]
+
+    def would_overspend(self, cost: float) -> bool:
+        """Tell whether one more try at this cost would leave `spent` past the plan's ceiling."""
+        ceiling = self._compiled.ceiling
+        return ceiling is not None and self._record.spent + as_written(cost) > as_written(ceiling)
+
+    def ask(self, step_id: str, question: Json, at: float | None, deadline: float | None = None) -> str:
+        """Record that the step waits for a person, and return the id of the question. No id is ever used twice."""
+        earlier = len(self._record.steps[step_id].questions) if self.has_asked(step_id) else 0
+        question_id = f"{step_id}@{earlier + 1}" if earlier else step_id
+        self.add(Asked(step_id, question_id, question, at, deadline, self._is_work(step_id)))
+        return question_id
+
+    def ask_again(self, step_id: str, at: float | None) -> str:
+        """Open the step's latest question again, with the id and the deadline that it had."""
+        if not self.has_asked(step_id):
+            raise RunError(f"step {quote(str(step_id))} has asked no question")
+        question = self._record.steps[step_id].questions[-1]
+        self.add(Asked(step_id, question.id, question.value, at, question.deadline, self._is_work(step_id)))
+        return question.id
+
+    def withdraw(self, step_id: str, at: float | None = None) -> None:
+        """Close the step's question without an answer."""
+        self.add(Withdrawn(step_id, at))
+
+    @property
+    def questions(self) -> Mapping[str, Question]:
+        """Map the id of each open question to the question."""
+        return self._record.questions
+
+    def question_of(self, step_id: str) -> Question | None:
+        return self._record.question_of(step_id)
+
+    def has_asked(self, step_id: str) -> bool:
+        return step_id in self._record.steps and bool(self._record.steps[step_id].questions)
+
+    def _is_work(self, step_id: str) -> bool:
+        kind = self._open(step_id).stage.kind
+        return any(gate.after == kind for gate in self._compiled.gates)
+
+    def _offer(self, step: ReadyStep) -> None:
+        self._offers[step.id] = step, len(self._record.log)
+        self._offered.append(step)
+        self._queue.add(step)
+
+    def _take(self, step_id: str, result: StepResult) -> ReadyStep:
+        step = self._open(step_id)
+        self._queue.remove(step)
+        self._record.add(result)
+        return step
+
+    def _step(self, step: ReadyStep, copy: bool = True) -> Step:
+        plan, item, kind = self._compiled, step.owner.item, step.stage.kind
+        inputs = copy_inputs(step.inputs, item) if copy else step.inputs
+        return Step(
+            step.id, step.stage, inputs, step.last_failure, plan.kinds[kind], plan._demands[kind], item, goal=plan.goal
+        )
+
+    def _open(self, step_id: str) -> ReadyStep:
         ready = self._queue.by_id
         if isinstance(step_id, str) and step_id in ready:
             return ready[step_id]
-        if end := self._progress.main.end:
+        if end := self._interpreter.main.end:
             raise RunError(f"step {quote(str(step_id))} is not ready: the run has ended {quote(end)}")
         raise RunError(f"step {quote(str(step_id))} is not ready; {names(ready)} {'is' if len(ready) == 1 else 'are'}")
 
-    def _record(self, entry: Entry) -> None:
-        """Of an artifact that has been admitted."""
-        due = self._due(entry.step)
-        self._queue.remove(due)
-        self._log.append((due, entry))
-        if entry.failure is None:
-            self._progress.succeed(due, entry.artifact)
-        else:
-            self._progress.fail(due, entry.failure)
-
-    def _replay(self, entries: Iterable[Entry]) -> None:
-        """Of entries that were stored. They are checked against their kind's schema, and by no later rule."""
-        for entry in entries:
-            if entry.failure is None:
-                stage = self._due(entry.step).stage
-                self._record(Entry(entry.step, self._admit(stage.produces, stage.kind, entry.artifact, is_stored=True)))
-            else:
-                self.fail(entry.step, entry.failure)
+    def _checked(self, event: RunEvent) -> RunEvent:
+        """Check a stored artifact against its kind's schema, and by no later rule."""
+        if isinstance(event, Failed):
+            return evolve(event, reason=_as_text(event.reason))
+        if not isinstance(event, Succeeded):
+            return event
+        stage = self._open(event.step).stage
+        kind = self._compiled.kinds[stage.kind]
+        return Succeeded(event.step, admit(stage.produces, stage.kind, kind, event.artifact, None), event.at)
 
     def _admit_inputs(self, inputs: Mapping[str, object], is_stored: bool) -> dict[str, Json]:
-        kinds = {entry.name: entry.kind for entry in self._compiled.inputs}
+        plan = self._compiled
         if not isinstance(inputs, Mapping):
             raise RunError("the inputs are a mapping from slot names to artifacts")
-        if missing := [name for name in kinds if name not in inputs]:
+        if missing := [entry.name for entry in plan.inputs if entry.name not in inputs]:
             raise RunError(f"the plan needs the input {names(missing)}, which was not given")
         # The caller may offer more than the plan asks for.
-        return {name: self._admit(name, kind, inputs[name], is_stored) for name, kind in kinds.items()}
-
-    def _admit(self, slot: str, kind: str, artifact: object, is_stored: bool) -> Json:
-        demands = None if is_stored else self._compiled._demands[kind]
-        return _admitted(slot, kind, self._compiled.kinds[kind].schema, artifact, demands)
-
-
-def admit_answer(step: Step, artifact: object) -> Json:
-    """`Run.check`, for a worker that has the step and not the run."""
-    return _admitted(step.stage.produces, step.stage.kind, step.kind.schema, artifact, step.demands)
+        return {
+            e.name: admit(
+                e.name, e.kind, plan.kinds[e.kind], inputs[e.name], None if is_stored else plan._demands[e.kind]
+            )
+            for e in plan.inputs
+        }
 
 
-def _admitted(slot: str, kind: str, schema: Schema, artifact: object, demands: Demands | None) -> Json:
-    """With no demands, as an artifact that was stored."""
-    try:
-        return admit_stored(schema, artifact) if demands is None else admit_fresh(schema, artifact, demands)
-    except Refused as refused:
-        raise InvalidArtifact(slot, kind, refused.args) from refused.__cause__
+def resume(compiled: CompiledPlan, data: Mapping[str, Any]) -> Run:
+    return Run.from_saved(compiled, read_saved_run(data))
 
 
-def resume(compiled: "CompiledPlan", data: Mapping[str, Any]) -> Run:
-    saved = read_saved_run(data)
-    if saved.digest != compiled.digest:
-        raise RunError(f"the saved run belongs to plan {clipped(saved.digest)}, not to {compiled.digest}")
-    try:
-        run = Run(compiled, saved.inputs, is_stored=True)
-        run._replay(saved.log)
-    except (InvalidArtifact, RunError) as error:
-        raise RunError(f"the saved run does not replay: {error}") from None
-    known = {entry.step for entry in saved.log} | run._queue.by_id.keys()
-    if unknown := [entry.step for entry in saved.retried if entry.step not in known or entry.failure is None]:
-        raise RunError(f"the saved run does not replay: `retried` has {names(unknown)}, which is no failure of it")
-    run._retried = saved.retried
-    return run
+def _require_digest(saved: SavedRun, plan: CompiledPlan) -> None:
+    if saved.digest != plan.digest:
+        raise RunError(f"the saved run belongs to plan {clipped(saved.digest)}, not to {plan.digest}")
 
 
-def _copy(value: Json) -> Json:
-    return json.loads(json.dumps(value))
+def _as_text(reason: object) -> str:
+    """Return text that can be stored, even for a reason that holds a lone surrogate."""
+    return str(reason).encode(errors="replace").decode()

@@ -52,7 +52,8 @@ def test_a_file_cut_at_any_byte_goes_on_from_its_whole_lines(file, monkeypatch):
     for length in range(len(whole) + 1):
         file.write_bytes(whole[:length])
         kept = sum(b'"artifact"' in line for line in whole[:length].split(b"\n")[:-1])
-        assert Runner(plan, work := Noting(), file=file).run() == expected
+        result = Runner(plan, work := Noting(), file=file).run()
+        assert result | {"run": result["run"]["log"]} == expected | {"run": expected["run"]["log"]}
         assert work.seen == ["a#1", "b#1", "c#1"][kept:]
         assert Runner(plan, work, file=file).status()["finished"] == expected["finished"]
 

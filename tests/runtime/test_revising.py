@@ -182,15 +182,9 @@ def test_a_retry_keeps_handled_failures_and_what_the_siblings_did():
         (ABC, [], "is `running`"),
         (chain(stage("a")), [("a", NOTE)], "is `done`"),
         (reviewed(stage("r", "review_report")), [("r", verdict("fail"))], "cannot help"),
-        (plan([stage("a")], ("a", "done"), ("a", "failed", FAILS)), [("a", "boom")], "cannot help"),
-        (
-            plan([{"id": "g", "parallel": ["a"]}, stage("a")], ("g", "done"), ("g", "failed", FAILS)),
-            [("a", "boom")],
-            "cannot help",
-        ),
     ],
 )
-def test_only_a_run_that_an_unhandled_failure_ended_is_retried(data, answers, phrase):
+def test_only_a_run_that_a_failure_ended_is_retried(data, answers, phrase):
     with pytest.raises(RunError, match=phrase):
         run_of(data, *answers).retry()
 

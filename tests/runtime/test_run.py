@@ -117,7 +117,7 @@ def test_a_saved_run_resumes_where_it_was():
     ("change", "phrase"),
     [
         ({"digest": compile(review_loop(max_visits=3)).digest}, "belongs to plan"),
-        ({"run_version": 3}, "format version 3"),
+        ({"run_version": 4}, "format version 4"),
         ({"log": [{"step": "review#1", "artifact": verdict("pass")}]}, "not ready"),
         ({"log": [{"step": "write#1", "artifact": {}}]}, "not a valid"),
         ({"log": [7]}, "an entry of `log`"),

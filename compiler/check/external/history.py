@@ -1,17 +1,20 @@
-"""Whether a revised plan can take over a run."""
+"""A revised plan must be able to take over the run that it continues."""
 
 from collections.abc import Iterator
 
 from plan_compiler.base.codes import Code
 from plan_compiler.diagnostics.faults import Fault
 from plan_compiler.runtime.compiled import CompiledPlan
-from plan_compiler.runtime.revision import HistoryChanged
+from plan_compiler.runtime.revision import FewerGates, HistoryChanged
 from plan_compiler.runtime.run import Run
 
 
-def history_faults(revised: CompiledPlan, run: Run) -> Iterator[Fault]:
+def history_faults(revised: CompiledPlan, run: Run, *, allow_fewer_gates: bool = False) -> Iterator[Fault]:
+    """Yield the reason, if there is one, why the revised plan cannot adopt the run."""
     try:
-        revised.adopt(run)
+        revised.adopt(run, allow_fewer_gates=allow_fewer_gates)
+    except FewerGates as change:
+        yield Fault(Code.HISTORY_CHANGED, None, change.lack, change.advice)
     except HistoryChanged as change:
         index = next((place for place, stage in enumerate(revised.stages) if stage.id == change.stage), None)
         yield Fault(

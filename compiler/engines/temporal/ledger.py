@@ -4,16 +4,15 @@ import json
 from collections.abc import Iterable, Iterator
 from typing import Final, Self
 
-import attrs
 from temporalio import workflow
 
 from plan_compiler.base.errors import RunError
-from plan_compiler.base.json_values import Json
-from plan_compiler.engines.temporal.wire import pieces
+from plan_compiler.engines.temporal.wire import pieces, unpack_run
 from plan_compiler.runtime.compiled import CompiledPlan
 from plan_compiler.runtime.interpreter import ReadyStep
+from plan_compiler.runtime.record import RunEvent
 from plan_compiler.runtime.run import Run, Step
-from plan_compiler.runtime.saved_runs import Entry, SavedRun, read_saved_run
+from plan_compiler.runtime.saved_runs import log_entry, read_saved_run
 
 _BYTES_PER_TASK: Final = 3_000_000
 
@@ -46,19 +45,20 @@ class Ledger(Run):
 
     def __init__(self, plan: CompiledPlan, lines: list[str]) -> None:
         """Of `pack_run`. It has no step yet; see `restore`."""
-        head = read_saved_run(json.loads(lines[0]) | {"log": []})
-        if head.digest != plan.digest:
-            raise RunError(f"the saved run belongs to plan {head.digest}, not to {plan.digest}")
-        super().__init__(plan, head.inputs, is_stored=True)
-        self._retried, self._entries, self.size = head.retried, lines[1:], sum(map(len, lines))
-        self._first_line, self._first_tried = lines[0], head.retried
+        self._saved = read_saved_run(unpack_run("\n".join(lines)))
+        if self._saved.digest != plan.digest:
+            raise RunError(f"the saved run belongs to plan {self._saved.digest}, not to {plan.digest}")
+        super().__init__(plan, self._saved.inputs, trusted=True, unwatched=self._saved.unwatched)
+        self._entries: list[str] = []
+        self.size = len(lines[0])
 
     @classmethod
     async def restore(cls, plan: CompiledPlan, text: str, pacer: Pacer) -> Self:
         ledger = cls(plan, text.split("\n"))
-        for line in ledger._entries:
-            await pacer.spend(len(line))
-            Run._record(ledger, Entry(**json.loads(line)))
+        for event in ledger._saved.record.events:
+            size = ledger.size
+            ledger.add(event)
+            await pacer.spend(ledger.size - size)
         return ledger
 
     def packed(self) -> str:
@@ -68,27 +68,23 @@ class Ledger(Run):
     def result(self, status: str) -> Iterator[str]:
         """The JSON text of `status`, `reason`, `artifacts` and `run`."""
         yield json.dumps({"status": status, "reason": self.reason}).removesuffix("}") + ',"artifacts":'
-        yield from pieces(self._progress.slots(), 1)
+        yield from pieces(self.shared_artifacts, 1)
         yield f',"run":{self._head().removesuffix("}")},"log":['
         for place, line in enumerate(self._entries):
             yield "," * bool(place) + line
         yield "]}}"
 
     def _head(self) -> str:
-        """The inputs may be large, so they are encoded again only if `retried` has changed."""
-        if (tried := self._tried()) == self._first_tried:
-            return self._first_line
-        head = SavedRun(self.plan.digest, self._inputs, (), tried).to_dict()
-        del head["log"]
-        return json.dumps(head)
+        return json.dumps({key: value for key, value in self.saved.to_dict().items() if key != "log"})
 
-    def _record(self, entry: Entry) -> None:
-        super()._record(entry)
-        self._entries.append(json.dumps(entry.to_dict()))
-        self.size += len(self._entries[-1])
+    def add(self, event: RunEvent) -> None:
+        super().add(event)
+        if self.record.log and self.record.log[-1] is event:
+            self._entries.append(json.dumps(log_entry(self.record.log[-1])))
+            self.size += len(self._entries[-1])
 
-    def _admit(self, slot: str, kind: str, artifact: object, is_stored: bool) -> Json:
-        return artifact
+    def _checked(self, event: RunEvent) -> RunEvent:
+        return event
 
-    def _step(self, due: ReadyStep) -> Step:
-        return attrs.evolve(super()._step(attrs.evolve(due, inputs={})), inputs=due.inputs)
+    def _step(self, step: ReadyStep, copy: bool = True) -> Step:
+        return super()._step(step, copy=False)
