@@ -1,14 +1,16 @@
-"""A registry that is built in Python. Loading it runs the user's code, so no search ever leads here."""
+"""This module imports a registry that is built in Python. That runs the user's code, so no search ever leads here."""
 
 from __future__ import annotations
 
-import importlib
+import filecmp
+import importlib.util
+import re
 import sys
 import threading
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib.machinery import PathFinder
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 from typing import Final, TypeVar
@@ -21,83 +23,89 @@ from plan_compiler.registry.config import read_file
 
 _Wanted = TypeVar("_Wanted")
 
-_USUAL_NAME: Final = "registry"
-# The command leaves with this plus the number of a signal that stops it.
+_DEFAULT_VARIABLE: Final = "registry"
+# The command exits with this plus the number of a signal that stops it.
 _SIGNALLED: Final = 128
 
 # The import path is shared by all threads, and one config may load another.
 _importing = threading.RLock()
-# The top-level modules that came from beside a config, and their files.
-_neighbours: dict[str, str] = {}
+_config_folders: set[Path] = set()
 
 
 @frozen
-class Reference:
-    """A variable in a file, or in a module that is given by its dotted name."""
+class PythonConfig:
+    """A Python config is a variable in a module, which is given by its file or by its dotted name."""
 
-    home: Path | str
-    name: str
+    module: Path | str
+    variable: str
 
     @classmethod
-    def parse(cls, text: str) -> Reference | None:
-        """None for the path of a TOML config."""
+    def parse(cls, text: str) -> PythonConfig | None:
+        """Read `team.py`, `team.py:name` or `module:name`. Any other text is the path of a TOML config: return None."""
         if text.lower().endswith(".py"):
-            return cls(Path(text), _USUAL_NAME)
-        home, _, name = text.rpartition(":")
-        if home.lower().endswith(".py"):
-            return cls(Path(home), name)
-        is_module = all(part.isidentifier() for part in (*home.split("."), name))
-        return cls(home, name) if is_module and not Path(text).exists() else None
+            return cls(Path(text), _DEFAULT_VARIABLE)
+        module, _, variable = text.rpartition(":")
+        if module.lower().endswith(".py"):
+            return cls(Path(module), variable)
+        is_module = all(part.isidentifier() for part in (*module.split("."), variable))
+        return cls(module, variable) if is_module and not Path(text).exists() else None
 
     def value(self, wanted: type[_Wanted]) -> _Wanted:
-        with _importing:
-            module = _from_file(self.home) if isinstance(self.home, Path) else _from_name(self.home)
-        with _reported():
-            found = getattr(module, self.name, None)
+        """Import the module and return the variable. Whatever goes wrong is raised as a `RegistryError`."""
+        module = _import_file(self.module) if isinstance(self.module, Path) else _import_name(self.module)
+        with _as_registry_error():
+            found = getattr(module, self.variable, None)
         if isinstance(found, wanted):
             return found
         others = [name for name, value in vars(module).items() if isinstance(value, wanted)]
         advice = f"name {names(others, 'or')} after a colon" if others else f"set it to a `{wanted.__name__}(...)`"
-        if self.name not in vars(module):
-            raise RegistryError(f"has no variable {quote(self.name)}; {advice}")
-        raise RegistryError(f"{quote(self.name)} is of type {quote(type(found).__name__)}; {advice}")
+        if self.variable not in vars(module):
+            raise RegistryError(f"has no variable {quote(self.variable)}; {advice}")
+        raise RegistryError(f"{quote(self.variable)} is of type {quote(type(found).__name__)}; {advice}")
 
 
-def _from_name(name: str) -> ModuleType:
-    with _searching(Path.cwd()), _reported():
+def _import_name(name: str) -> ModuleType:
+    with _on_import_path(Path.cwd()), _as_registry_error():
         return importlib.import_module(name)
 
 
-def _from_file(path: Path) -> ModuleType:
-    """Under the name that the program would import it by, so that both have the same classes."""
-    read_file(path)
+def _import_file(path: Path) -> ModuleType:
+    """Import a file under the name that the user's program would use, so that both get the same classes."""
+    source = read_file(path)
     path = path.resolve()
     root = next((folder for folder in path.parents if not (folder / "__init__.py").is_file()), path.parent)
-    parts = path.relative_to(root).with_suffix("").parts
-    name = ".".join(parts).removesuffix(".__init__")
-    with _searching(root, path.parent), _reported():
-        if path.suffix == ".py" and "." not in "".join(parts) and _is_free_for(parts[0], root):
-            return importlib.import_module(name)
-        return _under_its_own_name(path)
+    name = ".".join(path.relative_to(root).with_suffix("").parts).removesuffix(".__init__")
+    with _on_import_path(root, path.parent), _as_registry_error():
+        _refuse_namesakes(source, path.parent)
+        return importlib.import_module(name) if _leads_to(name, path) else _import_under_its_path(path)
 
 
-def _is_free_for(name: str, folder: Path) -> bool:
-    """Whether importing that name gives the one in this folder, and hides no standard module."""
-    if name in sys.modules:
-        origin = getattr(sys.modules[name], "__file__", None)
-    else:
-        origin = None if name in sys.stdlib_module_names else _origin(name, folder)
-    return origin is not None and Path(origin).resolve() == Path(_origin(name, folder) or "")
+def _refuse_namesakes(source: bytes, folder: Path) -> None:
+    """Refuse a config that would silently be given another config's `models.py` in place of its own."""
+    _config_folders.add(folder)
+    for name in re.findall(r"(?m)^(?:from|import) (\w+)", source.decode(errors="replace")):
+        own, loaded = folder / f"{name}.py", Path(getattr(sys.modules.get(name), "__file__", None) or "")
+        if loaded.parent in _config_folders and own.exists() and not filecmp.cmp(own, loaded, shallow=False):
+            raise RegistryError(f"{quote(name)} is already imported from {loaded}; rename {own}, or use a package")
 
 
-def _under_its_own_name(path: Path) -> ModuleType:
+def _leads_to(name: str, path: Path) -> bool:
+    """Tell whether importing a name gives this file. It does not for `json.py`, or for a second `team.py`."""
+    try:
+        spec = None if name in sys.stdlib_module_names or "." in path.stem else importlib.util.find_spec(name)
+    except (ModuleNotFoundError, ValueError):
+        return False
+    return spec is not None and spec.origin is not None and Path(spec.origin).resolve() == path
+
+
+def _import_under_its_path(path: Path) -> ModuleType:
     name = f"<config {path}>".replace(".", "_")
     if name not in sys.modules:
-        # pydantic looks a class's module up there while the file is still running.
+        # pydantic looks up a class's module by name while the file is still running.
         module = sys.modules[name] = ModuleType(name)
         module.__file__ = str(path)
         try:
-            exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
+            SourceFileLoader(name, str(path)).exec_module(module)
         except BaseException:
             del sys.modules[name]
             raise
@@ -105,41 +113,21 @@ def _under_its_own_name(path: Path) -> ModuleType:
 
 
 @contextmanager
-def _searching(first: Path, *others: Path) -> Iterator[None]:
-    """The folders stay at the end of the import path, for a validator that imports when it is called."""
-    importlib.invalidate_caches()
-    folders = [first, *others]
-    _forget_namesakes(folders)
-    sys.path.extend(str(folder) for folder in folders if str(folder) not in sys.path)
-    sys.path.insert(0, str(first))
-    before = set(sys.modules)
-    try:
-        yield
-    finally:
-        if str(first) in sys.path:
-            sys.path.remove(str(first))
-        for name in (name for name in sys.modules.keys() - before if "." not in name):
-            file = getattr(sys.modules[name], "__file__", None)
-            if file and file in (_origin(name, folder) for folder in folders):
-                _neighbours[name] = file
-
-
-def _forget_namesakes(folders: list[Path]) -> None:
-    """Two configs may each have a `models.py` beside them, and the second must not be given the first one's."""
-    for name, file in list(_neighbours.items()):
-        if next(filter(None, (_origin(name, folder) for folder in folders)), file) != file:
-            del _neighbours[name]
-            for loaded in [loaded for loaded in sys.modules if loaded.partition(".")[0] == name]:
-                del sys.modules[loaded]
-
-
-def _origin(name: str, folder: Path) -> str | None:
-    spec = PathFinder.find_spec(name, [str(folder)])
-    return spec.origin if spec else None
+def _on_import_path(first: Path, *others: Path) -> Iterator[None]:
+    """Search `first` before all else. The folders then stay at the end, for a validator that imports when called."""
+    with _importing:
+        importlib.invalidate_caches()
+        sys.path.extend(str(folder) for folder in (first, *others) if str(folder) not in sys.path)
+        sys.path.insert(0, str(first))
+        try:
+            yield
+        finally:
+            if str(first) in sys.path:
+                sys.path.remove(str(first))
 
 
 @contextmanager
-def _reported() -> Iterator[None]:
+def _as_registry_error() -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt:
@@ -151,7 +139,7 @@ def _reported() -> Iterator[None]:
 
 
 def _in_words(error: BaseException) -> str:
-    """With the last line of the user's own code that led to it."""
+    """Describe an error in one line, with the last place in the user's own code that led to it."""
     if isinstance(error, SyntaxError) and error.filename:
         return f"{error.filename}, line {error.lineno}: {type(error).__name__}: {error.msg}"
     if isinstance(error, SystemExit):
@@ -168,3 +156,6 @@ def _in_words(error: BaseException) -> str:
         and (frame.f_code.co_name == "<module>" or "site-packages" not in frame.f_code.co_filename)
     ]
     return "".join(places[-1:]) + clipped(problem, 600)
+
+
+Reference = PythonConfig

@@ -1,1 +1,1 @@
-"""The `plan-compile` command."""
+"""This package holds the `plan-compile` command, and the console and file helpers that `plan-run` shares with it."""

@@ -1,17 +1,21 @@
-"""From a PLAN argument to its report, with the further checks that the flags ask for."""
+"""This module turns a PLAN argument into its report, with the further checks that the flags ask for."""
 
+import json
+import re
 import sys
-from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from plan_compiler.base.text import read_capped
+from plan_compiler.base.errors import LockError, RegistryError
+from plan_compiler.base.files import decode, read_capped
+from plan_compiler.base.words import one_of, quote
 from plan_compiler.check.external.baseline import baseline_faults
 from plan_compiler.check.external.drift import drift
 from plan_compiler.check.external.history import history_faults
 from plan_compiler.check.pipeline import compiled_from, examine
-from plan_compiler.cli.json_file import json_in
-from plan_compiler.cli.options import STANDARD_INPUT, UsageError
+from plan_compiler.cli.console import UsageError
+from plan_compiler.cli.file_arguments import json_in
+from plan_compiler.cli.options import ONE_PLAN_ONLY, STANDARD_INPUT, Options
 from plan_compiler.cli.saved_run import saved_run
 from plan_compiler.diagnostics.faults import Fault
 from plan_compiler.diagnostics.report import Criteria, Report
@@ -20,16 +24,18 @@ from plan_compiler.registry import Registry
 from plan_compiler.runtime.lock import Lock
 
 
-def plans_named(options: Namespace) -> list[Path | None]:
-    """None stands for standard input. A folder of specs gives a plan for each, unless one plan is wanted."""
+def plans_named(names: Sequence[str], as_one_plan: bool) -> list[Path | None]:
+    """Return a path for each plan, or None for standard input. A folder of specs gives one for each spec."""
+    if as_one_plan and len(names) > 1:
+        raise UsageError(ONE_PLAN_ONLY)
     plans: list[Path | None] = []
     specs: set[Path] = set()
-    for name in options.plans:
+    for name in names:
         if name == STANDARD_INPUT:
             plans.append(None)
         elif not name:
             raise UsageError("a PLAN is an empty string")
-        elif options.takes_one_plan or (folder := spec_directory_of(Path(name))) is None:
+        elif as_one_plan or (folder := spec_directory_of(Path(name))) is None:
             plans.append(Path(name))
         else:
             # Several files of one spec, as a commit hook passes them, are one plan.
@@ -42,42 +48,69 @@ def source_name(path: Path | None) -> str:
     return str(path or "<stdin>")
 
 
-def registry_for(path: Path | None, options: Namespace) -> Registry:
-    return options.named_config.registry if options.config else Registry.discover(path)
-
-
 def read_plan(path: Path | None, limit: int) -> bytes | Path:
-    """A spec directory stays a path. Anything else may be a pipe, which can be read only once."""
+    """Return a spec directory's path, or else the plan's bytes: its file may be a pipe, which is read only once."""
     if path is None:
         return sys.stdin.buffer.read(limit + 1)
     return path if spec_directory_of(path) else read_capped(path, limit)
 
 
-def check(content: bytes | Path, path: Path | None, options: Namespace) -> Report:
-    criteria = Criteria(registry_for(path, options), strict=options.strict)
+def lock_in(content: bytes | Path, source: str) -> Lock | None:
+    """Return the lock that was given in place of a plan, or None for a plan. A damaged lock raises `LockError`."""
+    if isinstance(content, Path) or not _is_meant_as_lock(content):
+        return None
+    try:
+        return Lock.from_json(content)
+    except LockError as error:
+        raise LockError(f"{source}: {error}") from None
+
+
+def criteria_of(registry: Registry, inputs: Mapping[str, str] | None, strict: bool) -> Criteria:
+    """Return what a plan is judged against. `inputs` maps each slot that the user will supply to a kind."""
+    for slot, kind in (inputs or {}).items():
+        if kind not in registry.kinds:
+            problem = f"the input {quote(slot)} has the kind {quote(kind)}, which is not registered"
+            raise RegistryError(f"{registry.source}: {problem}; use {one_of(registry.kinds)}")
+    return Criteria(registry, inputs, strict)
+
+
+def check(content: bytes | Path, path: Path | None, options: Options) -> Report:
+    """Judge one plan and, if it is accepted, compare it with the lock, run, baseline or repository that is named."""
+    criteria = criteria_of(options.registry_for(path), dict(options.input) or None, options.strict)
     report = examine(content, criteria, options.input_format, source_name(path), parallel=options.parallel)
     try:
-        faults = list(_further_faults(report, path, options))
+        faults = list(_external_faults(report, path, options))
     except ValueError as error:
         raise UsageError(error) from None
     return report.with_faults(faults) if faults else report
 
 
-def _further_faults(report: Report, path: Path | None, options: Namespace) -> Iterator[Fault]:
+def _external_faults(report: Report, path: Path | None, options: Options) -> Iterator[Fault]:
     lock = Lock.read(options.locked) if options.locked else None
     if not report.ok:
         return
     plan = compiled_from(report, path)
     if lock:
         yield from map(report.as_written, drift(lock.plan, plan))
-    if options.continuing:
-        yield from map(
-            report.as_written, history_faults(plan, saved_run(options.continuing, Lock.read(options.parent).plan))
-        )
+    if options.continuing and options.parent:
+        run = saved_run(options.continuing, Lock.read(options.parent).plan)
+        yield from map(report.as_written, history_faults(plan, run))
     if options.baseline:
         yield from baseline_faults(plan, json_in(options.baseline))
-    if options.scope is not None:
-        # It brings in Markdown and YAML, which checking a native plan should not wait for.
+    if options.scope is not None and options.since is not None:
+        # The scope check brings in Markdown and YAML, which checking a native plan should not wait for.
         from plan_compiler.check.external.scope import scope_faults
 
         yield from map(report.as_written, scope_faults(plan, options.scope, options.since, options.repository))
+
+
+def _is_meant_as_lock(content: bytes) -> bool:
+    """Tell whether the text opens as a lock does, even if it is cut off, or else parses to one."""
+    try:
+        if '"lock_version"' not in (text := decode(content)):
+            return False
+        if re.match(r'\s*\{\s*"(digest|lock_version)"', text):
+            return True
+        return isinstance(data := json.loads(text), dict) and "lock_version" in data
+    except (ValueError, RecursionError):
+        return False

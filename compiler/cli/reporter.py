@@ -1,4 +1,4 @@
-"""Printing reports in the chosen format, as they come."""
+"""This module prints each report in the format that `--format` names."""
 
 import sys
 from typing import TextIO
@@ -7,6 +7,7 @@ from plan_compiler.base.json_values import Json
 from plan_compiler.base.words import counted, printable
 from plan_compiler.check.pipeline import compiled_from
 from plan_compiler.cli.console import wants_colour
+from plan_compiler.diagnostics.rejection import ExecutionPlanRejected
 from plan_compiler.diagnostics.report import Report
 from plan_compiler.render import for_tools
 from plan_compiler.render.explain import explanation
@@ -14,7 +15,18 @@ from plan_compiler.render.subject import Subject
 from plan_compiler.render.terminal import report_text
 
 
+def feedback_on(report: Report) -> str | None:
+    """Return the text to hand back to the architect of a rejected plan, or None for an accepted one."""
+    try:
+        compiled_from(report)
+    except ExecutionPlanRejected as rejected:
+        return rejected.feedback()
+    return None
+
+
 class Reporter:
+    """A reporter prints reports as they come, and counts them for the summary line and the exit status."""
+
     def __init__(self, style: str, explains: bool, stream: TextIO) -> None:
         self._style, self._explains = style, explains
         # The tools that read the envelope expect it on standard error.
@@ -36,6 +48,8 @@ class Reporter:
                 self._results += for_tools.sarif_results(report)
             case "json":
                 self._stream.write(for_tools.json_line(report, compiled_from(report).digest if report.ok else None))
+            case "feedback":
+                self._stream.write("" if report.ok else f"{feedback_on(report)}\n")
             case "github":
                 self._stream.write(for_tools.annotations(report))
             case "envelope":

@@ -7,8 +7,8 @@ from plan_compiler.base.errors import RunError
 from plan_compiler.base.json_values import ABSENT, Json
 from plan_compiler.base.limits import MAX_STORED_BYTES
 from plan_compiler.base.words import names
-from plan_compiler.cli.json_file import json_in
-from plan_compiler.cli.options import UsageError
+from plan_compiler.cli.console import UsageError
+from plan_compiler.cli.file_arguments import json_in
 from plan_compiler.engines.schedule import status_of
 from plan_compiler.render.subject import History, OpenStep, Visit
 from plan_compiler.runtime.compiled import CompiledPlan

@@ -91,12 +91,11 @@ def test_fix_keeps_encoding_and_line_endings(command, project, codec, mark, endi
     assert plan.read_bytes() == spelt(mended) != spelt(text)
 
 
-@pytest.mark.parametrize("data", [BROKEN, MENDED])
-def test_fix_keeps_mixed_line_endings(command, project, data):
+@pytest.mark.parametrize(("data", "returns"), [(BROKEN, 0), (MENDED, 2)])
+def test_fix_gives_mixed_line_endings_the_commonest_unless_nothing_changes(command, project, data, returns):
     (project / "p.toml").write_bytes(b"# one\r\n# two\n# three\r\n" + tomlkit.dumps(data).encode())
     assert command("--fix", "p.toml", "-o", "p.toml")[0] == 0
-    content = (project / "p.toml").read_bytes()
-    assert (content.startswith(b"# one\r\n# two\n# three\r\n"), content.count(b"\r")) == (True, 2)
+    assert (project / "p.toml").read_bytes().count(b"\r") == returns
 
 
 @pytest.mark.parametrize("data", [BROKEN, MENDED])
@@ -158,6 +157,13 @@ def test_a_log_is_appended_to(project, line):
     assert shell(f"good.json {line}").returncode == 0
     log = (project / "log").read_text()
     assert (log.startswith("earlier\n"), "review" in log) == (True, True)
+
+
+@posix_only
+def test_a_document_and_its_diagnostics_may_share_one_file(project):
+    assert shell("good.json --emit dot -o /dev/stdout >log 2>&1").returncode == 0
+    first, second, *_ = (project / "log").read_text().splitlines()
+    assert ("accepted" in first, second.startswith("digraph")) == (True, True)
 
 
 @posix_only

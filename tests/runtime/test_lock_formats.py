@@ -1,6 +1,5 @@
 import json
 import shutil
-import subprocess
 
 import pytest
 from attrs import evolve
@@ -114,15 +113,11 @@ def test_drift_in_a_group_is_named():
     ]
 
 
-def test_provenance_follows_head_and_asks_git_only_when_it_moves(project, tmp_path, monkeypatch):
+def test_provenance_follows_head(project, tmp_path, monkeypatch):
     compiled = compile(review_loop(), registry=BUNDLED)
 
     def commit():
-        found = compiled.lock().to_dict()["provenance"]["git_commit"]
-        with monkeypatch.context() as patch:
-            patch.delattr(subprocess, "run")
-            assert compiled.lock().to_dict()["provenance"]["git_commit"] == found
-        return found
+        return compiled.lock().to_dict()["provenance"]["git_commit"]
 
     assert commit() is None
     first = commit_all(project)

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Final, Literal, TypeAlias
 
-from plan_compiler.base.git import GitError, git, resolve_commit
+from plan_compiler.base.git import GitError, git, git_paths, resolve_commit
 from plan_compiler.read.paths import with_parents
 
 Change: TypeAlias = Literal["added", "deleted", "modified"]
@@ -21,11 +21,11 @@ class WorkingTree:
     """
 
     def __init__(self, folder: Path, since: str) -> None:
-        top = Path(os.fsdecode(git(folder, "rev-parse", "--show-toplevel").removesuffix(b"\n")))
+        top = Path(git(folder, "rev-parse", "--show-toplevel"))
         folder = folder.resolve()
         inside = (above for above in (folder, *folder.parents) if above.is_relative_to(top))
         self.root = next((above for above in inside if (above / ".planr").is_dir()), top)
-        self._ignores_case = git(top, "config", "--bool", "core.ignorecase", accepted=(0, 1)).strip() == b"true"
+        self._ignores_case = git(top, "config", "--bool", "core.ignorecase", accepted=(0, 1)) == "true"
         #: Committed, staged, unstaged and untracked alike. A rename is a deletion and an addition.
         self.changes: dict[str, Change] = {}
         self.tracked: set[str] = set()
@@ -56,8 +56,8 @@ class WorkingTree:
                 ending = b"\0" if os.path.lexists(file) else b"/\0"
                 asked.setdefault(owner, []).append(b"./" + os.fsencode(file.relative_to(owner)) + ending)
         for owner, names in asked.items():
-            ignored = git(owner, "check-ignore", "-z", "--stdin", stdin=b"".join(names), accepted=(0, 1))
-            hidden.update(self.relative(owner / path) for path in _split(ignored))
+            ignored = git_paths(owner, "check-ignore", "-z", "--stdin", stdin=b"".join(names), accepted=(0, 1))
+            hidden.update(self.relative(owner / path) for path in ignored)
         return hidden
 
     def relative(self, file: Path) -> str:
@@ -65,11 +65,11 @@ class WorkingTree:
 
     def _read(self, top: Path, commit: str) -> None:
         def listed(*options: str) -> list[str]:
-            return _split(git(top, "ls-files", "-z", *options))
+            return git_paths(top, "ls-files", "-z", *options)
 
         self._repositories.append(top)
         options = ("--name-status", "-z", "--no-renames", "--no-ext-diff", "--no-textconv", "--ignore-submodules=none")
-        fields = _split(git(top, "-c", "diff.autoRefreshIndex=true", "diff", *options, commit, "--"))
+        fields = git_paths(top, "-c", "diff.autoRefreshIndex=true", "diff", *options, commit, "--")
         for status, path in zip(fields[::2], fields[1::2], strict=True):
             change: Change = "added" if status == "A" else "deleted" if status == "D" else "modified"
             self.changes[self.relative(top / path)] = change
@@ -92,7 +92,7 @@ class WorkingTree:
     def _read_twins(self, top: Path) -> None:
         """Where the disk tells `A.py` from a tracked `a.py` and git is told that it does not, git hides the first."""
         tracked = {self.key(path): self.root / path for path in self.tracked}
-        for path in _split(git(top, "-c", "core.ignorecase=false", "ls-files", "-z", "--others", "--exclude-standard")):
+        for path in git_paths(top, "-c", "core.ignorecase=false", "ls-files", "-z", "--others", "--exclude-standard"):
             twin = tracked.get(self.key(name := self.relative(top / path)))
             if twin and os.path.lexists(twin) and not os.path.samestat(twin.lstat(), (top / path).lstat()):
                 self.changes.setdefault(name, "added")
@@ -106,8 +106,7 @@ class WorkingTree:
                 self.unwatched.add(name)
             return
         try:
-            before = git(top, "rev-parse", "--verify", f"{commit}:{path}").decode().strip()
-            before = resolve_commit(folder, before)
+            before = resolve_commit(folder, git(top, "rev-parse", "--verify", f"{commit}:{path}"))
         except GitError:
             self.unwatched.add(name)
             return
@@ -115,7 +114,3 @@ class WorkingTree:
         self._read(folder, before)
         if len(self.changes) > count:
             self.changes.pop(name, None)
-
-
-def _split(output: bytes) -> list[str]:
-    return [os.fsdecode(field) for field in output.split(b"\0") if field]
