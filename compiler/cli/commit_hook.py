@@ -65,7 +65,8 @@ def _real(path: str | Path) -> Path:
 def _plan_files(names: Sequence[str], arguments: Sequence[str]) -> list[str]:
     """Return the names that the user's `files` and `exclude` say are plans."""
     # No other use of the command should wait for YAML to load.
-    from ruamel.yaml import YAML, YAMLError
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import YAMLError
 
     try:
         settings = YAML(typ="safe", pure=True).load(_SETTINGS) if _SETTINGS.exists() else {"repos": []}
