@@ -1,4 +1,4 @@
-"""What passes between an engine, its handler and its caller."""
+"""These are the values that pass between an engine, its handler and its caller."""
 
 from collections.abc import Callable
 from inspect import iscoroutinefunction
@@ -10,19 +10,26 @@ from typing_extensions import TypedDict
 from plan_compiler.base.json_values import Json
 from plan_compiler.runtime.run import Run, Step
 
-#: Does a step's work and returns its artifact; plain or async. If it raises, the stage has failed.
+#: A handler, plain or async, does a step's work and returns its artifact.
 Handler: TypeAlias = Callable[[Step], Any]
 
 
 class TryResult(TypedDict, total=False):
-    """What came of a try, as plain JSON: one of `artifact`, `question` and `failure`."""
+    """This says in plain JSON what came of a try. It has one of `artifact`, `question`, `failure` and `is_stopped`."""
 
     artifact: Json
     question: Json
     failure: str
-    #: With a transient failure: the seconds that the other side asked for, or 0.
+    #: The try was cancelled from outside, which says nothing about its step.
+    is_stopped: bool
+    #: It is present if the try did not cost its kind's `cost`.
+    cost: float
+    #: It is present if the failure is transient, and holds the seconds that the other side asked for, or 0.
     retry_after: float
-    #: With the failure of an invalid artifact: what to tell the next try.
+    is_rate_limit: bool
+    #: The handler raised `TransientError` itself, and so says that another try can do no harm.
+    is_repeatable: bool
+    #: It is present if the artifact was invalid, and holds what to tell the next try.
     feedback: str
 
 
@@ -30,7 +37,7 @@ class RunSummary(TypedDict, total=False):
     status: str
     reason: str | None
     artifacts: dict[str, Json]
-    #: `Run.to_dict()`.
+    #: It is what `Run.to_dict` returns.
     run: dict[str, Json]
 
 

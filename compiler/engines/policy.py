@@ -1,4 +1,4 @@
-"""How often, how long and how many at once. Nothing here reads a clock, so a workflow may use it."""
+"""A policy says how often a step is tried, how long it may take and how many run at once."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,7 +10,10 @@ from plan_compiler.base.words import clipped, one_of, quote
 from plan_compiler.runtime.compiled import CompiledPlan
 
 DEFAULT_CONCURRENCY: Final = 8
-# About 30 years: every engine's timers hold it.
+DEFAULT_TRIES: Final = 3
+# With the default pauses these tries span two minutes, which outlasts a limit per minute.
+RATE_LIMITED_TRIES: Final = 8
+# This is about 30 years, which every engine's timers can hold.
 LONGEST_SECONDS: Final = 10**9
 # A step keeps its place while it pauses, so one that is asked to wait any longer fails instead.
 LONGEST_RETRY_AFTER: Final = 3600
@@ -35,26 +38,27 @@ def _nonsense(key: str, wanted: str, value: object) -> ValueError:
     return ValueError(f"`{key}` must be {wanted}, not {clipped(repr(value))}")
 
 
-# A dataclass, since Temporal's converter takes those as they are.
+# It is a dataclass because Temporal's converter takes those as they are.
 @dataclass(frozen=True, kw_only=True)
 class Policy:
-    """How an engine runs the steps of a kind."""
+    """A policy says how an engine runs the steps of a kind."""
 
-    #: In all. A transient error, the time limit and an invalid artifact each use one.
-    tries: int = 3
-    #: The pause after a first transient error. Each later one is `backoff_factor` times as long, up to the maximum.
+    #: A step has this many tries in all. If it is not stated there are 3, and rate limits may bring them to 8.
+    tries: int | None = None
+    #: This is the pause after a first try. Each later one is `backoff_factor` times as long, up to the maximum.
     backoff_seconds: float = 1.0
     backoff_factor: float = 2.0
     max_backoff_seconds: float = 60.0
-    #: How long one try may take, from when its handler starts.
+    #: One try may take this long, from when its handler starts.
     seconds: float | None = None
-    #: How many steps of one kind may be under way at once.
+    #: This many steps of one kind may be under way at once.
     max_concurrency: int | None = None
-    #: How long a question may wait for its answer. After that its step fails.
+    #: A question may wait this long for its answer. After that its step fails.
     wait_seconds: float | None = None
 
     def __post_init__(self) -> None:
-        _require_count("tries", self.tries)
+        if self.tries is not None:
+            _require_count("tries", self.tries)
         require_seconds("backoff_seconds", self.backoff_seconds)
         require_seconds("max_backoff_seconds", self.max_backoff_seconds)
         if not (is_number(self.backoff_factor) and 1 <= self.backoff_factor <= LONGEST_SECONDS):
@@ -67,18 +71,24 @@ class Policy:
             _require_count("max_concurrency", self.max_concurrency)
 
     def backoff(self, attempt: int) -> float:
-        """The pause after this try, counted from 1."""
+        """Returns the least pause after a try. Tries are counted from 1."""
         try:
             return min(self.backoff_seconds * float(self.backoff_factor) ** (attempt - 1), self.max_backoff_seconds)
         except OverflowError:
             return self.max_backoff_seconds
+
+    def pause(self, attempt: int, retry_after: float, jitter: float) -> float:
+        """Returns the pause after a try. `jitter`, from 0 to 1, makes it longer by up to half of the backoff."""
+        backoff = self.backoff(attempt)
+        extra = backoff * jitter / 2
+        return max(min(backoff + extra, self.max_backoff_seconds), retry_after + extra)
 
 
 DEFAULT_POLICY: Final = Policy()
 
 
 class Policies:
-    """The three arguments that every engine takes, checked against a plan."""
+    """This holds the three settings that every engine takes, once they have been checked against a plan."""
 
     def __init__(
         self,
@@ -105,3 +115,7 @@ class Policies:
 
     def of(self, kind: str) -> Policy:
         return self._by_kind.get(kind, self._default)
+
+    def has_tries(self, kind: str) -> bool:
+        """Returns whether `tries` is stated for this kind in particular."""
+        return kind in self._by_kind and self._by_kind[kind].tries is not None

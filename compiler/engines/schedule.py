@@ -31,7 +31,7 @@ class NextTry(NamedTuple):
 
 def next_try(policy: Policy, step: Step, outcome: TryResult) -> NextTry | None:
     """None if the outcome stands."""
-    if step.attempt >= policy.tries:
+    if step.attempt >= (policy.tries or 3):
         return None
     if "feedback" in outcome:
         return NextTry(0, step.attempt + 1, outcome["feedback"])

@@ -35,6 +35,10 @@ def is_transient(error: BaseException) -> bool:
     return not classes.isdisjoint(_CLASSES)
 
 
+def is_rate_limit(error: BaseException) -> bool:
+    return _status(error) == 429
+
+
 def retry_after(error: BaseException) -> float:
     """The seconds that the other side asked for, or 0."""
     headers = _part(error, "response", "headers") or _part(error, "headers")

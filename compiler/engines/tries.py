@@ -1,92 +1,137 @@
-"""One try of a step: call its handler within the time limit, and say what came of it."""
+"""This module makes one try of a step: it calls the handler within the time limit, and says what came of it."""
 
 import asyncio
 import logging
 import threading
 import time
-from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
+from contextlib import suppress
 from contextvars import copy_context
-from copy import deepcopy
 from inspect import isawaitable
 from typing import TypeAlias
 
-from attrs import evolve
-
-from plan_compiler.base.errors import AskAgain, InvalidArtifact, WaitForAnswer
+from plan_compiler.base.errors import AskAgain, InvalidArtifact, TransientError, WaitForAnswer
 from plan_compiler.base.json_values import NotJson, plain_copy
 from plan_compiler.engines.outcomes import Handler, TryResult, is_async
 from plan_compiler.engines.policy import LONGEST_RETRY_AFTER
-from plan_compiler.engines.transient import is_transient, retry_after
+from plan_compiler.engines.transient import is_rate_limit, is_transient, retry_after
+from plan_compiler.plan.bounds import as_written
 from plan_compiler.runtime.run import Step, admit_answer
 
-#: Exceptions that are meant for the engine, and pass through.
+#: These exceptions are meant for the engine, so they pass through.
 _Signals: TypeAlias = tuple[type[BaseException], ...]
 
 _log = logging.getLogger("plan_compiler")
 
 
-class _Call:
-    """What a handler returned or raised, and how long that took."""
+def try_step(handler: Handler, step: Step, seconds: float | None = None, signals: _Signals = ()) -> TryResult:
+    """Makes the try in the caller's thread. A plain handler cannot be stopped, so a late result is set aside."""
+    call = _HandlerCall(handler, step, seconds)
+    call.begin()
+    if isawaitable(call.result):
+        asyncio.run(call.finish())
+    return call.outcome(signals)
 
-    def __init__(self, handler: Handler, step: Step) -> None:
+
+async def atry_step(handler: Handler, step: Step, seconds: float | None = None, signals: _Signals = ()) -> TryResult:
+    """Makes the try, and ends only once the handler has. An async one is cancelled at the time limit."""
+    call = _HandlerCall(handler, step, seconds)
+    await call.make()
+    return call.outcome(signals)
+
+
+async def atry_until_cancelled(handler: Handler, step: Step, seconds: float | None = None) -> TryResult:
+    """This is `atry_step`, but it returns an outcome when it is cancelled too.
+
+    An artifact or a question that the handler still gives is kept. Anything else is `is_stopped`, since Ctrl-C reaches
+    a handler's child processes too, and a failure after it says nothing about the step.
+    """
+    call, task = _HandlerCall(handler, step, seconds), asyncio.current_task()
+    with suppress(asyncio.CancelledError):
+        await call.make()
+    if not (task and task.cancelling()):
+        return call.outcome(())
+    if call.has_ended and not isinstance(call.error, asyncio.CancelledError):
+        outcome = call.outcome(())
+        if "failure" not in outcome:
+            return outcome
+    return call.with_charges({"is_stopped": True})
+
+
+class _HandlerCall:
+    """This holds what a handler returned or raised, and how long that took."""
+
+    def __init__(self, handler: Handler, step: Step, limit: float | None) -> None:
+        # What a handler does to its inputs must not reach the next try.
+        self._handler, self._step, self._limit = handler, step.for_try(step.attempt, step.feedback), limit
         self.result: object = None
         self.error: BaseException | None = None
-        # What it does to its inputs must not reach the next try.
-        step = evolve(step, inputs=deepcopy(step.inputs))
+        self._seconds: float | None = None
+
+    @property
+    def has_ended(self) -> bool:
+        return self._seconds is not None and not isawaitable(self.result)
+
+    def begin(self) -> None:
         started = time.monotonic()
         try:
-            self.result = handler(step)
+            self.result = self._handler(self._step)
         except BaseException as error:
             self.error = error
-        self.seconds = time.monotonic() - started
+        self._seconds = time.monotonic() - started
 
-    async def finish(self, pending: Awaitable[object], limit: float | None) -> None:
-        started, task = time.monotonic(), asyncio.current_task()
+    async def finish(self) -> None:
+        """Awaits what an async handler returned."""
+        pending, self.result = self.result, None
+        assert isawaitable(pending) and self._seconds is not None
+        started, task = time.monotonic() - self._seconds, asyncio.current_task()
         try:
-            async with asyncio.timeout(None if limit is None else limit - self.seconds) as timer:
+            async with asyncio.timeout(None if self._limit is None else self._limit - self._seconds) as timer:
                 self.result = await pending
         except BaseException as error:
             self.error = error
         if isinstance(self.error, asyncio.CancelledError) and task and not task.cancelling():
             self.error = RuntimeError("something that the handler awaited was cancelled")
-        self.seconds = float("inf") if timer.expired() else self.seconds + time.monotonic() - started
+        self._seconds = float("inf") if timer.expired() else time.monotonic() - started
 
-    def outcome(self, step: Step, limit: float | None, signals: _Signals) -> TryResult:
-        error = self.error
+    async def make(self) -> None:
+        if is_async(self._handler):
+            self.begin()
+        else:
+            await self._begin_in_a_thread()
+        if isawaitable(self.result):
+            await self.finish()
+
+    def outcome(self, signals: _Signals) -> TryResult:
+        error, step = self.error, self._step
         if error is not None and (isinstance(error, signals) or not isinstance(error, Exception)):
             raise error
-        if limit is not None and self.seconds > limit and not isinstance(error, WaitForAnswer):
-            error = TimeoutError(f"the step took more than its {limit:g} s")
-        return _of_result(step, self.result) if error is None else _of_error(step, error)
+        if self._limit is not None and (self._seconds or 0) > self._limit and not isinstance(error, WaitForAnswer):
+            # Unlike a call that was turned away, this one has done work, so it keeps its kind's cost.
+            reason = f"TimeoutError: the step took more than its {self._limit:g} s"
+            _log.warning("try %d of step %s failed: %s", step.attempt, step.id, reason)
+            return self.with_charges({"failure": reason, "retry_after": 0.0})
+        return self.with_charges(_of_result(step, self.result) if error is None else _of_error(step, error))
 
+    def with_charges(self, outcome: TryResult) -> TryResult:
+        charges = self._step.charges
+        return outcome | {"cost": float(sum(map(as_written, charges)))} if charges else outcome
 
-def try_step(handler: Handler, step: Step, seconds: float | None = None, signals: _Signals = ()) -> TryResult:
-    """In the caller's thread. A plain handler cannot be stopped, so past the limit its result is set aside."""
-    call = _Call(handler, step)
-    if isawaitable(call.result):
-        asyncio.run(call.finish(call.result, seconds))
-    return call.outcome(step, seconds, signals)
+    async def _begin_in_a_thread(self) -> None:
+        """The thread is the call's own, since a pool would be a hidden cap. Only a second cancellation abandons it."""
+        done: Future[None] = Future()
+        done.set_running_or_notify_cancel()
 
+        def work() -> None:
+            self.begin()
+            done.set_result(None)
 
-async def atry_step(handler: Handler, step: Step, seconds: float | None = None, signals: _Signals = ()) -> TryResult:
-    """An async handler is cancelled at the limit, and a plain one gets a thread. It ends only once they have."""
-    call = _Call(handler, step) if is_async(handler) else await _in_thread(lambda: _Call(handler, step))
-    if isawaitable(call.result):
-        await call.finish(call.result, seconds)
-    return call.outcome(step, seconds, signals)
-
-
-async def _in_thread(work: Callable[[], _Call]) -> _Call:
-    """A thread of its own, since a pool would be a second, hidden cap. Only a second cancellation abandons it."""
-    done: Future[_Call] = Future()
-    done.set_running_or_notify_cancel()
-    threading.Thread(target=copy_context().run, args=(lambda: done.set_result(work()),), daemon=True).start()
-    try:
-        return await asyncio.wrap_future(done)
-    except asyncio.CancelledError:
-        await asyncio.wrap_future(done)
-        raise
+        threading.Thread(target=copy_context().run, args=(work,), daemon=True).start()
+        try:
+            await asyncio.wrap_future(done)
+        except asyncio.CancelledError:
+            await asyncio.wrap_future(done)
+            raise
 
 
 def _of_result(step: Step, result: object) -> TryResult:
@@ -94,7 +139,7 @@ def _of_result(step: Step, result: object) -> TryResult:
         return {"artifact": admit_answer(step, result)}
     except InvalidArtifact as invalid:
         return {"failure": str(invalid), "feedback": invalid.feedback()}
-    except Exception as error:  # from a validator of the kind's class
+    except Exception as error:  # The validators of the kind's class may raise anything.
         return _of_error(step, error)
 
 
@@ -104,14 +149,24 @@ def _of_error(step: Step, error: BaseException) -> TryResult:
             return {"question": plain_copy(error.question)}
         except NotJson as problem:
             return {"failure": f"the question of `WaitForAnswer` is not JSON data: {problem.located()}"}
-    reason = f"{type(error).__name__}: {error}".encode(errors="replace").decode()
+    reason = _storable(f"{type(error).__name__}: {error}")
     if isinstance(error, AskAgain):
-        feedback = error.feedback.encode(errors="replace").decode()
-        return {"failure": feedback, "feedback": feedback}
-    if is_transient(error):
-        _log.warning("try %d of step %s failed: %r", step.attempt, step.id, error)
-        if (seconds := retry_after(error)) > LONGEST_RETRY_AFTER:
-            reason += f" (it asks for a pause of {seconds:,.0f} s, and the longest is {LONGEST_RETRY_AFTER:,} s)"
-        return {"failure": reason, "retry_after": seconds}
-    _log.warning("step %s failed", step.id, exc_info=error)
-    return {"failure": reason}
+        return {"failure": reason, "feedback": _storable(error.feedback)}
+    if not is_transient(error):
+        _log.warning("step %s failed", step.id, exc_info=error)
+        return {"failure": reason}
+    _log.warning("try %d of step %s failed: %r", step.attempt, step.id, error)
+    if (seconds := retry_after(error)) > LONGEST_RETRY_AFTER:
+        reason += f" (it asks for a pause of {seconds:,.0f} s, and the longest is {LONGEST_RETRY_AFTER:,} s)"
+    return {
+        "failure": reason,
+        "cost": 0,
+        "retry_after": seconds,
+        "is_rate_limit": is_rate_limit(error),
+        "is_repeatable": isinstance(error, TransientError),
+    }
+
+
+def _storable(text: str) -> str:
+    """A lone surrogate cannot be written as UTF-8, so it becomes a question mark."""
+    return text.encode(errors="replace").decode()
