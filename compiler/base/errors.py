@@ -36,6 +36,10 @@ class RunError(PlanCompilerError, ValueError):
     """The run cannot take this call: the step is not ready, the inputs are wrong, or a saved run does not fit."""
 
 
+class RunInUse(RunError):
+    """Another runner is at work on the run, so this one may answer, fail or cancel, but not start steps."""
+
+
 class LockError(PlanCompilerError, ValueError):
     """A lock cannot be trusted, or writing it would replace another."""
 

@@ -14,6 +14,7 @@ decides into the run's record, so a new driver of a stored run goes on with the 
 """
 
 import heapq
+import math
 import zlib
 from collections import Counter, deque
 from collections.abc import Callable
@@ -82,12 +83,12 @@ class Driver:
     def status(self) -> Status:
         return status_with(self.run, self._places)
 
-    def start_tries(self, now: float) -> list[Step]:
-        """Returns a step for each try that starts now. It also fails each step that is too late or may not be tried."""
+    def start_tries(self, now: float, most: float = math.inf) -> list[Step]:
+        """Returns a step for each try that starts now, and fails each step that is too late or may not be tried."""
         self.expire(now)
         self._held_until = {kind: until for kind, until in self._held_until.items() if until > now}
-        started = []
-        while self._may_start and (step_id := self._next_step(now)):
+        started: list[Step] = []
+        while self._may_start and len(started) < most and (step_id := self._next_step(now)):
             if reason := self._obstacle(step_id):
                 self._fail(step_id, reason, now)
             else:
@@ -104,7 +105,9 @@ class Driver:
         if "is_stopped" in outcome:
             self.cut_off(step_id, now, counts=False, cost=outcome.get("cost"))
             return
-        self.run.end_try(step_id, now, outcome.get("cost"))
+        # An artifact ends its try by itself, which saves an event.
+        if "cost" in outcome or "question" in outcome:
+            self.run.end_try(step_id, now, outcome.get("cost"))
         if "question" in outcome:
             self._ask(step_id, outcome["question"], now)
         else:
@@ -234,7 +237,7 @@ class Driver:
         self.run.start_try(step_id, now, self._expected_cost(step_id))
         self._paid_for.discard(step_id)
         self._tell(step_id, "started", attempt=len(tries) + 1)
-        return self.run.step(step_id).for_try(len(tries) + 1, feedback)
+        return self.run.step(step_id, copy=False).for_try(len(tries) + 1, feedback)
 
     def _end_failed_try(self, step_id: str, outcome: TryResult, now: float) -> None:
         asked_for, attempt = outcome.get("retry_after", 0), len(self._counted_tries(step_id))
@@ -258,7 +261,7 @@ class Driver:
 
     def _may_retry(self, step_id: str, outcome: TryResult) -> bool:
         kind = self._places[step_id]
-        if "feedback" not in outcome and outcome.get("retry_after", float("inf")) > LONGEST_RETRY_AFTER:
+        if "feedback" not in outcome and outcome.get("retry_after", math.inf) > LONGEST_RETRY_AFTER:
             return False
         # A tool may have acted before it failed, so only its handler or its kind's policy can say that it is safe.
         is_safe = self.run.plan.kinds[kind].llm_emitted or outcome.get("is_repeatable") or self.policies.has_tries(kind)

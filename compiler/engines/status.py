@@ -88,7 +88,8 @@ def spent_without(run: Run, running: Iterable[str]) -> float:
 def _started_steps(run: Run) -> list[str]:
     """Returns the steps that have no result, and whose last try is open, was cut off or has failed."""
     last_tries = ((due.id, last) for due in run.due_since(0) if run.is_open(due.id) for last in run.tries(due.id)[-1:])
-    return [step for step, last in last_tries if last.is_open or last.interrupted or last.failure is not None]
+    started = (step for step, last in last_tries if last.is_open or last.interrupted or last.failure is not None)
+    return [step for step in started if not run.question_of(step)]
 
 
 def _is_being_tried(run: Run, step: str) -> bool:

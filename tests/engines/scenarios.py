@@ -3,6 +3,7 @@
 import random
 from itertools import count
 
+from attrs import evolve
 from plans import BUNDLED, FAILS, chain, edge, equals, plan, record, stage
 
 from plan_compiler import ExecutionPlanRejected, Gate, Kind, Policy, Registry, compile
@@ -29,6 +30,16 @@ def gated(data):
     kinds = {**REGISTRY.kinds, "edit": Kind(record(summary=SUMMARY), concurrent=True)}
     gate = Gate(kind="review_report", field="verdict", value="pass", after="edit", sees_all=True)
     return compile(data, registry=Registry(kinds, gates=[gate]))
+
+
+def priced(data, max_cost=None, gates=(), **costs):
+    """A model writes a `draft`, a tool makes a `payment`, and a person gives an `approval`. Each costs what is given."""
+    kinds = {
+        "draft": Kind(record(summary=SUMMARY), concurrent=True, cost=costs.get("draft", 0)),
+        "payment": Kind(record(ref=SUMMARY), llm_emitted=False, concurrent=True, cost=costs.get("payment", 0)),
+        "approval": evolve(REGISTRY.kinds["approval"], cost=costs.get("approval", 0)),
+    }
+    return compile(data, registry=Registry({**REGISTRY.kinds, **kinds}, gates=gates, max_cost=max_cost))
 
 
 def reviewed_edit(*edges):
