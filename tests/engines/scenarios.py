@@ -33,7 +33,7 @@ def gated(data):
 
 
 def priced(data, max_cost=None, gates=(), **costs):
-    """A model writes a `draft`, a tool makes a `payment`, and a person gives an `approval`. Each costs what is given."""
+    """A model writes a `draft`, a tool makes a `payment`, and a person gives an `approval`, each at the given cost."""
     kinds = {
         "draft": Kind(record(summary=SUMMARY), concurrent=True, cost=costs.get("draft", 0)),
         "payment": Kind(record(ref=SUMMARY), llm_emitted=False, concurrent=True, cost=costs.get("payment", 0)),
