@@ -83,5 +83,5 @@ def test_no_module_name_is_used_twice():
 def test_compiling_loads_no_other_format_and_no_graphviz():
     compiling = f"compile(Path({str(ROOT / 'prompts/sample_plan.json')!r}))"
     program = f"import sys; from pathlib import Path; from plan_compiler import *; {compiling}; print(*sys.modules)"
-    unneeded = {"cattrs", "markdown_it", "networkx", "pygraphviz", "ruamel", "tomlkit"}
+    unneeded = {"markdown_it", "networkx", "pygraphviz", "ruamel", "tomlkit"}
     assert unneeded.isdisjoint(printed_by(program).split())

@@ -75,14 +75,16 @@ class Run:
         """Start a run. Stored inputs are only checked against their schemas, and trusted ones not at all."""
         self._compiled = compiled
         self._inputs = dict(inputs) if trusted else self._admit_inputs(inputs, is_stored)
-        self._unwatched = set(unwatched)
+        self._unwatched = frozenset(unwatched)
         self._record = Record()
         # A step stays in the queue until it is answered, even once the run has ended.
         self._queue = Queue(compiled._flow.index, self._step)
         self._offered: list[ReadyStep] = []
         # For each step that was ever offered, this has the step and how long the log was at that time.
         self._offers: dict[str, tuple[ReadyStep, int]] = {}
-        self._interpreter = Interpreter(compiled._flow, compiled.kinds, self._inputs, self._offer)
+        self._interpreter = Interpreter(
+            compiled._flow, compiled.kinds, self._inputs, self._offer, compiled.watched_gates, self._unwatched
+        )
 
     @property
     def plan(self) -> CompiledPlan:
@@ -179,7 +181,7 @@ class Run:
     @property
     def saved(self) -> SavedRun:
         """Return a view of the run apart from its plan."""
-        return SavedRun(self._compiled.digest, self._inputs, self._record, frozenset(self._unwatched))
+        return SavedRun(self._compiled.digest, self._inputs, self._record, self._unwatched)
 
     @property
     def shared_artifacts(self) -> dict[str, Json]:
@@ -222,11 +224,12 @@ class Run:
                 run.add(run._checked(event))
         except (InvalidArtifact, RunError) as error:
             raise RunError(f"the saved run does not replay: {error}") from None
-        if run.status != DONE:
-            run._unwatched.discard(DONE)
-        # The monitor may have ended the run before a step that an older release had started.
-        lost = [step for step in saved.record.steps if saved.record.may_have_acted(step) and step not in run._offers]
-        if lost and run.status != FAILED:
+        if DONE in saved.unwatched and run.status != DONE:
+            # An older format does not say how the run stood. It had not ended `done`, so that end is watched.
+            return cls.from_saved(plan, evolve(saved, unwatched=saved.unwatched - {DONE}))
+        if lost := [
+            step for step, known in saved.record.steps.items() if known.may_have_acted and step not in run._offers
+        ]:
             raise RunError(f"the saved run does not replay: `retried` has {names(lost)}, which is no failure of it")
         return run
 
@@ -244,7 +247,7 @@ class Run:
                 self._interpreter.fail(self._take(step_id, event), reason)
             case Cancelled(reason, taken_back=False) if self.status == "running":
                 self._record.add(event)
-                self._interpreter.main.end, self._interpreter.main.reason = FAILED, f"cancelled: {reason}"
+                self._interpreter.stop(f"cancelled: {reason}")
             case _:
                 self._record.add(event)
 
@@ -281,7 +284,7 @@ class Run:
 
     def is_handler(self, step_id: str) -> bool:
         """Tell whether a `stage_failed` edge led to this open step."""
-        return bool(getattr(self._open(step_id), "is_handler", False))
+        return self._open(step_id).is_handler
 
     def step(self, step_id: str, *, copy: bool = True) -> Step:
         """Return an open step. Without `copy`, its inputs are shared with the run."""

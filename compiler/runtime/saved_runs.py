@@ -55,14 +55,20 @@ class SavedRun:
 
     def to_dict(self) -> dict[str, Json]:
         """Return the newest format. The result shares the run's artifacts."""
+        return {
+            key: list(value) if isinstance(value, Iterator) else value for key, value in self.to_lazy_dict().items()
+        }
+
+    def to_lazy_dict(self) -> dict[str, Json]:
+        """Return what `to_dict` does, with iterators for its lists, so that a long run can be encoded in pieces."""
         events = list(self.record.events)
         # The log tells all that there is to tell of the results at the end that have no time.
         while events and _stands(last := events[-1]) and last.at is None:
             events.pop()
         return self.head() | {
-            "log": [log_entry(result) for result in self.record.log],
-            "retried": [log_entry(failure) for failure in _retried(self.record)],
-            "events": [{k: v for k, v in event_to_dict(event).items() if k != "artifact"} for event in events],
+            "log": map(log_entry, self.record.log),
+            "retried": map(log_entry, _retried(self.record)),
+            "events": ({k: v for k, v in event_to_dict(event).items() if k != "artifact"} for event in events),
         }
 
 
@@ -72,14 +78,14 @@ def read_saved_run(saved: Mapping[str, Any]) -> SavedRun:
     absent: dict[str, Json] = {key: [] for key, since in (("retried", 2), ("events", 3)) if version < since}
     match {**saved, **absent}:
         case {"log": [*entries], "retried": [*retried], "events": [*events]}:
-            log = [_result(entry) for entry in entries]
+            log, tried = [_result(entry) for entry in entries], [_result(entry) for entry in retried]
         case _:
             raise _misshapen()
     if version < 3:
-        saved = {**saved, "unwatched": [DONE, *(result.step for result in log)]}
+        saved = {**saved, "unwatched": [DONE, *(result.step for result in (*log, *tried))]}
     told = list(_with_results(events, log))
     run = _saved_run(saved, told)
-    untold = list(_untold(map(_result, retried), run.record))
+    untold = list(_untold(tried, run.record))
     return _saved_run(saved, [*untold, *told]) if untold else run
 
 
