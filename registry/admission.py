@@ -1,47 +1,83 @@
-"""What may enter a slot. Both functions return a copy, or raise `Refused`.
+"""This module decides what may enter a slot. Each public function returns a copy, or raises `Refused`.
 
-Whatever `admit_fresh` returns, `admit_stored` returns unchanged, so a run replays as it ran.
+Whatever is admitted fresh, `admit_stored` returns unchanged, so a run replays as it ran.
 """
 
+import json
 from itertools import islice
+from typing import TypeAlias
 
 from plan_compiler.base.json_values import Json, NotJson, comparable, plain_copy
-from plan_compiler.registry.answers import Answer, read_answer
-from plan_compiler.registry.demands import Demands
-from plan_compiler.registry.models import as_data, validated
-from plan_compiler.registry.numbers import read_numbers
-from plan_compiler.registry.plan_kind import with_own_keys, without_own_keys
-from plan_compiler.registry.problems import MOST_PROBLEMS, NO_BRANCH, Refused, problems
+from plan_compiler.base.replies import Sought, UnreadableReply, find_list_or_scalar, find_object
+from plan_compiler.base.text import MAX_BYTES, unique_keys
+from plan_compiler.registry.answers import Reading, read_answer, with_listed_case
+from plan_compiler.registry.demands import Demands, read_numbers
+from plan_compiler.registry.pydantic_models import as_data, validated
 from plan_compiler.registry.schema import Schema
+from plan_compiler.registry.validation import MOST_PROBLEMS, NO_BRANCH, Refused, problems
+from plan_compiler.schemas import published
+
+# This holds the stage keys that only a config declares, by the index of their stage.
+_ExtraKeys: TypeAlias = dict[int, dict[str, Json]]
+
+
+def admit_reply(schema: Schema, answer: object, demands: Demands) -> Json:
+    """Admit a step's answer. A `str`, for a kind that is no string, is read as a model's reply."""
+    is_reply = isinstance(answer, str) and not schema.is_string
+    return admit_fresh(schema, _value_in(str(answer), schema) if is_reply else answer, demands)
 
 
 def admit_fresh(schema: Schema, artifact: object, demands: Demands) -> Json:
-    """An answer or an input that is given now."""
-    data = as_data(artifact, demands.stated)
-    data, own_keys = without_own_keys(schema, _copy(data)) if schema.describes_plans else (data, {})
-    answer = _read(schema, data, demands)
+    """Admit an answer or an input that is given now."""
+    never_defaulted = demands.stated + demands.lists
+    data, extra_keys = _without_extra_keys(schema, _copy(as_data(artifact, never_defaulted)))
+    try:
+        answer = _read(schema, data, demands)
+    except Refused:
+        # Letter case is mended only in a refused answer, so that a valid one is never changed.
+        if (mended := with_listed_case([schema.unicode_shape], data)) == data:
+            raise
+        answer = _read(schema, mended, demands)
     if schema.model is not None:
         made = validated(schema.model, answer.given)
         # An object of the class has been through its validators, and a second pass must not change it again.
         if not isinstance(artifact, schema.model):
-            answer = _read(schema, as_data(made, demands.stated, answer.given), demands)
+            answer = _read(schema, _copy(as_data(made, never_defaulted, answer.given)), demands)
     read_numbers(schema.shape, answer.filled, demands)
     if comparable(admit_stored(schema, answer.filled)) != comparable(answer.filled):
         raise Refused([((), "it fits several forms of a union, so it would not be read back as it was given")])
-    return with_own_keys(answer.filled, own_keys)
+    return _with_extra_keys(answer.filled, extra_keys)
 
 
 def admit_stored(schema: Schema, artifact: object) -> Json:
-    """An entry of a saved run. Saved runs always open, so this must never refuse more, or change more, than now."""
-    data, own_keys = without_own_keys(schema, _copy(artifact))
+    """Admit an entry of a saved run. Saved runs always open, so this must never refuse or change more than it does."""
+    data, extra_keys = _without_extra_keys(schema, _copy(artifact))
     value, found = schema.admit(data)
     if found:
         raise Refused(found)
-    return with_own_keys(value, own_keys)
+    return _with_extra_keys(value, extra_keys)
 
 
-def _read(schema: Schema, data: object, demands: Demands) -> Answer:
-    answer = read_answer(schema.unicode_shape, _copy(data), frozenset(demands.stated))
+def _value_in(reply: str, schema: Schema) -> Json:
+    if len(reply) > MAX_BYTES:
+        raise Refused([((), "the reply is over 16 MiB, so it was not read")])
+    text, decoder = reply.removeprefix("\ufeff"), json.JSONDecoder(object_pairs_hook=unique_keys)
+    objects = [branch for branch in schema.shape.branches if "object" in branch.types]
+    keys = ["stages"] if schema.describes_plans else {name for branch in objects for name in branch.declared}
+    try:
+        return (
+            find_object(text, decoder, Sought.answer_with(keys))[0] if objects else find_list_or_scalar(text, decoder)
+        )
+    except UnreadableReply as error:
+        raise Refused([((), f"{error.message}; {error.advice}")]) from None
+    except ValueError as error:
+        raise Refused([((), f"the reply cannot be read: {error}")]) from None
+    except RecursionError:
+        raise Refused([((), "the reply is nested too deeply")]) from None
+
+
+def _read(schema: Schema, data: Json, demands: Demands) -> Reading:
+    answer = read_answer(schema.unicode_shape, data, demands)
     filled = _copy(answer.filled)
     invalid = list(islice(problems(schema.unicode_shape, filled), MOST_PROBLEMS))
     unsound = [problem for problem in answer.problems[:MOST_PROBLEMS] if not (invalid and problem[1] == NO_BRANCH)]
@@ -55,3 +91,19 @@ def _copy(data: object) -> Json:
         return plain_copy(data)
     except NotJson as error:
         raise Refused([(error.keys, str(error))]) from None
+
+
+def _without_extra_keys(schema: Schema, plan: Json) -> tuple[Json, _ExtraKeys]:
+    """Take a config's own stage keys out of an artifact that is a plan. Only compiling that plan can judge them."""
+    if not (schema.describes_plans and isinstance(plan, dict) and isinstance(plan.get("stages"), list)):
+        return plan, {}
+    # A config could once declare `at_least` as a key of its own, with any value, and saved runs may hold such plans.
+    known = published("execution_plan")["$defs"]["stage"]["properties"].keys() - {"at_least"}
+    stages = ((index, stage) for index, stage in enumerate(plan["stages"]) if isinstance(stage, dict))
+    return plan, {index: {key: stage.pop(key) for key in list(stage) if key not in known} for index, stage in stages}
+
+
+def _with_extra_keys(plan: Json, extra_keys: _ExtraKeys) -> Json:
+    for index, keys in extra_keys.items():
+        plan["stages"][index] |= keys
+    return plan

@@ -1,49 +1,63 @@
 """Read a fresh answer by its schema, and refuse one whose meaning would come from a default."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Final, NamedTuple
 
-import jsonschema_rs
+from attrs import frozen
 
 from plan_compiler.base.json_values import ABSENT, Json, comparable
-from plan_compiler.registry.conform import conform, stands_for_absent, stands_for_empty
-from plan_compiler.registry.demands import beneath, leads_to
-from plan_compiler.registry.problems import NO_BRANCH, Problem, missing
+from plan_compiler.registry.demands import EACH_ITEM, ITEM, Demands, beneath, declares, leads_to
 from plan_compiler.registry.shapes import Shape, Variant
+from plan_compiler.registry.validation import NO_BRANCH, Problem, conform, missing, stands_for_absent, stands_for_empty
+from plan_compiler.schemas import validator_for
 
 _AMBIGUOUS: Final = "only a default would tell which of several forms this is; give every field of the one you mean"
 
 
-class Answer(NamedTuple):
+class Reading(NamedTuple):
     # Both without stand-in nulls, and still to be validated.
     given: Json
     filled: Json
     problems: tuple[Problem, ...] = ()
 
 
-def read_answer(shape: Shape, value: Json, stated: frozenset[str]) -> Answer:
-    # The branches of a recursive union share their children; without this the work doubles at each level.
-    done: dict[tuple[Shape, int, frozenset[str]], Answer] = {}
+@frozen
+class _Paths:
+    """These are the demanded paths beneath one value, each written from that value down."""
 
-    def by_shape(shape: Shape, value: Json, stated: frozenset[str]) -> Answer:
+    stated: frozenset[str]
+    lists: frozenset[str]
+
+    def beneath(self, name: str) -> "_Paths":
+        return _Paths(beneath(self.stated, name), beneath(self.lists, name)) if self.stated or self.lists else self
+
+
+def read_answer(shape: Shape, value: Json, demands: Demands) -> Reading:
+    """Read a value by the branch of the shape that it means. The result is still to be validated."""
+    # The branches of a recursive union share their children; without this the work doubles at each level.
+    done: dict[tuple[Shape, int, _Paths], Reading] = {}
+
+    def by_shape(shape: Shape, value: Json, paths: _Paths) -> Reading:
         if not isinstance(value, dict | list) or not shape.parts:
-            return Answer(value, value)
-        if (key := (shape, id(value), stated)) not in done:
+            return Reading(value, value)
+        if (key := (shape, id(value), paths)) not in done:
             branches = shape.branches_for(value)
-            done[key] = _chosen({branch: by_branch(branch, branches, value, stated) for branch in branches}, value)
+            done[key] = _chosen({branch: by_branch(branch, branches, value, paths) for branch in branches}, value)
         return done[key]
 
-    def by_branch(branch: Variant, union: list[Variant], value: Json, stated: frozenset[str]) -> Answer:
+    def by_branch(branch: Variant, union: list[Variant], value: Json, paths: _Paths) -> Reading:
         if branch.values is not None:
-            return Answer(value, value)
+            return Reading(value, value)
         if isinstance(value, list):
-            kept = [] if stands_for_empty(branch, value) else value
-            items = [by_shape(branch.item(index), item, frozenset()) for index, item in enumerate(kept)]
-            found = tuple(problem for index, item in enumerate(items) for problem in _under(index, item))
-            return Answer([item.given for item in items], [item.filled for item in items], found)
+            kept, inside = [] if stands_for_empty(branch, value) else value, paths.beneath(ITEM)
+            items = [by_shape(branch.item(index), item, inside) for index, item in enumerate(kept)]
+            found = [problem for index, item in enumerate(items) for problem in _under(index, item)]
+            for index, item in enumerate(kept):
+                found += (((index,), _no_list(path)) for path in sorted(inside.lists) if item is None)
+            return Reading([item.given for item in items], [item.filled for item in items], tuple(found))
         parts = {
-            name: by_shape(branch.child(name), item, beneath(stated, name))
+            name: by_shape(branch.child(name), item, paths.beneath(name))
             for name, item in value.items()
             if not stands_for_absent(branch, name, item) and not _skips_listed_key(branch, name, item)
         }
@@ -51,25 +65,68 @@ def read_answer(shape: Shape, value: Json, stated: frozenset[str]) -> Answer:
         left_out = {name: branch.child(name) for name in branch.declared if name not in given}
         defaults = {name: conform(s, s.default).value for name, s in left_out.items() if s.default is not ABSENT}
         own = [
-            *(missing(field) for field in sorted(stated) if _is_defaulted(field, branch, defaults)),
-            *_stray_keys(branch, value, given, stated),
+            *(missing(_shown(path)) for path in sorted(paths.stated) if _first_key(path, branch) in defaults),
+            *(_no_list(path) for path in sorted(paths.lists) if _lacks_list(path, branch, given)),
+            *_stray_keys(branch, value, given, paths.stated),
             *_undecided(branch, union, given, defaults),
         ]
         inner = (problem for name, part in parts.items() for problem in _under(name, part))
         filled = {name: part.filled for name, part in parts.items()} | defaults
-        return Answer(given, filled, (*(((), text) for text in dict.fromkeys(own)), *inner))
+        return Reading(given, filled, (*(((), text) for text in dict.fromkeys(own)), *inner))
 
-    return by_shape(shape, value, stated)
+    return by_shape(shape, value, _Paths(frozenset(demands.stated), frozenset(demands.lists)))
 
 
-def _under(key: str | int, answer: Answer) -> Iterator[Problem]:
+def with_listed_case(shapes: Collection[Shape], value: Json) -> Json:
+    """Return the value with "Pass" changed to "pass" wherever the shapes list just one string that can be meant.
+
+    Some providers hold a model to an enum only up to letter case.
+    """
+    branches = [branch for shape in shapes for branch in shape.branches]
+    if isinstance(value, dict):
+        objects = [branch for branch in branches if "object" in branch.types]
+        return {name: with_listed_case(_shapes_of_field(objects, name), item) for name, item in value.items()}
+    if isinstance(value, list):
+        lists = [branch for branch in branches if branch.is_list]
+        return [with_listed_case({branch.item(place) for branch in lists}, item) for place, item in enumerate(value)]
+    if not isinstance(value, str) or any(branch.allows(value) for branch in branches):
+        return value
+    listed = {choice for branch in branches for choice in branch.values or () if isinstance(choice, str)}
+    meant = [choice for choice in listed if choice.casefold() == value.casefold()]
+    return meant[0] if len(meant) == 1 else value
+
+
+def _shapes_of_field(objects: list[Variant], name: str) -> set[Shape]:
+    declaring = [branch for branch in objects if name in branch.declared]
+    return {branch.child(name) for branch in declaring or objects}
+
+
+def _under(key: str | int, answer: Reading) -> Iterator[Problem]:
     return (((key, *keys), text) for keys, text in answer.problems)
 
 
-def _is_defaulted(field: str, branch: Variant, defaults: dict[str, Json]) -> bool:
-    """Whether a default would stand in for the field, or for an object on the way to it."""
-    name, _, rest = field.partition(".")
-    return name in defaults and (not rest or bool(branch.child(name).declaring(rest)))
+def _first_key(path: str, branch: Variant) -> str | None:
+    """Return the first key of a path, if this branch of a union declares the whole path."""
+    name, _, rest = path.partition(".")
+    return name if name in branch.declared and (not rest or declares(branch.child(name), rest)) else None
+
+
+def _lacks_list(path: str, branch: Variant, given: dict[str, Json]) -> bool:
+    """Say whether the path to a list breaks off at this object. A branch that does not declare the list needs none."""
+    if (name := _first_key(path, branch)) is None:
+        return False
+    is_last = name == path or path.startswith(f"{name}{EACH_ITEM}")
+    return given.get(name) is None or not (is_last or isinstance(given[name], dict))
+
+
+def _no_list(path: str) -> str:
+    return (
+        f"the list {json.dumps(_shown(path))} is missing or null, and the plan goes through it; write [] if it is empty"
+    )
+
+
+def _shown(path: str) -> str:
+    return path.partition(EACH_ITEM)[0]
 
 
 def _skips_listed_key(branch: Variant, name: str, value: Json) -> bool:
@@ -102,7 +159,7 @@ def _knows(branch: Variant, name: str) -> bool:
     if name in branch.declared or name in branch.required or name in branch.listed_keys:
         return True
     patterns = (pattern for patterns in branch.stated("patternProperties") for pattern in patterns)
-    return any(jsonschema_rs.is_valid({"pattern": pattern}, name) for pattern in patterns)
+    return any(validator_for({"pattern": pattern}).is_valid(name) for pattern in patterns)
 
 
 def _letters(name: str) -> str:
@@ -136,10 +193,10 @@ def _is_tag(name: str, branch: Variant, rival: Variant) -> bool:
     return _is_listed(branch, name) and _is_ruled_out(rival, {name: branch.child(name).default})
 
 
-def _chosen(answers: dict[Variant, Answer], value: Json) -> Answer:
+def _chosen(answers: dict[Variant, Reading], value: Json) -> Reading:
     """The branches come likeliest first."""
     if len(answers) < 2:
-        return next(iter(answers.values()), Answer(value, value))
+        return next(iter(answers.values()), Reading(value, value))
     fitting = {branch: answer for branch, answer in answers.items() if branch.shape.validator.is_valid(answer.filled)}
     if not fitting:
         first = next(iter(answers.values()))

@@ -37,12 +37,15 @@ class Registry:
         max_steps: int | None = None,
         max_cost: float | None = None,
         workers: Mapping[str, Any] = MappingProxyType({}),
+        input_only: Iterable[str] = (),
         source: str = "<registry built in Python>",
     ) -> None:
         if not kinds:
             raise RegistryError("kinds: at least one kind must be registered")
         self.source: Final = source
         self.kinds: Final = MappingProxyType({name: _kind(name, kind) for name, kind in kinds.items()})
+        #: Only an input may have one of these kinds, since nobody is there to do a stage's work.
+        self.input_only: Final = frozenset(input_only)
         self.gates: Final = tuple(dict.fromkeys(checked_gate(*pair, self.kinds) for pair in enumerate(gates)))
         self.stage_fields: Final = MappingProxyType(
             {name: _stage_field(name, schema) for name, schema in stage_fields.items()}
@@ -65,6 +68,22 @@ class Registry:
                 raise RegistryError(f"warnings.{code}: only a warning can be set: {', '.join(WARNINGS)}")
             if level not in ("error", "off"):
                 raise RegistryError(f'warnings.{code}: {level!r} is neither "error" nor "off"')
+
+    @property
+    def stage_kinds(self) -> Mapping[str, Kind]:
+        """Return the kinds that a stage may have."""
+        if not self.input_only:
+            return self.kinds
+        return {name: kind for name, kind in self.kinds.items() if name not in self.input_only}
+
+    def limited_to(self, kinds: Iterable[str]) -> Registry:
+        """Return the same registry, in which a stage may have only one of these kinds. An input may have any."""
+        allowed = set(kinds)
+        if unknown := sorted(allowed - self.kinds.keys()):
+            raise RegistryError(f"`{unknown[0]}` is not a kind; use one of {', '.join(self.kinds)}")
+        if not (allowed := allowed - self.input_only):
+            raise RegistryError("at least one kind must be left for stages")
+        return amended(self, input_only=self.kinds.keys() - allowed, workers=self.workers)
 
     @classmethod
     def load(cls, path: str | Path) -> Registry:
@@ -106,6 +125,11 @@ class Registry:
 
 
 _remembered: dict[Path, tuple[Registry, dict[Path, bytes]]] = {}
+
+
+def amended(registry: Registry, **changes: Any) -> Registry:
+    """Return a registry to judge plans by, with some settings changed. It has no workers, as its kinds may differ."""
+    return Registry(**registry.__getstate__() | {"workers": {}} | changes)
 
 
 def _unchanged(files: dict[Path, bytes]) -> bool:

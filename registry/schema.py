@@ -7,11 +7,9 @@ from typing import Any, Protocol, TypeAlias
 
 from plan_compiler.base.errors import RegistryError
 from plan_compiler.base.json_values import ABSENT, Json, NotJson, plain_copy
-from plan_compiler.registry.conform import conform
-from plan_compiler.registry.patterns import with_unicode_patterns
-from plan_compiler.registry.problems import MOST_PROBLEMS, NO_BRANCH, Problem, problems
-from plan_compiler.registry.schema_document import SchemaDocument
+from plan_compiler.registry.schema_document import SchemaDocument, with_unicode_patterns
 from plan_compiler.registry.shapes import Shape
+from plan_compiler.registry.validation import MOST_PROBLEMS, NO_BRANCH, Problem, conform, problems
 from plan_compiler.schemas import published
 
 

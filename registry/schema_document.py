@@ -1,5 +1,6 @@
 """One JSON Schema document: checked once, with its references resolved and its unions spelt out."""
 
+import re
 from collections.abc import Iterable, Iterator
 from typing import Final, TypeAlias
 from urllib.parse import quote, unquote
@@ -7,7 +8,7 @@ from urllib.parse import quote, unquote
 import jsonschema_rs
 
 from plan_compiler.base.errors import RegistryError
-from plan_compiler.base.json_values import Json, Keys, pointer
+from plan_compiler.base.json_values import Json, Keys, at, plain_copy, pointer
 from plan_compiler.schemas import refuse_to_fetch, validator_for
 
 # Subschemas, by their place in the document, that a value must fit all at once.
@@ -35,6 +36,13 @@ _INNER_VALUE: Final = frozenset(
     | {"additionalProperties", "unevaluatedProperties", "propertyNames"}
 )
 
+# JSON Schema reads `\w` and `\d` as ASCII, but pydantic writes its patterns unchanged and reads them as Unicode.
+_WORD: Final = r"\p{Alphabetic}\p{M}\p{Nd}\p{Pc}"
+_ALONE: Final = {r"\w": f"[{_WORD}]", r"\W": f"[^{_WORD}]"}
+# Brackets do not nest, so `\W` in them stays as it is.
+_ANYWHERE: Final = {r"\w": _WORD, r"\d": r"\p{Nd}", r"\D": r"\P{Nd}"}
+_ESCAPE_OR_BRACKETS: Final = re.compile(r"\\.|\[(?:\\.|[^\]\\])*\]")
+
 
 class SchemaDocument:
     def __init__(self, root: dict[str, Json]) -> None:
@@ -58,10 +66,7 @@ class SchemaDocument:
             raise RegistryError(f"not a valid JSON Schema: {error}") from None
 
     def node(self, place: Keys) -> Json:
-        node: Json = self.root
-        for key in place:
-            node = node[key]
-        return node
+        return at(self.root, place)
 
     def validator(self, parts: Parts) -> jsonschema_rs.Validator:
         references = [{"$ref": f"{_URI}#{quote(pointer(place))}"} for place in parts]
@@ -172,3 +177,28 @@ def _product(factors: Iterable[list[Parts]]) -> list[Parts]:
             raise RegistryError(f"a schema's unions multiply out to more than {MAX_BRANCHES:,} branches")
         product = [tuple(dict.fromkeys(left + right)) for left in product for right in factor]
     return product
+
+
+def with_unicode_patterns(schema: Json, places: Iterable[Keys]) -> Json:
+    """A copy. `places` are those of its subschemas."""
+    schema = plain_copy(schema)
+    for node in [at(schema, place) for place in places]:
+        if "pattern" in node:
+            node["pattern"] = _widened(node["pattern"])
+        if "patternProperties" in node:
+            node["patternProperties"] = {_widened(key): inner for key, inner in node["patternProperties"].items()}
+    return schema
+
+
+def as_written(message: str) -> str:
+    """A message with the author's own patterns in it."""
+    for short, spelt_out in (*_ALONE.items(), *_ANYWHERE.items()):
+        message = message.replace(spelt_out, short)
+    return message
+
+
+def _widened(pattern: str) -> str:
+    def inline(text: str) -> str:
+        return re.sub(r"\\.", lambda escape: _ANYWHERE.get(escape[0], escape[0]), text)
+
+    return _ESCAPE_OR_BRACKETS.sub(lambda part: _ALONE.get(part[0]) or inline(part[0]), pattern)

@@ -135,8 +135,7 @@ class Shape:
     def items_of(self, field: str) -> Shape | None:
         """What an item of the list at that path may be. None if it is never declared as a list."""
         if field not in self._items:
-            lists = self._lists_at(field)
-            items = (branch.item(place) for branch in lists for place in range(branch.leading_items + 1))
+            items = (item for branch in self._lists_at(field) for item in branch.item_branches())
             is_declared = any(branch.is_list for branch in self.branches_at(field))
             self._items[field] = _Union(self, items) if is_declared else None
         return self._items[field]
@@ -159,8 +158,8 @@ class Shape:
         """In any branch: one that does not declare the field may still allow it."""
         branches = list(self.branches)
         for name in field.split("."):
-            shapes = dict.fromkeys(branch.child(name) for branch in branches if "object" in branch.types)
-            branches = [branch for shape in shapes for branch in shape.branches]
+            inner = (found for branch in branches if "object" in branch.types for found in branch.field_branches(name))
+            branches = list(dict.fromkeys(inner))
         return [branch for branch in branches if branch.is_list]
 
     def fields(self, limit: int = 200) -> list[str]:
@@ -181,9 +180,9 @@ class Shape:
 class _Union(Shape):
     """The values of any of several shapes. It has no validator of its own."""
 
-    def __init__(self, owner: Shape, members: Iterable[Shape]) -> None:
+    def __init__(self, owner: Shape, members: Iterable[Variant]) -> None:
         super().__init__(owner.document, (), owner._known)
-        self.branches = tuple(dict.fromkeys(branch for member in members for branch in member.branches))
+        self.branches = tuple(dict.fromkeys(members))
 
 
 class Variant:
@@ -266,6 +265,32 @@ class Variant:
             elif rest in node:
                 parts.append((*place, rest))
         return self.shape.of(tuple(parts))
+
+    def field_branches(self, name: str) -> Iterable[Variant]:
+        """Return what a field of this object may be."""
+        if self.values is None:
+            return self.child(name).branches
+        held = [value[name] for value in self.values if isinstance(value, dict) and name in value]
+        return [branch.narrowed_to(held) for branch in self.child(name).branches]
+
+    def item_branches(self) -> Iterable[Variant]:
+        """Return what an item of this list may be."""
+        branches = [branch for place in range(self.leading_items + 1) for branch in self.item(place).branches]
+        if self.values is None:
+            return branches
+        held = [item for value in self.values if isinstance(value, list) for item in value]
+        return [branch.narrowed_to(held) for branch in branches]
+
+    def narrowed_to(self, values: list[Json]) -> Variant:
+        """Return this branch with only those values, as if an `enum` listed them.
+
+        A value that an `enum` or `const` lists is admitted as it stands. So its parts are known exactly, and get no
+        defaults, whatever their own schemas say.
+        """
+        narrowed = Variant(self.shape, self.shape.parts)
+        fitting = (value for value in values if self.allows(value) and self.shape.validator.is_valid(value))
+        narrowed.values = list({comparable(value): value for value in fitting}.values())
+        return narrowed
 
     @cached_property
     def always_present(self) -> dict[str, None]:

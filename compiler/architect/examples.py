@@ -18,7 +18,7 @@ _GOOD_NEWS: Final = ("true", "pass", "approve", "accept", "ok", "yes", "succe", 
 def example_plans(registry: Registry) -> list[Json]:
     """A straight plan, a plan with a loop and a plan with groups, as far as the registry allows them."""
     gated = {kind for gate in registry.gates for kind in (gate.kind, gate.before, gate.never and gate.after)}
-    kinds = registry.kinds
+    kinds = registry.stage_kinds
     ranked = sorted(
         kinds, key=lambda name: (name in gated or bool(kinds[name].decides), kinds[name].schema.describes_plans)
     )

@@ -9,7 +9,7 @@ from plan_compiler.base.words import one_of, quote
 from plan_compiler.diagnostics.faults import Fault
 from plan_compiler.diagnostics.report import Criteria, Report
 from plan_compiler.registry import Kind, Registry
-from plan_compiler.registry.amending import amended
+from plan_compiler.registry.registry import amended
 from plan_compiler.registry.schema import Model, Schema
 from plan_compiler.runtime.run import Run
 
@@ -29,18 +29,14 @@ def criteria_for(registry: Registry, inputs: Inputs | None, strict: bool, run: R
     for name, stated in (inputs or {}).items():
         with concerning("inputs"):
             offered[name] = _kind_name(quote(name), stated, kinds)
-    extended = registry if len(kinds) == len(registry.kinds) else amended(registry, kinds=kinds)
-    return Criteria(extended, None if inputs is None else offered, strict)
+    if added := kinds.keys() - registry.kinds.keys():
+        registry = amended(registry, kinds=kinds, input_only=registry.input_only | added)
+    return Criteria(registry, None if inputs is None else offered, strict)
 
 
 def stages_of_an_inputs_kind(registry: Registry, criteria: Criteria, report: Report) -> Iterator[Fault]:
-    """`registry` is the config's own: a kind that came with an input has nobody to do its work."""
-    added = criteria.registry.kinds.keys() - registry.kinds.keys()
-    for index, stage in enumerate(report.flow.plan.stages if added and report.flow else ()):
-        if stage.kind in added:
-            message = f"stage {quote(stage.id)} has the kind {quote(stage.kind)}, which only an input may have"
-            advice = f"set `kind` to {one_of(registry.kinds)}"
-            yield Fault(Code.UNKNOWN_KIND, ("stages", index, "id"), message, advice, stage.id, subject=stage.kind)
+    """The names phase reports these now. This goes once api.py no longer calls it."""
+    yield from ()
 
 
 def dropped_inputs(report: Report) -> Iterator[Fault]:

@@ -27,9 +27,9 @@ def architect_prompt(
     registry: Registry, goal: str, inputs: Mapping[str, str], input_kinds: Mapping[str, Kind] | None = None
 ) -> str:
     """`input_kinds` may have kinds that no stage can have."""
-    concurrent = [f"`{name}`" for name, kind in registry.kinds.items() if kind.concurrent]
+    concurrent = [f"`{name}`" for name, kind in registry.stage_kinds.items() if kind.concurrent]
     return Template(bundled_text("architect_freestyle.md")).substitute(
-        kinds="\n".join(line for name, kind in registry.kinds.items() for line in describe_kind(name, kind)),
+        kinds="\n".join(line for name, kind in registry.stage_kinds.items() for line in describe_kind(name, kind)),
         concurrent=f"Only stages of these kinds may run at the same time as another: {', '.join(concurrent)}."
         if concurrent
         else "No kind here may run at the same time as another, so give each `for_each` `in_order`.",
@@ -95,8 +95,8 @@ def _describe_budget(registry: Registry) -> Iterator[str]:
 def _describe_inputs(registry: Registry, inputs: Mapping[str, str], kinds: Mapping[str, Kind]) -> Iterator[str]:
     for name, kind in inputs.items():
         yield f'- {{"name": {json.dumps(name)}, "kind": {json.dumps(kind)}}}'
-        if kind not in registry.kinds:
-            yield from _describe_fields(kinds[kind])
+        if kind not in registry.stage_kinds:
+            yield from _describe_fields(kinds.get(kind) or registry.kinds[kind])
 
 
 def describe_stage_fields(registry: Registry) -> Iterator[str]:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
+from typing import Final
 
 from attrs import evolve
 
@@ -15,20 +16,23 @@ from plan_compiler.plan.wording import gate_in_words
 from plan_compiler.read.dependencies import DETAIL_KEYS, WORK_KIND, WorkGraph, as_tasks, is_lowered, lower
 from plan_compiler.read.file_races import races, with_races, work_in
 from plan_compiler.registry import Kind, Registry
-from plan_compiler.registry.amending import amended
+from plan_compiler.registry.registry import amended
 from plan_compiler.schemas import published
 
+_DETAILS: Final = {key: {"type": "object"} for key in DETAIL_KEYS}
 
-def judge_native(document: Document, criteria: Criteria, *, is_stated: bool) -> Report:
-    """A lowered plan may come back as native data. Its stages have a kind now, so gates apply to it."""
+
+def judge_native(document: Document, criteria: Criteria, *, is_stated: bool = False) -> Report:
+    """Judge a native plan by the config's own kinds, gates and warnings, whatever the plan holds.
+
+    A lowered plan may come back as native data. Its stages may keep their details, which only add a check of the file
+    lists. Anyone can write such keys, so they must never make a verdict milder.
+    """
     registry = criteria.registry
     if not is_lowered(document.data) or not registry.stage_fields.keys().isdisjoint(DETAIL_KEYS):
         return judge(document, criteria)
-    lowered = _registry_for_lowered_plans(registry)
-    if registry.gates or is_stated:
-        stage_fields = {**registry.stage_fields, **lowered.stage_fields}
-        lowered = amended(registry, stage_fields=stage_fields, warnings=lowered.warnings)
-    report = judge(document, evolve(criteria, registry=lowered))
+    with_details = amended(registry, stage_fields={**registry.stage_fields, **_DETAILS})
+    report = judge(document, evolve(criteria, registry=with_details))
     return report.with_faults(races(work_in(report.flow.plan))) if report.flow and report.ok else report
 
 
@@ -68,10 +72,9 @@ def _registry_for_lowered_plans(config: Registry) -> Registry:
     """The work may run at once because its file lists are checked for races. The config's budgets still bind it."""
     cost = config.kinds[WORK_KIND].cost if WORK_KIND in config.kinds else 0
     kinds = {WORK_KIND: Kind(published(f"kinds/{WORK_KIND}"), concurrent=True, cost=cost)}
-    details = dict.fromkeys(DETAIL_KEYS, {"type": "object"})  # noqa: RUF024 (only read)
     # A task that needs another builds on its work, and is no revision of it.
     warnings = {**config.warnings, Code.LOST_REVISION: "off"}
-    return amended(config, kinds=kinds, gates=(), stage_fields=details, required_stage_fields=(), warnings=warnings)
+    return amended(config, kinds=kinds, gates=(), stage_fields=_DETAILS, required_stage_fields=(), warnings=warnings)
 
 
 def ungated(found: Format, registry: Registry) -> Fault:

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from models import MODELS
-from plans import BUNDLED, ROOT, chain, codes, record, review_loop, stage
+from plans import BUNDLED, ROOT, chain, errors, record, review_loop, stage
 
 from plan_compiler import ExecutionPlanCompiler, ExecutionPlanRejected, Gate, Kind, Registry, compile
 
@@ -101,6 +101,7 @@ def measure(node, level=0):
         "minItems",
         "description",
         "anyOf",
+        *(() if level else ("title",)),
     }
     assert ("anyOf" in node) != ("type" in node)
     assert node.get("minItems", 0) <= 1
@@ -152,7 +153,9 @@ def test_any_reply_in_the_plan_format_passes_the_read_phase(registry, data):
     assert shape["properties"]["stages"]["items"]["anyOf"][0]["properties"]["kind"]["enum"] == list(registry.kinds)
     reply = data.draw(replies(shape))
     assert jsonschema.Draft202012Validator(shape).is_valid(reply)
-    assert READ_PHASE.isdisjoint(codes(json.dumps(reply), registry))
+    # No grammar can hold `at_least` to the number of branches.
+    faults = [found for found in errors(json.dumps(reply), registry) if not found.pointer.endswith("/at_least")]
+    assert READ_PHASE.isdisjoint(found.code for found in faults)
 
 
 @pytest.mark.parametrize("kind", KINDS.kinds)

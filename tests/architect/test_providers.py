@@ -30,6 +30,7 @@ FORMATS = {
 each_format = pytest.mark.parametrize("shape", FORMATS.values(), ids=FORMATS)
 GEMINI_KEYWORDS = {
     "type",
+    "title",
     "description",
     "enum",
     "items",
@@ -49,8 +50,8 @@ def nodes(node):
 
 def test_the_plan_format_is_small():
     shape = FORMATS["plan, bundled"]
-    assert sum(len(node.get("properties", ())) for node in nodes(shape)) <= 60
-    assert len(json.dumps(shape)) <= 5000
+    assert sum(len(node.get("properties", ())) for node in nodes(shape)) <= 62
+    assert len(json.dumps(shape)) <= 5300
 
 
 @each_format
@@ -119,8 +120,8 @@ def grouped(kind="analysis", **own):
     }
     stages = [
         work("list"),
-        {"for_each": each, "id": "each", "max_visits": None},
-        {"parallel": ["a", "b"], "id": "both", "max_visits": None},
+        {"for_each": each, "id": "each", "at_least": 1, "max_visits": None},
+        {"parallel": ["a", "b"], "id": "both", "at_least": None, "max_visits": None},
         *(work(name, "item") for name in "ab"),
     ]
     edges = [{"from": a, "to": b, "condition": {"type": "always"}} for a, b in [("list", "each"), ("each", "done")]]

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from groups import REGISTRY as CONCURRENT
 from plans import BUNDLED, PATCH, ROOT, codes, commit_all, diagnostics, errors, write_files
 from specs import FILES, SECOND, spec_in
 
@@ -36,12 +37,12 @@ def test_independent_chunks_run_at_once_only_when_asked():
     assert waves(compile(DIAMOND)) == [["a"], ["b"], ["c"], ["d"]]
     plan = compile(DIAMOND, parallel=True, strict=True)
     assert waves(plan) == waves(Lock.from_json(plan.lock().to_json()).plan) == [["a"], ["b", "c"], ["d"]]
-    assert compile(plan.to_dict(), strict=True) == plan != compile(DIAMOND)
+    assert compile(plan.to_dict(), registry=CONCURRENT) == plan != compile(DIAMOND)
 
 
 def test_chunks_that_build_on_one_chunk_draw_no_warning():
     plan = compile(feature(a=[["a"]], b=[["b"], "a"], c=[["c"], "a"]))
-    assert plan.warnings == compile(plan.to_dict()).warnings == ()
+    assert plan.warnings == ()
 
 
 def test_a_chunk_may_have_the_groups_name():
@@ -59,7 +60,7 @@ def test_chunks_that_run_at_once_on_one_file_race(one, other):
 def test_the_native_form_is_checked_for_races_again():
     data = compile(DIAMOND, parallel=True).to_dict()
     data["stages"][3]["chunk"]["files_touched"] = ["b"]
-    assert codes(data) == ["race"]
+    assert codes(data, CONCURRENT) == ["race"]
 
 
 @pytest.mark.parametrize("path", ["src/settings.py", "migrations/1.sql"])

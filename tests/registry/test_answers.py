@@ -343,7 +343,8 @@ def test_a_failure_is_told_until_its_slot_is_filled(again):
 def test_a_lowered_plan_compiles_again_and_meets_the_gates(example):
     built = compile(ROOT / "examples" / example)
     data = built.to_dict()
-    assert compile(data) == compile(data, format="native") == compile(data, registry=Registry({"k": {}})) == built
+    assert compile(data) == compile(data, format="native") == built
+    assert set(codes(data, Registry({"k": {}}))) == {"unknown-kind"}
     gate = Gate(kind="review_report", field="verdict", value="pass")
     assert codes(data, Registry(Registry.bundled().kinds, gates=[gate])) == ["gate-bypassed"]
     assert codes(review_loop(task={})) == ["unknown-key"]

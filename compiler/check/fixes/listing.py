@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 
 from plan_compiler.base.words import names, quote
-from plan_compiler.check.analysis.doubts import DOUBTS, REJECTED, UNSEEN, listed
 from plan_compiler.check.names.namespace import Scope
-from plan_compiler.diagnostics.faults import Fault, TraceStep
+from plan_compiler.diagnostics.faults import Cause, Fault, TraceStep
 from plan_compiler.diagnostics.fix import Fix, add
 from plan_compiler.registry import Gate
 
@@ -15,16 +14,16 @@ def give_the_check_its_work(fault: Fault, scope: Scope) -> Iterator[Fix]:
     gate = fault.subject[0] if isinstance(fault.subject, tuple) else fault.subject
     assert isinstance(gate, Gate)
     flow, trace = scope.flow, fault.trace() if fault.trace else None
-    doubts = [flag for flag in trace.flags if flag[0] in DOUBTS] if trace else []
-    if not trace or not doubts or any(flag[0] not in (UNSEEN, REJECTED) for flag in doubts):
+    doubts = trace.doubts if trace else ()
+    if not trace or not doubts or any(doubt.cause not in (Cause.UNSEEN, Cause.REJECTED) for doubt in doubts):
         return
     steps = [flow.stages[s.stage] for s in trace.steps if isinstance(s, TraceStep) and s.outcome == "succeeded"]
     checks = [stage for stage in flow.plan.stages if stage.kind == gate.kind]
     never_listed = {
         slot for slot, kind in flow.slots.kinds.items() if kind == gate.after and slot in flow.slots.writers
     }
-    never_listed -= {slot for check in checks for slot in listed(check)}
-    unseen = {flag[2] for flag in doubts}
+    never_listed -= {slot for check in checks for slot in check.needs + check.optional_needs}
+    unseen = {doubt.slot for doubt in doubts}
     waiting: list[str] = []
     nearest: dict[str, str] = {}
     for stage in steps:
@@ -44,7 +43,7 @@ def give_the_check_its_work(fault: Fault, scope: Scope) -> Iterator[Fix]:
     ):
         added: dict[str, list[str]] = {}
         for slot, name in owners.items():
-            if slot not in listed(flow.stages[name]):
+            if slot not in flow.stages[name].needs + flow.stages[name].optional_needs:
                 added.setdefault(name, []).append(slot)
         if added:
             told = (f"{names(slots)} to `{key}` of {quote(name)}" for name, slots in added.items())

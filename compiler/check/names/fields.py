@@ -137,7 +137,7 @@ def _type_of(owner: Input | Stage) -> str:
 
 def kinds_declaring(registry: Registry, field: str) -> list[str]:
     """Kinds that decide by the field come first."""
-    found = [name for name, kind in registry.kinds.items() if kind.declares(field)]
+    found = [name for name, kind in registry.stage_kinds.items() if kind.declares(field)]
     return sorted(found, key=lambda name: registry.kinds[name].decides != field)
 
 

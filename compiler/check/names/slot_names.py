@@ -69,11 +69,11 @@ def bad_overwrites(scope: Scope) -> Iterator[Fault]:
 
 
 def unknown_kinds(scope: Scope) -> Iterator[Fault]:
-    kinds = scope.registry.kinds
+    kinds, stage_kinds = scope.registry.kinds, scope.registry.stage_kinds
 
     def fault(keys: Keys, kind: str, message: str, advice: str, stage: str | None) -> Fault:
-        spelling = Misspelling(kind, kinds)
-        advice = f"{advice} {one_of(kinds)}"
+        choices = kinds if stage is None else stage_kinds
+        spelling, advice = Misspelling(kind, choices), f"{advice} {one_of(choices)}"
         return Fault(Code.UNKNOWN_KIND, keys, message, advice, stage, "not a kind", subject=kind, misspelling=spelling)
 
     for index, entry in enumerate(scope.plan.inputs):
@@ -81,7 +81,14 @@ def unknown_kinds(scope: Scope) -> Iterator[Fault]:
             message = f"{describe(entry)} has the unregistered kind {quote(entry.kind)}, so it cannot be validated"
             yield fault(("inputs", index, "kind"), entry.kind, message, "set `kind` to", None)
     for index, stage in enumerate(scope.plan.stages):
-        if stage.kind in kinds or not stage.is_step or (stage.overwrites and not stage.kind_is_stated):
+        if stage.kind in stage_kinds or not stage.is_step:
+            continue
+        if stage.kind in kinds:
+            message = f"{describe(stage)} has the kind {quote(stage.kind)}, which only an input may have"
+            advice = f"set `kind` to {one_of(stage_kinds)}"
+            yield Fault(Code.UNKNOWN_KIND, scope.kind_keys(index), message, advice, stage.id, subject=stage.kind)
+            continue
+        if stage.overwrites and not stage.kind_is_stated:
             continue
         if stage.kind_is_stated:
             cause, advice = f"has the unregistered kind {quote(stage.kind)}", "set `kind` to"

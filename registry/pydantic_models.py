@@ -9,8 +9,8 @@ from decimal import Decimal
 from typing import Any, get_args
 
 from plan_compiler.base.json_values import Json, is_number
-from plan_compiler.registry.demands import beneath, leads_to
-from plan_compiler.registry.problems import Refused, missing
+from plan_compiler.registry.demands import ITEM, beneath, leads_to
+from plan_compiler.registry.validation import Refused, missing
 
 
 def validated(model: Any, answer: Json) -> object:
@@ -59,7 +59,8 @@ def _data(value: Any, stated: frozenset[str], source: Json, annotation: Any = No
         return {key: _data(item, beneath(stated, key), _part(source, key), annotation) for key, item in pairs}
     if isinstance(value, list | tuple | set | frozenset | deque):
         sources = source if isinstance(source, list) and len(source) == len(value) else [None] * len(value)
-        items = [_data(item, frozenset(), origin, annotation) for item, origin in zip(value, sources, strict=True)]
+        inside = beneath(stated, ITEM)
+        items = [_data(item, inside, origin, annotation) for item, origin in zip(value, sources, strict=True)]
         return sorted(items, key=json.dumps) if isinstance(value, set | frozenset) else items
     if hasattr(value, "get_secret_value"):
         # An answer's own text is kept, and an object's secret is never unmasked.

@@ -10,8 +10,8 @@ from typing import Final, TypeAlias
 
 from plan_compiler.base.errors import RegistryError
 from plan_compiler.base.json_values import ABSENT, Json, comparable, is_number, type_name
-from plan_compiler.registry.demands import leads_to
-from plan_compiler.registry.provider_limits import as_providers_take, nodes_in
+from plan_compiler.base.words import quote
+from plan_compiler.registry.demands import EACH_ITEM, Demands
 from plan_compiler.registry.shapes import TYPES, Shape, Variant
 
 Node: TypeAlias = dict[str, Json]
@@ -26,6 +26,14 @@ _DROPPED: Final = (
     *("minProperties", "maxProperties", "dependentRequired", "not", "if", "then", "else"),
 )
 _NULL: Final = {"type": "null"}
+
+# OpenAI refuses a format that is past one of these limits, or has such a character in a name or an enum.
+_MOST_ENUM_VALUES: Final = 1000
+# Of names and enum values together.
+_MOST_CHARACTERS: Final = 120_000
+# An enum of more values than the first has at most the second in characters.
+_LONG_ENUM, _MOST_IN_A_LONG_ENUM = 250, 15_000
+_REFUSED_CHARACTERS: Final = frozenset('"\n')
 
 
 class TooBig(RegistryError):
@@ -42,10 +50,12 @@ def described(node: Node, *notes: str) -> Node:
 
 
 class Converter:
-    """Builds one format. A recursive shape is unrolled `repeats` times, and the `stated` fields are required."""
+    """A converter builds one format. It unrolls a recursive shape `repeats` times, and requires what is demanded."""
 
-    def __init__(self, repeats: int, stated: tuple[str, ...] = ()) -> None:
-        self._stated = stated
+    def __init__(self, repeats: int, demands: Demands) -> None:
+        # Here a path is written `tasks[].files`, as messages show it.
+        self._lists = [path.replace(EACH_ITEM, "[].") for path in demands.lists]
+        self._required = [path.replace(EACH_ITEM, "[].") for path in demands.stated] + self._lists
         self._repeats = repeats
         self._properties = 0
         # For each optional field: how little it loses by being required, where it is, and its form without null.
@@ -89,7 +99,7 @@ class Converter:
                 fields[name] = plain
             del demotions[-excess:]
         # Through text, so that no two places share a node.
-        return as_providers_take(json.loads(json.dumps(root)))
+        return _within_openai_limits(json.loads(json.dumps(root)))
 
     def _alternatives(
         self, shape: Shape, path: str, above: tuple[Shape, ...], level: int, may_omit: bool = False
@@ -114,7 +124,8 @@ class Converter:
                     node = None if name == "integer" and "number" in branch.types else {"type": name}
                 if node is not None:
                     found.append(node if name == "null" else described(node, _dropped(branch)))
-        return [*_enums(values), *found]
+        found = [*_enums(values), *found]
+        return [node for node in found if node != _NULL] if _passes_through(self._lists, path) else found
 
     def _object(self, branch: Variant, tags: list[str], path: str, above: tuple[Shape, ...], level: int) -> Node | None:
         if not branch.declared and not branch.listed_keys and False not in branch.stated("additionalProperties"):
@@ -122,7 +133,7 @@ class Converter:
         fields: dict[str, Node] = {}
         for name in dict.fromkeys([*tags, *branch.declared, *branch.listed_keys, *branch.required]):
             inner = f"{path}.{name}" if path else name
-            is_required = name in branch.required or name in tags or leads_to(self._stated, inner)
+            is_required = name in branch.required or name in tags or _passes_through(self._required, inner)
             if not self.add_field(fields, name, branch.child(name), is_required, inner, above, level):
                 return None
         return closed(fields)
@@ -143,6 +154,10 @@ class Converter:
         order = ", ".join("/".join(dict.fromkeys(t for b in shape.branches for t in b.types)) for shape in shapes)
         node = {"type": "array", "items": items} | ({} if may_be_empty else {"minItems": 1})
         return described(node, f"In this order: {order}." if tuples else "")
+
+
+def _passes_through(paths: list[str], path: str) -> bool:
+    return any(other == path or other.startswith((f"{path}.", f"{path}[]")) for other in paths)
 
 
 def _named(path: str) -> str:
@@ -204,3 +219,51 @@ def _union(shape: Shape, alternatives: list[Node]) -> Node | None:
 
 def _unions(root: Node) -> int:
     return sum("anyOf" in node or isinstance(node.get("type"), list) for node in nodes_in(root))
+
+
+def nodes_in(node: Json) -> Iterator[Json]:
+    yield node
+    items = [node["items"]] if "items" in node else []
+    for inner in (*node.get("anyOf", ()), *node.get("properties", {}).values(), *items):
+        yield from nodes_in(inner)
+
+
+def _within_openai_limits(root: dict[str, Json]) -> dict[str, Json]:
+    """Changes it in place. Raises `RegistryError` if that cannot be done."""
+    nodes = list(nodes_in(root))
+    names = [name for node in nodes for name in node.get("properties", ())]
+    if refused := next((name for name in names if not _REFUSED_CHARACTERS.isdisjoint(name)), None):
+        raise RegistryError(f"the name of its field {quote(refused)} holds a quote or a line break")
+    values, characters = _MOST_ENUM_VALUES, _MOST_CHARACTERS - sum(map(len, names))
+    if characters < 0:
+        raise RegistryError(f"the names of its fields have more than {_MOST_CHARACTERS:,} characters")
+    # The short ones are kept first: tags and verdicts are among them.
+    for node in sorted((node for node in nodes if "enum" in node), key=lambda node: len(node["enum"])):
+        count, text = len(node["enum"]), "".join(map(str, node["enum"]))
+        room = min(characters, _MOST_IN_A_LONG_ENUM) if count > _LONG_ENUM else characters
+        if count <= values and len(text) <= room and _REFUSED_CHARACTERS.isdisjoint(text):
+            values, characters = values - count, characters - len(text)
+        else:
+            listed = json.dumps(node.pop("enum"), ensure_ascii=False)
+            node["description"] = f"{node.get('description', '')} Must be one of {listed}.".lstrip()
+    for node in nodes:
+        _part_first_keys([branch for branch in node.get("anyOf", ()) if branch.get("properties")])
+    return root
+
+
+def _part_first_keys(objects: list[Json]) -> None:
+    """Each object of a union starts with a key, or with a value of a tag, that no other starts with."""
+    placed: list[tuple[str, Json]] = []
+    for branch in sorted(objects, key=lambda branch: len(branch["properties"])):
+        fields = branch["properties"]
+        first = next((field for field in fields.items() if not any(_clash(field, other) for other in placed)), None)
+        if first is None:
+            raise RegistryError("it has a union of objects that no first key tells apart; give each a tag")
+        placed.append(first)
+        branch["properties"] = dict([first]) | fields
+        branch["required"] = list(branch["properties"])
+
+
+def _clash(one: tuple[str, Json], other: tuple[str, Json]) -> bool:
+    tags = [node.get("enum") for _, node in (one, other)]
+    return one[0] == other[0] and not (all(tags) and set(tags[0]).isdisjoint(tags[1]))
