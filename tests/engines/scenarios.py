@@ -1,4 +1,4 @@
-"""Plans for engines to run, and the stepper's word on how they end."""
+"""These are plans and handlers for the engines to run, with the stepper's word on how they end."""
 
 import random
 from itertools import count
@@ -19,6 +19,19 @@ REGISTRY = Registry(
         "approval": Kind(record(approved={"type": "boolean"}), decides="approved", concurrent=True),
     }
 )
+
+
+class Noting:
+    """This handler notes its steps. For a stage that it is given an error for, it raises that once."""
+
+    def __init__(self, **errors):
+        self.errors, self.seen = errors, []
+
+    def __call__(self, step):
+        self.seen.append(step.id)
+        if step.stage.id in self.errors:
+            raise self.errors.pop(step.stage.id)
+        return {"summary": "é\n\u2028"}
 
 
 def built(data):

@@ -1,9 +1,7 @@
-"""What only the local runner has. What all engines share is in test_conformance.py."""
+"""These tests cover what only the local runner has. Its file is in test_run_file.py."""
 
 import asyncio
 import contextvars
-import json
-import shutil
 import signal
 import subprocess
 import sys
@@ -11,12 +9,12 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from plans import NOTE, ROOT, chain, stage
-from scenarios import QUICK, built, each_item, gated, reviewed_edit, side_by_side, without_the_edit
+from plans import NOTE, chain, stage
+from scenarios import QUICK, Noting, built, each_item, gated, priced, reviewed_edit, side_by_side, without_the_edit
 from systems import posix_only
 
-from plan_compiler import Lock, Policy, RunError, TransientError, WaitForAnswer
-from plan_compiler.engines.local import Runner
+from plan_compiler import Policy, RunError, TransientError, WaitForAnswer
+from plan_compiler.engines.local import RunInUse, Runner, read_run_file
 
 TICKET = [{"name": "ticket", "kind": "analysis"}]
 PATIENCE = 30
@@ -29,42 +27,6 @@ def file(tmp_path):
 
 def abc(**keys):
     return built(chain(*map(stage, "abc"), **keys))
-
-
-class Noting:
-    """A handler that notes its steps, and raises what it is given for a stage, once."""
-
-    def __init__(self, **errors):
-        self.errors, self.seen = errors, []
-
-    def __call__(self, step):
-        self.seen.append(step.id)
-        if step.stage.id in self.errors:
-            raise self.errors.pop(step.stage.id)
-        return {"summary": "é\n\u2028"}
-
-
-def test_a_file_cut_at_any_byte_goes_on_from_its_whole_lines(file, monkeypatch):
-    monkeypatch.setattr("os.fsync", lambda descriptor: None)
-    plan = abc()
-    expected = Runner(plan, Noting(), file=file).run()
-    whole = file.read_bytes()
-    for length in range(len(whole) + 1):
-        file.write_bytes(whole[:length])
-        kept = sum(b'"artifact"' in line for line in whole[:length].split(b"\n")[:-1])
-        result = Runner(plan, work := Noting(), file=file).run()
-        assert result | {"run": result["run"]["log"]} == expected | {"run": expected["run"]["log"]}
-        assert work.seen == ["a#1", "b#1", "c#1"][kept:]
-        assert Runner(plan, work, file=file).status()["finished"] == expected["finished"]
-
-
-def test_the_file_holds_each_artifact_once(file):
-    def work(step):
-        return {"tasks": ["t"] * 200} if step.stage.id == "list" else {"summary": "x" * 1000}
-
-    result = Runner(each_item(200), work, file=file).run()
-    assert result["status"] == "done"
-    assert file.stat().st_size < 1.1 * len(json.dumps(result["run"]))
 
 
 def test_a_file_is_bound_to_its_plan_and_inputs(file):
@@ -82,59 +44,25 @@ def test_a_file_is_bound_to_its_plan_and_inputs(file):
         assert Runner(plan, Noting(), file=file).run(inputs)["waiting"] == {"b#1": None}
 
 
-@pytest.mark.parametrize(
-    ("damage", "cause"),
-    [
-        (lambda text: "notes with no newline", "not a run file"),
-        (lambda text: '{"goal": "g"}\n', "not a run file"),
-        (lambda text: text.replace('"run_file_version":1', '"run_file_version":2'), "format version 2"),
-        (lambda text: text.replace('"run":', '"walk":'), "damaged at line 1"),
-        (lambda text: text.replace('"artifact":', "", 1), "damaged at line 3"),
-        (lambda text: text.replace('"b#1"', '"z#1"'), "does not replay"),
-    ],
-)
-def test_a_file_that_cannot_be_read_is_refused_and_kept(file, damage, cause):
-    Runner(abc(), Noting(), file=file).run()
-    file.write_bytes(content := damage(file.read_bytes().decode()).encode())
-    with pytest.raises(RunError, match=cause):
-        Runner(abc(), work := Noting(), file=file).run()
-    assert (file.read_bytes(), work.seen) == (content, [])
-
-
-def test_a_file_of_format_1_opens(file):
-    folder = ROOT / "tests/fixtures/run-file-1"
-    shutil.copy(folder / "run.jsonl", file)
-    runner = Runner(Lock.read(folder / "lock.json").plan, work := Noting(), file=file)
-    assert runner.status() == {
-        "status": "running",
-        "reason": None,
-        "running": [],
-        "waiting": {"all#1/ask#1": {"text": "Go ahead?"}},
-        "finished": ["all#1/a#1", "all#1/flaky#1"],
-    }
-    runner.answer("all#1/ask#1", NOTE)
-    result = runner.run()
-    assert (result["status"], work.seen, len(result["run"]["retried"])) == ("done", ["all#1/b#1"], 1)
-
-
-def test_a_second_runner_may_look_but_not_touch(file):
+def test_a_second_runner_may_look_but_start_nothing(file):
     plan, seen = abc(), []
     other = Runner(plan, Noting(), file=file)
 
     def work(step):
         if step.id == "b#1":
-            for call in (other.run, other.retry, lambda: other.answer("b#1", NOTE)):
-                with pytest.raises(RunError, match="in use"):
+            for call in (other.run, other.retry, lambda: other.adopt(plan)):
+                with pytest.raises(RunInUse, match="in use"):
                     call()
             for call in (runner.run, runner.retry, lambda: runner.adopt(plan)):
                 with pytest.raises(RunError, match="under way"):
                     call()
-            seen.extend([runner.status(), other.status()])
+            seen.extend([runner.status(), other.status(), read_run_file(file).status])
         return NOTE
 
     runner = Runner(plan, work, file=file)
     assert runner.run()["status"] == other.run()["status"] == "done"
-    assert seen == [{"status": "running", "reason": None, "running": ["b#1"], "waiting": {}, "finished": ["a#1"]}] * 2
+    live = {"status": "running", "reason": None, "running": ["b#1"], "waiting": {}, "finished": ["a#1"]}
+    assert seen == [live | {"failed": {}, "interrupted": [], "spent": 0}] * 3
 
 
 def test_an_answer_from_another_thread_lets_its_branch_overtake_a_slow_one(file):
@@ -168,7 +96,7 @@ def test_a_question_outlives_a_retry_and_a_revision_unless_its_step_changes(file
     assert Runner(longer, work, file=file).run()["waiting"] == {"all#1/ask#1": "first"}
     runner.adopt(side_by_side([stage("ask", prompt="Something else.")], ["flaky"]))
     work.errors["ask"] = WaitForAnswer("second")
-    assert runner.run()["waiting"] == {"all#1/ask#1": "second"}
+    assert runner.run()["waiting"] == {"all#1/ask#1@2": "second"}
 
 
 @pytest.mark.parametrize("has_file", [False, True])
@@ -179,8 +107,46 @@ def test_a_saved_run_never_replaces_results_that_it_lacks(file, has_file):
     assert runner.run(saved=retried)["status"] == runner.run(saved=retried.to_dict())["status"] == "done"
     assert (work.seen, retried.finished) == (["a#1", "b#1", "b#1", "c#1"], ["a#1"])
     (other := plan.start()).advance("a#1", NOTE)
-    with pytest.raises(RunError, match="results that the saved run lacks"):
+    with pytest.raises(RunError, match=r"results that .* lacks"):
         runner.run(saved=other)
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_cancel_from_another_runner_cancels_an_async_handler_and_keeps_a_plain_ones_artifact(file, is_async):
+    plan = abc()
+
+    def plain(step):
+        Runner(plan, plain, file=file).cancel("wrong ticket")
+        return NOTE
+
+    async def endless(step):
+        # This blocks the event loop, which must not keep the runner from confirming.
+        plain(step)
+        await asyncio.sleep(PATIENCE)
+        return NOTE
+
+    result = Runner(plan, endless if is_async else plain, file=file).run()
+    assert (result["status"], result["reason"]) == ("failed", "cancelled: wrong ticket")
+    assert (result["finished"], result["interrupted"]) == (([], ["a#1"]) if is_async else (["a#1"], []))
+
+
+def test_current_is_a_copy_and_starts_nothing(file):
+    runner = Runner(abc(), work := Noting(b=WaitForAnswer()), file=file)
+    with pytest.raises(RunError, match="no run has been started"):
+        runner.current.advance("a#1", NOTE)
+    runner.run()
+    runner.current.advance("b#1", NOTE)
+    assert (runner.current.finished, work.seen) == (["a#1"], ["a#1", "b#1"])
+
+
+def test_events_tell_the_try_the_pause_the_question_and_the_spending():
+    events, work = [], Noting(a=TransientError(retry_after=0.02), b=WaitForAnswer())
+    Runner(priced(chain(stage("a", "draft"), stage("b")), draft=2), work, policy=QUICK, on_event=events.append).run()
+    assert [(event.type, event.attempt, event.question, event.spent) for event in events] == [
+        *[("started", 1, None, 0), ("retrying", 1, None, 0), ("started", 2, None, 0), ("succeeded", None, None, 2)],
+        *[("started", 1, None, 2), ("waiting", None, "b#1", 2)],
+    ]
+    assert 0.02 <= events[1].pause < 0.03
 
 
 def test_events_are_safe_lines_and_a_broken_display_stops_nothing():
@@ -278,7 +244,7 @@ def test_a_step_that_a_crash_cut_off_is_not_dropped(file):
     plan, dropping = reviewed_edit(), without_the_edit()
     with pytest.raises(SystemExit):
         Runner(plan, Noting(edit=SystemExit()), file=file, max_concurrency=1).run()
-    with pytest.raises(RunError, match="the saved run lacks: `all#1/edit#1`"):
+    with pytest.raises(RunError, match="lacks: `all#1/edit#1`"):
         Runner(dropping, Noting(), file=file).run(saved=dropping.adopt(plan.start()))
     runner = Runner(plan, Noting(review=WaitForAnswer()), file=file)
     for _ in range(2):
