@@ -93,7 +93,8 @@ class RunFile:
 
         def encoded() -> Iterator[bytes]:
             nonlocal first, last
-            for line in map(_encoded, chain([head], ({"events": [event]} for event in run.events_since(0)))):
+            rest: Iterable[Line] = ({"events": [event]} for event in run.events_since(0))
+            for line in map(_encoded, chain([head], rest)):
                 first, last = first or line[:_SAMPLE_BYTES], (last + line[-_SAMPLE_BYTES:])[-_SAMPLE_BYTES:]
                 self._end, self._count = self._end + len(line), self._count + 1
                 yield line

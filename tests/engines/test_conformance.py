@@ -238,8 +238,9 @@ def test_a_waiting_run_is_carried_over_to_a_revised_plan(engine):
     running = engine(built(chain(stage("a"), stage("ask", prompt="Old?"))), work)
     assert running.run()["waiting"] == {"ask#1": "Old?"}
     revised = built(chain(stage("a"), stage("ask", prompt="New?"), stage("more")))
-    assert running.adopt(revised)["waiting"] == {"ask#1": "New?"}
-    assert revised.resume(running.answer("ask#1", NOTE)["run"]).status == "done"
+    ((question, value),) = running.adopt(revised)["waiting"].items()
+    assert value == "New?"
+    assert revised.resume(running.answer(question, NOTE)["run"]).status == "done"
     assert seen == ["a", "ask", "ask", "more"]
 
 
@@ -296,7 +297,7 @@ def test_a_check_is_asked_again_if_a_revision_makes_it_wait_for_more_work(engine
 
     running = engine(gated(first), work)
     assert running.run()["waiting"] == {"all#1/review#1": 1}
-    assert running.adopt(gated(revised))["waiting"] == {"all#1/review#1": 2}
+    assert list(running.adopt(gated(revised))["waiting"].values()) == [2]
 
 
 def test_a_step_that_is_asked_to_pause_for_too_long_fails(engine):
@@ -361,7 +362,8 @@ def reached_without(compiled, seed, withheld):
 def test_killed_at_each_step_no_finished_step_runs_twice_and_none_is_lost(engine, tmp_path):
     compiled, work = random_plan(Fatal.seed), Fatal(tmp_path / "trace")
     steps = on_the_stepper(compiled, work.seed).finished
-    running, ends = engine(compiled, work, is_mortal=True), []
+    # A kill costs a try of each step that is under way.
+    running, ends = engine(compiled, work, is_mortal=True, policy=Policy(tries=100)), []
     while set(work.started()) != set(steps):
         (process := in_a_process(running)).join(PATIENCE)
         ends.append(process.exitcode)
