@@ -23,22 +23,24 @@ class Reading(NamedTuple):
 
 
 @frozen
-class _Paths:
+class _DemandedPaths:
     """These are the demanded paths beneath one value, each written from that value down."""
 
     stated: frozenset[str]
     lists: frozenset[str]
 
-    def beneath(self, name: str) -> "_Paths":
-        return _Paths(beneath(self.stated, name), beneath(self.lists, name)) if self.stated or self.lists else self
+    def beneath(self, name: str) -> "_DemandedPaths":
+        return (
+            _DemandedPaths(beneath(self.stated, name), beneath(self.lists, name)) if self.stated or self.lists else self
+        )
 
 
 def read_answer(shape: Shape, value: Json, demands: Demands) -> Reading:
     """Read a value by the branch of the shape that it means. The result is still to be validated."""
     # The branches of a recursive union share their children; without this the work doubles at each level.
-    done: dict[tuple[Shape, int, _Paths], Reading] = {}
+    done: dict[tuple[Shape, int, _DemandedPaths], Reading] = {}
 
-    def by_shape(shape: Shape, value: Json, paths: _Paths) -> Reading:
+    def by_shape(shape: Shape, value: Json, paths: _DemandedPaths) -> Reading:
         if not isinstance(value, dict | list) or not shape.parts:
             return Reading(value, value)
         if (key := (shape, id(value), paths)) not in done:
@@ -46,7 +48,7 @@ def read_answer(shape: Shape, value: Json, demands: Demands) -> Reading:
             done[key] = _chosen({branch: by_branch(branch, branches, value, paths) for branch in branches}, value)
         return done[key]
 
-    def by_branch(branch: Variant, union: list[Variant], value: Json, paths: _Paths) -> Reading:
+    def by_branch(branch: Variant, union: list[Variant], value: Json, paths: _DemandedPaths) -> Reading:
         if branch.values is not None:
             return Reading(value, value)
         if isinstance(value, list):
@@ -74,7 +76,7 @@ def read_answer(shape: Shape, value: Json, demands: Demands) -> Reading:
         filled = {name: part.filled for name, part in parts.items()} | defaults
         return Reading(given, filled, (*(((), text) for text in dict.fromkeys(own)), *inner))
 
-    return by_shape(shape, value, _Paths(frozenset(demands.stated), frozenset(demands.lists)))
+    return by_shape(shape, value, _DemandedPaths(frozenset(demands.stated), frozenset(demands.lists)))
 
 
 def with_listed_case(shapes: Collection[Shape], value: Json) -> Json:

@@ -12,7 +12,7 @@ from plan_compiler.base.conditions import FieldCompare, FieldEquals, FieldTest
 from plan_compiler.base.errors import RegistryError, concerning
 from plan_compiler.base.json_values import COMPARISONS, Json, Scalar, comparable, is_number
 from plan_compiler.registry.kinds import Kind, require_field
-from plan_compiler.registry.shapes import Shape, allowed_values
+from plan_compiler.registry.shapes import Shape, allowed_values, can_hold
 
 _SWITCHES: Final = ("sees_all", "per_item", "never", "repeatable")
 _ALWAYS_WRITTEN: Final = ("kind", "field", "value", "after", "before")
@@ -146,18 +146,17 @@ def _check_test(shape: Shape, field: str, op: str | None, value: Json, owner: st
         require_field(shape, field, owner)
     if not isinstance(value, str | int | None) and not (is_number(value) and math.isfinite(value)):
         raise RegistryError("value: it must be a string, a finite number, true, false or null")
+    if op is not None and not (isinstance(op, str) and op in COMPARISONS):
+        raise RegistryError(f"op: it must be one of {', '.join(COMPARISONS)}; for equality, leave it out")
+    if op is not None and not is_number(value):
+        raise RegistryError(f"value: `op` compares numbers, and {json.dumps(value)} is not one")
     branches = shape.branches_at(field)
+    if can_hold(_field_test("", field, op, value), branches):
+        return
     allowed = f"`{field}` is {allowed_values(branches)}"
     if op is None:
-        if not any(branch.allows(value) for branch in branches):
-            raise RegistryError(f"value: {allowed}, never {json.dumps(value)}")
-        return
-    if not isinstance(op, str) or op not in COMPARISONS:
-        raise RegistryError(f"op: it must be one of {', '.join(COMPARISONS)}; for equality, leave it out")
-    if not is_number(value):
-        raise RegistryError(f"value: `op` compares numbers, and {json.dumps(value)} is not one")
-    numbers = [sample for branch in branches for sample in branch.samples([value]) if is_number(sample)]
-    if not numbers:
-        raise RegistryError(f"op: it compares numbers, but {allowed}")
-    if not any(COMPARISONS[op](number, value) for number in numbers):
+        raise RegistryError(f"value: {allowed}, never {json.dumps(value)}")
+    if any(is_number(sample) for branch in branches for sample in branch.samples()):
         raise RegistryError(f"value: {allowed}, so it is never `{op}` {value}")
+    advice = f"; to count its items, use `{field}.length`" if shape.items_of(field) else ""
+    raise RegistryError(f"op: it compares numbers, but {allowed}{advice}")

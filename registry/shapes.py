@@ -16,8 +16,10 @@ from typing import Final
 
 import jsonschema_rs
 
+from plan_compiler.base.conditions import FieldEquals, FieldTest
 from plan_compiler.base.json_values import (
     ABSENT,
+    COMPARISONS,
     LENGTH,
     MAX_DEPTH,
     Json,
@@ -336,6 +338,14 @@ class Variant:
         if type_name(value) not in self.types:
             return False
         return not is_number(value) or all(_BOUNDS[keyword](value, limit) for keyword, limit in self.bounds)
+
+
+def can_hold(test: FieldTest, branches: Iterable[Variant]) -> bool:
+    """Say whether some value of those branches meets the test."""
+    if isinstance(test, FieldEquals):
+        return any(branch.allows(test.value) for branch in branches)
+    samples = (sample for branch in branches for sample in branch.samples([test.value]))
+    return any(is_number(sample) and COMPARISONS[test.op](sample, test.value) for sample in samples)
 
 
 def allowed_values(branches: Iterable[Variant], most: int | None = None) -> str:

@@ -1,9 +1,13 @@
 """Example plans in a registry's own kinds. Each is judged before it is shown."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Final
 
-from plan_compiler.base.json_values import Json, Scalar
+from attrs import asdict
+
+from plan_compiler.base.conditions import FieldCompare, FieldEquals, FieldTest
+from plan_compiler.base.json_values import Json
 from plan_compiler.check.phases import judge
 from plan_compiler.diagnostics.document import Document
 from plan_compiler.diagnostics.report import Criteria
@@ -16,7 +20,7 @@ _GOOD_NEWS: Final = ("true", "pass", "approve", "accept", "ok", "yes", "succe", 
 
 
 def example_plans(registry: Registry) -> list[Json]:
-    """A straight plan, a plan with a loop and a plan with groups, as far as the registry allows them."""
+    """Return a straight plan, a loop, groups and plans that meet gates on values, as far as the registry allows."""
     gated = {kind for gate in registry.gates for kind in (gate.kind, gate.before, gate.never and gate.after)}
     kinds = registry.stage_kinds
     ranked = sorted(
@@ -28,10 +32,15 @@ def example_plans(registry: Registry) -> list[Json]:
     straight = (_plan(registry, pair, None) for pair in [[plain[0], plain[-1]], *([name] for name in workers)])
     looping = (_plan(registry, [name], check) for check in judges[:_MOST_KINDS_TRIED] for name in workers)
     grouped = _grouped_plans(registry, ranked[:_MOST_KINDS_TRIED], list(dict.fromkeys(workers))[:2], judges)
+    subject_gates = [gate for gate in registry.gates if gate.given]
+    guarded = [
+        (_guarded(registry, gate, most) for gate in subject_gates if bool(gate.items) == has_items for most in (10, 2))
+        for has_items in (False, True)
+    ]
     criteria = Criteria(registry, strict=True)
     sound = (
         next((plan for plan in plans if judge(Document(plan), criteria).ok), None)
-        for plans in (straight, looping, grouped)
+        for plans in (straight, looping, grouped, *guarded)
     )
     return [plan for plan in sound if plan]
 
@@ -57,9 +66,7 @@ def _grouped_plans(registry: Registry, listers: list[str], workers: list[str], j
 def _grouped(
     registry: Registry, source: tuple[str, str] | None, most_items: int, worker: str, panel: list[str]
 ) -> Json:
-    def stage(name: str, prompt: str, slot: str, kind: str, **keys: Json) -> Json:
-        return {"id": name, "prompt": prompt, "produces": slot, "kind": kind, **keys, **_extras(registry)}
-
+    stage = partial(_stage, registry)
     checks, reports = ([f"{word}{number + 1}" for number in range(len(panel))] for word in ("check", "report"))
     stages: list[Json] = []
     edges: list[Json] = []
@@ -68,7 +75,7 @@ def _grouped(
         each = {"artifact": "todo", "field": field, "as": "part", "start": "work", "max_items": most_items}
         stages += [stage("split", "List the parts of the task.", "todo", kind)]
         stages += [{"id": "each", "for_each": each | {"in_order": True}}]
-        has_parts = {"type": "artifact_field_compare", "field": f"{field}.length", "op": "gt", "value": 0}
+        has_parts = _all_of([FieldCompare("", f"{field}.length", "gt", 0)])
         edges += [_edge("split", "each", has_parts), _edge("split", FAILED), _edge("each", DONE)]
     reads = ({"needs": ["part"]} if source else {}) | ({"optional_needs": reports} if panel else {})
     limit = {"max_visits": 3} if panel else {}
@@ -77,15 +84,46 @@ def _grouped(
         return {"goal": "Do each part of the task", "stages": stages, "edges": edges}
     last = "checks" if len(panel) > 1 else checks[0]
     stages += [{"id": last, "parallel": checks}] if len(panel) > 1 else []
-    tests = []
+    tests: list[FieldTest] = []
     for name, slot, kind in zip(checks, reports, panel, strict=True):
         stages.append(stage(name, "Check the work.", slot, kind, needs=["result"]))
-        wanted = [(gate.field, gate.value) for gate in registry.gates if gate.kind == kind and gate.field]
-        tests += [
-            _equals(field, value, artifact=slot) for field, value in dict(wanted or _decision(registry, kind)).items()
-        ]
+        tests += _gate_tests(registry, kind, slot) or _decision(registry, kind, slot)
     edges += [_edge("work", last), _edge(last, DONE, _all_of(tests)), _edge(last, "work")]
     return {"goal": f"Do {'each part of ' if source else ''}the task until it passes", "stages": stages, "edges": edges}
+
+
+def _guarded(registry: Registry, gate: Gate, most_items: int) -> Json:
+    """Build a plan that prepares the subject of a gate, takes it through the checks that it needs, and acts on it."""
+    stage, subject = partial(_stage, registry), "item" if gate.items else "subject"
+    stages: list[Json] = [
+        stage("prepare", "Prepare what is to be acted on.", "batch" if gate.items else subject, gate.given)
+    ]
+    edges: list[Json] = []
+    chain: list[Json] = []
+    gates = [other for other in registry.gates if other.before == gate.before and other.kind]
+    # Each check is preceded by a router where the subject may be spared it.
+    suffixes = [str(number + 1) if len(gates) > 1 else "" for number in range(len(gates))]
+    firsts = [*(f"{'sort' if g.unless else 'check'}{n}" for g, n in zip(gates, suffixes, strict=True)), "act"]
+    for other, suffix, following in zip(gates, suffixes, firsts[1:], strict=True):
+        router, check = f"sort{suffix}", f"check{suffix}"
+        if exemption := other.exemption(subject):
+            chain.append({"id": router, "router": True})
+            edges += [_edge(router, following, _all_of([exemption])), _edge(router, check)]
+        chain.append(stage(check, "Check it.", f"report{suffix}", other.kind, needs=[subject]))
+        edges += [_edge(check, following, _all_of([other.test("")])), _edge(check, FAILED)]
+    chain.append(stage("act", "Act on it.", "outcome", gate.before, needs=[subject]))
+    if gate.items:
+        each = {"artifact": "batch", "field": gate.items, "as": subject, "start": firsts[0], "max_items": most_items}
+        stages.append({"id": "each", "for_each": each | {"in_order": True}})
+        edges = [_edge("prepare", "each"), _edge("each", DONE), *edges]
+    else:
+        edges = [_edge("prepare", firsts[0]), *edges, _edge("act", DONE)]
+    goal = f"Act on {'each item' if gate.items else 'something'} only as the gates allow"
+    return {"goal": goal, "stages": stages + chain, "edges": edges}
+
+
+def _stage(registry: Registry, name: str, prompt: str, slot: str, kind: str | None, **keys: Json) -> Json:
+    return {"id": name, "prompt": prompt, "produces": slot, "kind": kind, **keys, **_extras(registry)}
 
 
 def _extras(registry: Registry) -> Json:
@@ -107,10 +145,9 @@ def _plan(registry: Registry, work: list[str], check: str | None) -> Json:
         number = sum(stage["id"].startswith("check") for stage in stages) or ""
         name, prompt, slot = names.pop(0) if is_work else (f"check{number}", "Check the work.", f"report{number}")
         stages.append({"id": name, "prompt": prompt, "produces": slot, "kind": kind, "needs": needs, **extras})
-        tests = [(g.field, g.value) for g in registry.gates if g.kind == kind and g.field and not is_work]
-        conditions.append(
-            _all_equal(tests or ([] if is_work and not registry.kinds[kind].decides else _decision(registry, kind)))
-        )
+        tests = [] if is_work else _gate_tests(registry, kind)
+        must_branch = not is_work or registry.kinds[kind].decides
+        conditions.append(_all_of(tests or (_decision(registry, kind) if must_branch else [])))
     ids = [*(stage["id"] for stage in stages), DONE]
     edges = []
     for place, condition in enumerate(conditions):
@@ -134,7 +171,7 @@ def _sequence(registry: Registry, kinds: list[str]) -> list[tuple[str, Gate | No
     def unmet(guarded: str | None) -> Iterator[Gate]:
         for gate in registry.gates:
             latest = next((kind for kind, _ in reversed(sequence) if kind in (gate.kind, gate.after)), None)
-            if not gate.never and gate.before == guarded and latest == gate.after:
+            if not gate.never and not gate.given and gate.before == guarded and latest == gate.after:
                 yield gate
 
     def meet_gates(guarded: str | None, depth: int) -> None:
@@ -149,23 +186,22 @@ def _sequence(registry: Registry, kinds: list[str]) -> list[tuple[str, Gate | No
     return sequence
 
 
-def _decision(registry: Registry, name: str) -> list[tuple[str, Scalar]]:
-    """A field to branch on and its good value, if the kind has one."""
+def _decision(registry: Registry, name: str, slot: str = "") -> list[FieldTest]:
+    """Return a test for the good value of a field to branch on, if the kind has such a field."""
     kind = registry.kinds[name]
     for field in [kind.decides] if kind.decides else [] if kind.schema.describes_plans else kind.schema.shape.fields():
         values = [value for value in kind.listed_values(field) if isinstance(value, str | int | float)]
         if len(values) > 1:
-            return [(field, min(values, key=lambda value: not str(value).lower().startswith(_GOOD_NEWS)))]
+            good = min(values, key=lambda value: not str(value).lower().startswith(_GOOD_NEWS))
+            return [FieldEquals(slot, field, good)]
     return []
 
 
-def _all_equal(tests: list[tuple[str, Scalar]]) -> Json:
-    return _all_of([_equals(field, value) for field, value in dict(tests).items()])
+def _gate_tests(registry: Registry, kind: str, slot: str = "") -> list[FieldTest]:
+    return list(dict.fromkeys(gate.test(slot) for gate in registry.gates if gate.kind == kind))
 
 
-def _equals(field: str, value: Scalar, **slot: str) -> Json:
-    return {"type": "artifact_field_equals", **slot, "field": field, "value": value}
-
-
-def _all_of(parts: list[Json]) -> Json:
+def _all_of(tests: list[FieldTest]) -> Json:
+    """Write tests as one condition, or None if there is none. A test with no slot is of its own stage's."""
+    parts = [{"type": t.type, **asdict(t, filter=lambda key, v: key.name != "artifact" or bool(v))} for t in tests]
     return {"type": "all_of", "conditions": parts} if len(parts) > 1 else next(iter(parts), None)

@@ -6,19 +6,28 @@ from string import Template
 from typing import Final
 
 from plan_compiler.architect.examples import example_plans
+from plan_compiler.base.conditions import FieldCompare, FieldTest
 from plan_compiler.base.json_values import ABSENT, Json
 from plan_compiler.base.words import listing
-from plan_compiler.plan.wording import gate_in_words
 from plan_compiler.prompts import bundled_text
-from plan_compiler.registry import Kind, Registry
+from plan_compiler.registry import Gate, Kind, Registry
 from plan_compiler.registry.shapes import Shape, allowed_values
 
-_PER_ITEM: Final = " Inside a `for_each`, this holds for each item by itself."
-_GATE_RULES: Final = """
-
+_PER_ITEM: Final = "Inside a `for_each`, this holds for each item by itself."
+_COMPARISON_WORDS: Final = {"lt": "less than {}", "le": "{} or less", "gt": "more than {}", "ge": "{} or more"}
+_MEETING_A_GATE: Final = """\
 Meet a gate with a stage of that kind, a check, and go on only along an edge that tests that field for that value.
+Use the gate's own numbers in your conditions."""
+_OF_WORK: Final = """\
 Work needs a check after it even if it fails. A check that objects must pass later itself, or the work must be done
 again: another check's pass does not outvote it."""
+_OF_SUBJECTS: Final = """\
+Once any check has objected to a subject, nothing may act on it until it is written anew, so never ask again. If a check
+fails, only its retry or a deputy that `overwrites` its slot can stand in. Never run a guarded stage beside a check of
+its subject. What stands against other slots does not matter."""
+_OF_EXEMPTIONS: Final = """\
+To spare a check, test the subject itself on an edge, from a router if no stage comes first, and lead every other case
+to the check. A subject that some stage wrote from another slot of the subject's kind is never spared."""
 _DEEPEST_ITEMS: Final = 2
 _MOST_ITEM_FIELDS: Final = 20
 
@@ -34,7 +43,7 @@ def architect_prompt(
         if concurrent
         else "No kind here may run at the same time as another, so give each `for_each` `in_order`.",
         gates=_lines(describe_gates(registry), "This registry has no gates."),
-        gate_rules=_GATE_RULES if any(not gate.never for gate in registry.gates) else "",
+        gate_rules="".join(f"\n\n{rule}" for rule in _gate_rules(registry)),
         budget=_lines(
             _describe_budget(registry), "There is no ceiling, but keep the limits as low as the goal allows."
         ),
@@ -57,16 +66,66 @@ def describe_kind(name: str, kind: Kind) -> Iterator[str]:
 
 
 def describe_gates(registry: Registry) -> Iterator[str]:
+    """Yield each gate as a list item in plain sentences, with its numbers."""
     for gate in registry.gates:
-        if gate.never:
-            barred = f"no `{gate.before}` stage may start" if gate.before else "the run may only end `failed`"
-            yield f"- Once a `{gate.after}` stage has run, {barred}." + _PER_ITEM * gate.per_item
-            continue
-        guarded = f"any `{gate.before}` stage starts" if gate.before else "it ends `done`"
-        scope = f"Once a `{gate.after}` stage has run, a run" if gate.after else "Every run"
-        listed = f" Each `{gate.after}` slot must be in the `needs` or `optional_needs` of a check that passes."
-        notes = listed * (bool(gate.after) and not gate.sees_all) + _PER_ITEM * gate.per_item
-        yield f"- {scope} needs {gate_in_words(gate)} before {guarded}.{notes}"
+        sentences = _subject_gate(gate) if gate.given else _never_gate(gate) if gate.never else _run_gate(gate)
+        yield f"- {' '.join(sentences)}"
+
+
+def _never_gate(gate: Gate) -> Iterator[str]:
+    barred = f"no `{gate.before}` stage may start" if gate.before else "the run may only end `failed`"
+    yield f"Once {_work(gate)}, {barred}."
+    if gate.per_item:
+        yield _PER_ITEM
+
+
+def _run_gate(gate: Gate) -> Iterator[str]:
+    guarded = f"any `{gate.before}` stage starts" if gate.before else "it ends `done`"
+    scope = f"Once {_work(gate)}, a run" if gate.after else "Every run"
+    since = f" since the last `{gate.after}` stage" if gate.after else ""
+    yield f"{scope} needs {_passing_check(gate)}{since} before {guarded}."
+    if gate.after and not gate.sees_all:
+        yield f"Each `{gate.after}` slot must be in the `needs` or `optional_needs` of a check that passes."
+    if gate.per_item:
+        yield _PER_ITEM if gate.after or gate.sees_all else "Inside a `for_each`, each item needs a check of its own."
+
+
+def _subject_gate(gate: Gate) -> Iterator[str]:
+    subject = f"an item of `{gate.items}` in a slot" if gate.items else "a slot"
+    source = ", the `as` slot of a `for_each`" if gate.items else ""
+    yield f"Each `{gate.before}` stage must have its subject in `needs`: {subject} of kind `{gate.given}`{source}."
+    yield f"It may start only after {_passing_check(gate)}, from a check that lists that subject."
+    if exemption := gate.exemption(""):
+        yield f"No check is needed if the subject's {_in_plain_words(exemption)}."
+    if not gate.repeatable:
+        yield f"Only one `{gate.before}` stage may succeed for each subject."
+
+
+def _work(gate: Gate) -> str:
+    return f"a `{gate.after}` stage has run" + (", or if an input has that kind" if gate.before else "")
+
+
+def _passing_check(gate: Gate) -> str:
+    return f"an answer of kind `{gate.kind}` whose {_in_plain_words(gate.test(''))}"
+
+
+def _in_plain_words(test: FieldTest) -> str:
+    value = json.dumps(test.value, ensure_ascii=False)
+    return f"`{test.field}` is {_COMPARISON_WORDS[test.op].format(value) if isinstance(test, FieldCompare) else value}"
+
+
+def _gate_rules(registry: Registry) -> Iterator[str]:
+    gates = [gate for gate in registry.gates if not gate.never]
+    if gates:
+        yield _MEETING_A_GATE
+    if any(not gate.given for gate in gates):
+        yield _OF_WORK
+    if any(gate.given for gate in gates):
+        yield _OF_SUBJECTS
+    if any(gate.unless for gate in gates):
+        yield _OF_EXEMPTIONS
+    if any(gate.items for gate in gates):
+        yield "A pass holds only in its own `for_each`, so check an item and act on it in one loop."
 
 
 def _describe_fields(kind: Kind) -> Iterator[str]:

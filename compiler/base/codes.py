@@ -46,6 +46,7 @@ class Code(StrEnum):
     REROLLED_CHECK = "rerolled-check"
     UNUSED_INPUT = "unused-input"
     UNREPAIRED_FAILURE = "unrepaired-failure"
+    TEMPLATE_VALUE = "template-value"
 
     MISSING_PROVENANCE = "missing-provenance"
     BLANK_PROVENANCE = "blank-provenance"
@@ -83,6 +84,7 @@ WARNINGS: Final = (
     Code.REROLLED_CHECK,
     Code.UNUSED_INPUT,
     Code.UNREPAIRED_FAILURE,
+    Code.TEMPLATE_VALUE,
     Code.UNORDERED_WRITES,
     Code.SCHEMA_DRIFT,
     Code.INCOMPLETE_SPEC,

@@ -12,7 +12,7 @@ from plan_compiler.base.codes import WARNINGS
 
 
 @frozen
-class Rule:
+class RuleEntry:
     code: str
     group: str
     catches: str
@@ -26,7 +26,7 @@ class Rule:
 
 
 @cache
-def rules() -> tuple[Rule, ...]:
+def rules() -> tuple[RuleEntry, ...]:
     source = tomli.loads(files(__package__).joinpath("rules.toml").read_text(encoding="utf-8"))
     found = []
     for group, entries in source["rules"].items():
@@ -38,7 +38,7 @@ def rules() -> tuple[Rule, ...]:
                 wrong[name] = wrong[name].replace(good, bad, 1)
             wrong = {name: text for name, text in wrong.items() if name != entry.get("lacks")}
             entry.pop("lacks", None)
-            found.append(Rule(code, group, wrong=wrong, right=right, **entry))
+            found.append(RuleEntry(code, group, wrong=wrong, right=right, **entry))
     return tuple(found)
 
 
@@ -54,7 +54,7 @@ def rules_page() -> str:
     return "\n".join(lines) + "\n"
 
 
-def _paragraphs(rule: Rule) -> Iterator[str]:
+def _paragraphs(rule: RuleEntry) -> Iterator[str]:
     yield from (f"### {rule.code}", f"{rule.catches} {rule.why}")
     if rule.config:
         yield f"With this in the config:\n\n```toml\n{rule.config}```"

@@ -29,10 +29,12 @@ _WAIT_BY_READING: Final = (
     '{"id": ..., "parallel": [...]}: each then waits for those whose slots it needs'
 )
 _A_GROUP: Final = 'a group, {"id": ..., "parallel": [...]}'
+_QUORUM: Final = "for a group that succeeds once enough of its branches or items are done, use `at_least`"
 _MISPLACED: Final = {
     **{("stage", key): _WAIT_BY_READING for key in ("depends_on", "dependsOn", "dependencies", "wait_for", "join")},
     **{("stage", key): f"`{key}` belongs inside `for_each`" for key in FOR_EACH_KEYS[1:]},
     ("`for_each`", "at_least"): "`at_least` belongs beside `for_each`, on the stage",
+    **{("stage", key): _QUORUM for key in ("quorum", "min_success", "min_successes", "min_done", "required_successes")},
     ("stage", "branches"): "list the first stage of each branch under `parallel`",
     ("plan", "plan"): "do not wrap the plan: `goal`, `stages` and `edges` belong at the top",
     ("stage", "max_retries"): "use `max_visits`, which counts the first try too, and an edge that leads back",
@@ -182,7 +184,7 @@ def _role_conflicts(data: dict[str, Json], registry: Registry) -> Iterator[Fault
             continue
         for key in (key for key in stage if key in roles[1:] or (key in work_keys and stage[key] is not None)):
             message = f"a stage with {quote(roles[0])} does no work of its own, so it cannot have {quote(key)}"
-            advice = f"remove {quote(key)}, or give it to a stage of its own; only `id` and `max_visits` stay here"
+            advice = f"remove {quote(key)}, or give it to a stage of its own; only `id` and limits stay here"
             yield _invalid(data, ("stages", index, key), message, advice)
 
 

@@ -111,7 +111,9 @@ class Trials:
 def _taken_out_of_gates(before: Report, after: Report) -> set[str | None]:
     if not (before.flow and after.flow):
         return set()
-    gated = {kind for gate in before.criteria.registry.gates for kind in (gate.kind, gate.after, gate.before)}
+    gated = {
+        kind for gate in before.criteria.registry.gates for kind in (gate.kind, gate.after, gate.before, gate.given)
+    }
     pairs = zip(before.flow.plan.stages, after.flow.plan.stages, strict=True)
     return {old.id for old, new in pairs if old.kind in gated and old.kind != new.kind}
 

@@ -7,7 +7,7 @@ from typing import Final
 
 from plan_compiler.base.codes import Code
 from plan_compiler.base.limits import FIX_BUDGET, MOST_DETAILED
-from plan_compiler.check.fixes import listing, regrouping, renaming, reshaping, rewiring, slips
+from plan_compiler.check.fixes import flow_fixes, gate_fixes, group_fixes, name_fixes
 from plan_compiler.check.fixes.trials import Trials
 from plan_compiler.check.names.namespace import Scope
 from plan_compiler.diagnostics.faults import Fault
@@ -18,31 +18,32 @@ _MOST_TRIES: Final = 8
 
 # The proposals of one function are equally likely: if two of them work, neither is offered.
 _RIVALS: Final[Mapping[Code, Callable[[Fault, Scope], Iterable[Fix]]]] = {
-    Code.UNKNOWN_KIND: renaming.respell_kind,
-    Code.UNKNOWN_STAGE: renaming.respell_stage,
-    Code.UNKNOWN_SLOT: lambda *given: [*regrouping.name_the_slot(*given), *renaming.respell_slot(*given)],
-    Code.UNDECLARED_FIELD: renaming.declare_field,
-    Code.IMPOSSIBLE_VALUE: lambda fault, scope: [*renaming.respell(fault), *renaming.count_the_list(fault, scope)],
-    Code.DUPLICATE_SLOT: renaming.rename_unread_slot,
+    Code.UNKNOWN_KIND: name_fixes.respell_kind,
+    Code.UNKNOWN_STAGE: name_fixes.respell_stage,
+    Code.UNKNOWN_SLOT: lambda *given: [*group_fixes.name_the_slot(*given), *name_fixes.respell_slot(*given)],
+    Code.UNDECLARED_FIELD: name_fixes.declare_field,
+    Code.IMPOSSIBLE_VALUE: lambda fault, scope: [*name_fixes.respell(fault), *name_fixes.count_the_list(fault, scope)],
+    Code.DUPLICATE_SLOT: lambda *given: [*gate_fixes.mark_the_deputy(*given)] or name_fixes.rename_unread_slot(*given),
     Code.UNREACHABLE_STAGE: lambda *given: (
-        [*regrouping.start_at_the_group(*given), *regrouping.add_the_branch(*given)] or rewiring.chain_stages(*given)
+        [*group_fixes.start_at_the_group(*given), *group_fixes.add_the_branch(*given)]
+        or flow_fixes.chain_stages(*given)
     ),
-    Code.SHARED_STAGE: lambda *given: [*regrouping.end_the_branch(*given), *regrouping.unwire_the_fork(*given)],
-    Code.RACE: regrouping.take_items_in_order,
-    Code.NOT_A_LIST: regrouping.name_the_list,
-    Code.MISSING_INPUT: rewiring.make_need_optional,
-    Code.UNHANDLED_OUTCOME: rewiring.add_missing_edge,
-    Code.IMPLICIT_FAILURE: rewiring.add_missing_edge,
-    Code.UNBOUNDED_LOOP: rewiring.state_limit,
-    Code.LOST_REVISION: slips.overwrite_the_original,
-    Code.UNREAD_FEEDBACK: slips.pass_on_the_feedback,
-    Code.UNREPAIRED_FAILURE: slips.end_failed,
+    Code.SHARED_STAGE: lambda *given: [*group_fixes.end_the_branch(*given), *group_fixes.unwire_the_fork(*given)],
+    Code.RACE: group_fixes.take_items_in_order,
+    Code.NOT_A_LIST: group_fixes.name_the_list,
+    Code.MISSING_INPUT: flow_fixes.make_need_optional,
+    Code.UNHANDLED_OUTCOME: flow_fixes.add_missing_edge,
+    Code.IMPLICIT_FAILURE: flow_fixes.add_missing_edge,
+    Code.UNBOUNDED_LOOP: flow_fixes.state_limit,
+    Code.LOST_REVISION: flow_fixes.overwrite_the_original,
+    Code.UNREAD_FEEDBACK: flow_fixes.pass_on_the_feedback,
+    Code.UNREPAIRED_FAILURE: flow_fixes.end_failed,
 }
 # These come best first, and the first that works is offered.
 _RANKED: Final[Mapping[Code, Callable[[Fault, Scope], Iterable[Fix]]]] = {
-    Code.DEAD_EDGE: rewiring.revive_edge,
-    Code.GATE_BYPASSED: listing.give_the_check_its_work,
-    Code.REROLLED_CHECK: slips.lead_back_to_the_work,
+    Code.DEAD_EDGE: flow_fixes.revive_edge,
+    Code.GATE_BYPASSED: gate_fixes.meet_the_gate,
+    Code.REROLLED_CHECK: flow_fixes.lead_back_to_the_work,
 }
 
 
@@ -97,7 +98,7 @@ class Fixer:
         if self._report.document.repeated_keys or fault.keys is None or self.trials.budget <= 0:
             return []
         if scope is None:
-            rivals = list(renaming.respell(fault)) or list(reshaping.reshape(fault, self._report.document.data))
+            rivals = list(name_fixes.respell(fault)) or list(name_fixes.reshape(fault, self._report.document.data))
         elif fault.code in _RANKED:
             return list(islice(_RANKED[fault.code](fault, scope), _MOST_TRIES))
         else:

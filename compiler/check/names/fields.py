@@ -3,19 +3,27 @@
 import re
 from collections.abc import Iterator
 from functools import cache
+from typing import Final
 
 from plan_compiler.base.codes import Code
-from plan_compiler.base.conditions import FieldEquals, FieldTest, Validated, tests_in
-from plan_compiler.base.json_values import COMPARISONS, MAX_DEPTH, Keys, at, is_number
+from plan_compiler.base.conditions import FieldEquals, FieldTest, Test, Validated, tests_in
+from plan_compiler.base.json_values import MAX_DEPTH, Keys, at
 from plan_compiler.base.spelling import Misspelling
-from plan_compiler.base.words import MOST_LISTED, clipped, names, one_of, quote
+from plan_compiler.base.words import MOST_LISTED, clipped, literal, names, one_of, quote
 from plan_compiler.check.names.namespace import Scope
 from plan_compiler.check.names.slot_names import describe
 from plan_compiler.diagnostics.faults import Fault
+from plan_compiler.plan.flow import Flow
 from plan_compiler.plan.model import Edge, Input, Stage
 from plan_compiler.plan.wording import in_words
 from plan_compiler.registry import Registry
-from plan_compiler.registry.shapes import Shape, Variant, allowed_values
+from plan_compiler.registry.shapes import Shape, allowed_values, can_hold
+
+# These are the placeholders of Jinja, Handlebars, GitHub Actions, shells, `str.format` and JSONPath.
+_TEMPLATE: Final = re.compile(
+    r"\{\{[^{}]++}}|\$\{[^{}]++}|\{%[^%]++%}|\A\{[^\W\d][\w.\[\]-]*+}\Z|\A\$(?:[^\W\d][\w-]*+)?\.[^\W\d][\w.\[\]-]*+\Z"
+)
+_NO_TEMPLATES: Final = "`value` is a literal, and nothing is filled in"
 
 
 def bad_field_tests(scope: Scope) -> Iterator[Fault]:
@@ -30,11 +38,13 @@ def bad_field_tests(scope: Scope) -> Iterator[Fault]:
         elif branches is None:
             effect = f"this test on the edge to {quote(edge.target)} is never true"
             yield fields.undeclared(keys, edge.source, owner, shape, (test.artifact, field), effect)
-        elif not _can_hold(test, branches):
+        elif not can_hold(test, branches):
             values, is_equality = fields.values(shape, field), isinstance(test, FieldEquals)
             advice = f"test for a value that {quote(field)} can have: {values}"
             if shape.items_of(field) and shape.declaring(length := f"{field}.length"):
                 advice = f"test its length, {quote(length)}; to test each item, go through the list with `for_each`"
+            elif _is_template(test):
+                advice = f"{_NO_TEMPLATES}: {advice}"
             yield Fault(
                 Code.IMPOSSIBLE_VALUE,
                 (*keys, "value"),
@@ -48,6 +58,31 @@ def bad_field_tests(scope: Scope) -> Iterator[Fault]:
             )
 
 
+def template_values(flow: Flow, registry: Registry) -> Iterator[Fault]:
+    """Warn of a value that looks like a placeholder, unless the field's schema lists that very text."""
+    for edge in (edge for edge in flow.plan.edges if any(map(_is_template, flow.tests.get(edge.index, ())))):
+        for keys, test in tests_in(edge.condition, ("edges", edge.index, "condition")):
+            shape = flow.slots.shape(test.artifact, registry.kinds)
+            if isinstance(test, FieldEquals) and _is_template(test) and shape:
+                if test.value in shape.listed_values(test.field):
+                    continue
+                yield Fault(
+                    Code.TEMPLATE_VALUE,
+                    (*keys, "value"),
+                    f"the edge from {quote(edge.source)} to {quote(edge.target)} compares {quote(test.field)} with "
+                    f"the very text {literal(test.value)}, not with what that stands for",
+                    f"{_NO_TEMPLATES}: write the value itself. To compare two slots, have a stage that needs both "
+                    "report whether they match, and test that field",
+                    edge.source,
+                    "never filled in",
+                    subject=test,
+                )
+
+
+def _is_template(test: Test) -> bool:
+    return isinstance(test, FieldEquals) and isinstance(test.value, str) and bool(_TEMPLATE.search(test.value))
+
+
 def bad_lists(scope: Scope) -> Iterator[Fault]:
     groups = [(index, stage, stage.for_each) for index, stage in enumerate(scope.plan.stages) if stage.for_each]
     if not groups:
@@ -55,7 +90,7 @@ def bad_lists(scope: Scope) -> Iterator[Fault]:
     fields, slots, contested = _Fields(scope), scope.flow.slots, _contested(scope)
     for index, group, each in groups:
         shape, keys = slots.shape(each.artifact, scope.registry.kinds), ("stages", index, "for_each")
-        if shape is None or each.artifact in contested:
+        if shape is None or each.artifact in contested or scope.is_list_of_items(each.artifact, group.id):
             continue
         owner = slots.declarers[each.artifact]
         if fields.branches(shape, each.field) is None:
@@ -157,12 +192,6 @@ def _field_tests(scope: Scope) -> Iterator[tuple[Edge, Keys, FieldTest, Input | 
                 is_own = at(scope.data, keys).get("artifact") is None
                 owner = scope.flow.stages.get(edge.source) if is_own else None
                 shape = kinds[owner.kind].schema.shape if owner and owner.kind in kinds else None
-            if owner and shape and not isinstance(test, Validated):
+            is_one_value = not scope.is_list_of_items(test.artifact, edge.source)
+            if owner and shape and is_one_value and not isinstance(test, Validated):
                 yield edge, keys, test, owner, shape
-
-
-def _can_hold(test: FieldTest, branches: list[Variant]) -> bool:
-    if isinstance(test, FieldEquals):
-        return any(branch.allows(test.value) for branch in branches)
-    samples = (sample for branch in branches for sample in branch.samples([test.value]))
-    return any(is_number(sample) and COMPARISONS[test.op](sample, test.value) for sample in samples)

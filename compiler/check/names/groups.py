@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from plan_compiler.base.codes import Code
 from plan_compiler.base.conditions import Validated, tests_in
-from plan_compiler.base.json_values import Keys
+from plan_compiler.base.json_values import LENGTH, Keys
 from plan_compiler.base.limits import MAX_GROUP_DEPTH, MAX_IDLE_VISITS
 from plan_compiler.base.words import quote
 from plan_compiler.check.names.namespace import Scope
@@ -89,19 +89,16 @@ def per_item_slots(scope: Scope) -> Iterator[Fault]:
         return
     flow, homes = scope.flow, scope.flow.slots.homes
 
-    def outside(name: str, slot: str) -> bool:
-        return slot in homes and not flow.branch_of[name].is_within(homes[slot])
-
     for name in flow.order if homes else ():
         stage, place = flow.stages[name], ("stages", flow.index[name])
         slot, owner = stage.produces, flow.slots.declarers.get(stage.produces)
         if stage.overwrites and isinstance(owner, Stage) and owner.for_each:
             message = f"stage {quote(name)} overwrites {quote(slot)}, which holds the item of {quote(owner.id)}"
             yield _per_item(scope.slot_keys(flow.index[name]), message, "give the stage a slot of its own", name, slot)
-        elif stage.overwrites and outside(name, slot):
+        elif stage.overwrites and scope.is_list_of_items(slot, name):
             message = f"stage {quote(name)} overwrites {_as_a_list(slot, homes[slot])}"
             yield _per_item(scope.slot_keys(flow.index[name]), message, "give the stage a slot of its own", name, slot)
-        if stage.for_each and outside(name, slot := stage.for_each.artifact):
+        if stage.for_each and scope.is_list_of_items(slot := stage.for_each.artifact, name):
             message = f"group {quote(name)} goes through a field of {_as_a_list(slot, homes[slot])}"
             advice = (
                 f"move {quote(name)} into that group's branch, or have a stage that needs {quote(slot)} "
@@ -110,18 +107,26 @@ def per_item_slots(scope: Scope) -> Iterator[Fault]:
             yield _per_item((*place, "for_each", "artifact"), message, advice, name, slot)
         for edge in flow.outgoing[name]:
             for keys, test in tests_in(edge.condition, ("edges", edge.index, "condition")):
-                if not isinstance(test, Validated) and outside(name, slot := test.artifact):
+                if not isinstance(test, Validated) and scope.is_list_of_items(slot := test.artifact, name):
                     message = f"an edge from {quote(name)} tests {quote(test.field)} of {_as_a_list(slot, homes[slot])}"
                     advice = (
                         "test it inside the branch, and lead a bad item to `failed`, which fails the group; or have "
                         f"a stage that needs {quote(slot)} sum the items up, and test its slot"
                     )
+                    if test.field == LENGTH:
+                        advice = (
+                            'to go on only if enough items ended `done`, drop this test and set "at_least": N on '
+                            f"{quote(_group_of(homes[slot]))}; lead an item that should not count to `failed`"
+                        )
                     yield _per_item((*keys, "artifact"), message, advice, name, slot)
 
 
 def _as_a_list(slot: str, home: Branch) -> str:
-    group = quote(home.group.id if home.group else "")
-    return f"{quote(slot)}, of which each item of {group} has its own, so that out here it is a list"
+    return f"{quote(slot)}, of which each item of {quote(_group_of(home))} has its own, so that out here it is a list"
+
+
+def _group_of(branch: Branch) -> str:
+    return branch.group.id if branch.group else ""
 
 
 def _per_item(keys: Keys, message: str, advice: str, stage: str, slot: str) -> Fault:

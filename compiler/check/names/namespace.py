@@ -1,10 +1,16 @@
-from collections.abc import Mapping
-from functools import cached_property
+"""The checks of the names phase, and the proposals for fixes, all start from the `Scope` of a plan."""
+
+from collections.abc import Callable, Hashable, Mapping
+from functools import cached_property, wraps
+from typing import TypeVar, cast
+from weakref import WeakKeyDictionary
 
 from plan_compiler.base.json_values import Json, Keys
 from plan_compiler.plan.flow import Flow
 from plan_compiler.plan.model import ENDS, START
 from plan_compiler.registry import Registry
+
+_Function = TypeVar("_Function", bound=Callable[..., object])
 
 
 class Scope:
@@ -47,6 +53,11 @@ class Scope:
             return False
         return self.stage_ids_are_sound and not self.has_shared_stages
 
+    def is_list_of_items(self, slot: str, stage: str) -> bool:
+        """Say whether the slot is per item in a group that the stage lies outside, and so is a list for that stage."""
+        home, branch = self.flow.slots.homes.get(slot), self.flow.branch_of.get(stage)
+        return bool(home and branch and self.groups_are_sound and not branch.is_within(home))
+
     def slot_keys(self, index: int) -> Keys:
         if self.plan.stages[index].for_each:
             return ("stages", index, "for_each", "as")
@@ -59,3 +70,17 @@ class Scope:
             return ("stages", index, "kind")
         stated = self.plan.stages[index].kind_is_stated
         return ("stages", index, "produces", "kind") if stated else self.slot_keys(index)
+
+
+def once_per_plan(function: _Function) -> _Function:
+    """For a proposer's pass over the plan, which must not be made again for each fault. Keeps no plan alive."""
+    known: WeakKeyDictionary[Scope, dict[Hashable, object]] = WeakKeyDictionary()
+
+    @wraps(function)
+    def remembering(scope: Scope, *arguments: Hashable) -> object:
+        results = known.setdefault(scope, {})
+        if arguments not in results:
+            results[arguments] = function(scope, *arguments)
+        return results[arguments]
+
+    return cast("_Function", remembering)

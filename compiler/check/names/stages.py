@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterator
 from typing import Final
 
+import networkx as nx
+
 from plan_compiler.base.codes import Code
-from plan_compiler.base.graphs import reverse_postorder
 from plan_compiler.base.json_values import Keys
 from plan_compiler.base.spelling import Misspelling
 from plan_compiler.base.words import names, one_of, quote
@@ -88,7 +89,7 @@ def stages_without_a_path(scope: Scope) -> Iterator[Fault]:
         return
     finishers = [name for name in flow.main.order if any(edge.target == DONE for edge in flow.outgoing[name])]
     effect = f"a run would report success after {one_of(finishers)} without it" if finishers else "it never runs"
-    before_the_start = set(reverse_postorder(scope.plan.start, flow.sources))
+    before_the_start = nx.ancestors(flow.graph, scope.plan.start)
     groups = {start: stage.id for stage in scope.plan.stages for start in stage.starts}
     parallels = [name for name in flow.branches if flow.stages[name].parallel]
     for index, stage in enumerate(scope.plan.stages):

@@ -1,15 +1,15 @@
-"""Proposals for wrong wiring: edges, needs and limits."""
+"""These functions propose fixes for wrong edges, needs and limits, and for work or feedback that a plan loses."""
 
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
-from itertools import pairwise
+from itertools import chain, pairwise
+
+import networkx as nx
 
 from plan_compiler.base.conditions import ALWAYS, Not, StageFailed, Validated, field_tests_in
-from plan_compiler.base.graphs import reverse_postorder
 from plan_compiler.base.json_values import Json
 from plan_compiler.base.words import names, quote
-from plan_compiler.check.fixes.memo import once_per_plan
-from plan_compiler.check.names.namespace import Scope
+from plan_compiler.check.names.namespace import Scope, once_per_plan
 from plan_compiler.check.names.stages import handles_failure
 from plan_compiler.diagnostics.faults import Fault
 from plan_compiler.diagnostics.fix import Fix, add, move, remove, replace
@@ -112,6 +112,8 @@ def make_need_optional(fault: Fault, scope: Scope) -> Iterator[Fix]:
         return
     if _is_a_list_with_gaps(scope, name, slot):
         reason = "which gives null for an item that left it empty"
+    elif group := _group_that_can_spare(scope, name, slot):
+        reason = f"since {quote(group)} can succeed though the branch that fills it failed"
     elif _comes_in_a_later_pass(scope, name, slot):
         reason = "since only a later pass has it"
     else:
@@ -131,6 +133,19 @@ def _is_a_list_with_gaps(scope: Scope, name: str, slot: str) -> bool:
         return False
     behind = _dominated(scope, branch)
     return behind[name].start in behind[group]
+
+
+def _group_that_can_spare(scope: Scope, name: str, slot: str) -> str | None:
+    """Return the group with `at_least` that holds the slot's only writer, if every way to the stage passes it."""
+    flow, branch = scope.flow, scope.flow.branch_of[name]
+    writers = flow.slots.writers.get(slot, [])
+    if len(writers) != 1 or writers[0] not in flow.branch_of or not (holder := _seen_from(flow, branch, writers[0])):
+        return None
+    behind = _dominated(scope, branch)
+    if holder == name or behind[name].start not in behind[holder]:
+        return None
+    groups = (b.group for b in flow.branch_of[writers[0]].lineage if b.group and not branch.is_within(b))
+    return next((group.id for group in groups if group.at_least and group.at_least < len(group.parallel)), None)
 
 
 def _comes_in_a_later_pass(scope: Scope, name: str, slot: str) -> bool:
@@ -188,8 +203,6 @@ def _outside_groups(scope: Scope) -> list[Stage]:
 @once_per_plan
 def _dominated(scope: Scope, branch: Branch) -> dict[str, range]:
     """A range for each stage of the branch. It holds the ranges of the stages that no path reaches without it."""
-    import networkx as nx
-
     start = branch.start
     parents = nx.immediate_dominators(scope.flow.graph, start)
     # A stage comes after its dominators in this order.
@@ -227,7 +240,7 @@ def _stranded_with_an_end(flow: Flow) -> set[str]:
     stranded = flow.stages.keys() - flow.position.keys()
     last = [name for name in stranded if not flow.edges(name) or _leads_to_done(flow.edges(name))]
     # Whatever leads to a stranded stage is stranded too.
-    return set(reverse_postorder("", flow.sources | {"": dict.fromkeys(last)})[1:])
+    return set(chain.from_iterable(nx.bfs_layers(flow.graph.reverse(copy=False), last)))
 
 
 def _is_the_only_finish(scope: Scope, name: str) -> bool:
@@ -237,3 +250,52 @@ def _is_the_only_finish(scope: Scope, name: str) -> bool:
         return False
     arriving = (edge for edge in flow.plan.edges if edge.target == name)
     return all(edge.outcome == "succeeded" and not _tried_before(flow, edge) for edge in arriving)
+
+
+def overwrite_the_original(fault: Fault, scope: Scope) -> Iterator[Fix]:
+    name = fault.stage or ""
+    keys = ("stages", scope.flow.index[name])
+    assert isinstance(fault.subject, tuple)
+    for old in fault.subject:
+        patch = [replace((*keys, "produces"), old), add((*keys, "overwrites"), True)]
+        yield Fix(f"have {quote(name)} overwrite {quote(old)}", patch)
+
+
+def pass_on_the_feedback(fault: Fault, scope: Scope) -> Iterator[Fix]:
+    name, slot = fault.stage or "", str(fault.subject)
+    yield Fix(f"add {quote(slot)} to `optional_needs` of {quote(name)}", _giving(scope.flow, name, slot))
+
+
+def lead_back_to_the_work(fault: Fault, scope: Scope) -> Iterator[Fix]:
+    """To the latest stage before the check that wrote what it judges, which is then given the answer."""
+    flow, edge, check = scope.flow, fault.subject, scope.flow.stages[fault.stage or ""]
+    assert isinstance(edge, Edge)
+    writers = {name for slot in check.needs for name in flow.slots.writers.get(slot, ())}
+    before = [
+        name
+        for name in writers
+        if flow.branch_of.get(name) is flow.branch_of[edge.target] and flow.position[name] < flow.position[edge.target]
+    ]
+    if before:
+        name = max(before, key=flow.position.__getitem__)
+        patch = [replace(("edges", edge.index, "to"), name), *_giving(flow, name, check.produces)]
+        yield Fix(f"lead the edge back to {quote(name)}, with {quote(check.produces)} to learn from", patch)
+
+
+def end_failed(fault: Fault, scope: Scope) -> Iterator[Fix]:
+    """After the last of the stages that only the handler leads to, so that all of the clean-up still runs."""
+    flow, name = scope.flow, fault.stage or ""
+    while len(onward := flow.edges(name)) == 1 and flow.sources.get(onward[0].target, {}).keys() == {name}:
+        if onward[0].target in (fault.stage, flow.plan.start):
+            return
+        name = onward[0].target
+    edges = [edge for edge in flow.outgoing[name] if edge.target == DONE] or (onward if len(onward) == 1 else [])
+    if edges:
+        yield Fix(f"lead {quote(name)} to `failed`", [replace(("edges", edge.index, "to"), FAILED) for edge in edges])
+
+
+def _giving(flow: Flow, name: str, slot: str) -> list[dict[str, Json]]:
+    stage = flow.stages[name]
+    if slot in stage.needs + stage.optional_needs:
+        return []
+    return [add(("stages", flow.index[name], "optional_needs"), [*stage.optional_needs, slot])]

@@ -1,14 +1,14 @@
-"""Proposals for the slips that groups invite."""
+"""These functions propose fixes for the mistakes that groups invite."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+
+import networkx as nx
 
 from plan_compiler.base.conditions import ALWAYS, FieldCompare, FieldEquals
-from plan_compiler.base.graphs import reverse_postorder
 from plan_compiler.base.json_values import at
 from plan_compiler.base.words import names, quote
-from plan_compiler.check.fixes.memo import once_per_plan
-from plan_compiler.check.names.namespace import Scope
+from plan_compiler.check.names.namespace import Scope, once_per_plan
 from plan_compiler.diagnostics.faults import Fault
 from plan_compiler.diagnostics.fix import Fix, add, remove, replace
 from plan_compiler.plan.model import DONE, ENDS, Edge
@@ -58,11 +58,14 @@ def _unwired(scope: Scope, name: str) -> Fix | None:
     onward = [edge for edge in flow.edges(name) if edge.target not in group.starts]
     if not forks or any(edge.condition is not ALWAYS for edge in forks):
         return None
-    arrows: dict[str, dict[str, None]] = flow.targets | {name: {}}
-    reached = Counter(stage for start in group.starts for stage in reverse_postorder(start, arrows))
+
+    def reached_without(barred: Iterable[str]) -> Iterator[str]:
+        graph = nx.restricted_view(flow.graph, barred, ())
+        return (stage for start in group.starts if start in graph for stage in nx.dfs_preorder_nodes(graph, start))
+
+    reached = Counter(reached_without([name]))
     outside = {name, *(edge.target for edge in onward), *(stage for stage, count in reached.items() if count > 1)}
-    arrows |= {stage: {} for stage in outside}
-    inside = {stage for start in group.starts for stage in reverse_postorder(start, arrows)} - outside
+    inside = set(reached_without(outside))
     leaving = [edge for edge in flow.plan.edges if edge.source in inside and edge.target in outside - set(ENDS)]
     joins = {edge.target for edge in leaving} - ({name} if group.for_each else set())
     if len(joins) > 1 or name in joins or any(edge.outcome != "succeeded" for edge in leaving):
@@ -122,6 +125,9 @@ def add_the_branch(fault: Fault, scope: Scope) -> Iterator[Fix]:
     stage = flow.stages[fault.stage or ""]
     if stage.id not in flow.position and not flow.sources[stage.id]:
         for name in _groups_reading(scope).get(stage.produces, ()):
+            if flow.stages[name].at_least:
+                # One more branch would count towards the number, and so make it easier to reach.
+                continue
             keys = ("stages", flow.index[name], "parallel")
             patch = [replace(keys, [*at(scope.data, keys), stage.id])]
             yield Fix(f"add {quote(stage.id)} to the branches of {quote(name)}, one of which reads its slot", patch)
