@@ -1,1 +1,1 @@
-"""What knows nothing of plans: JSON values, text, files, git, limits, codes and errors."""
+"""This package is the lowest layer. It holds JSON values, source text, files, git, limits, codes and errors."""

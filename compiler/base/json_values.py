@@ -1,4 +1,4 @@
-"""JSON values, compared and copied by JSON's rules rather than Python's."""
+"""This module compares and copies values by JSON's rules rather than Python's."""
 
 import math
 import operator
@@ -29,6 +29,8 @@ ABSENT: Final = _Absent.ABSENT
 
 
 class NotJson(ValueError):
+    """A Python value has a part, at `keys`, that JSON cannot hold."""
+
     keys: Keys = ()
 
     def located(self) -> str:
@@ -36,7 +38,7 @@ class NotJson(ValueError):
 
 
 class TooLarge(NotJson):
-    pass
+    """A value is nested too deeply, or has too many parts."""
 
 
 def is_number(value: object) -> bool:
@@ -44,7 +46,7 @@ def is_number(value: object) -> bool:
 
 
 def type_name(value: Json) -> str:
-    """The narrowest JSON Schema type of a value."""
+    """Return the narrowest JSON Schema type of a value."""
     if isinstance(value, float):
         return "integer" if value.is_integer() else "number"
     return _TYPE_NAMES[type(value)]
@@ -61,7 +63,7 @@ _TYPE_NAMES: Final = {
 
 
 def comparable(value: Json) -> Hashable:
-    """Equal for values that are equal as JSON: 1 and 1.0, but not 1 and true."""
+    """Return a key that is equal for values that are equal as JSON: 1 and 1.0 are, but 1 and true are not."""
     if isinstance(value, dict):
         return frozenset((key, comparable(item)) for key, item in value.items())
     if isinstance(value, list):
@@ -76,7 +78,7 @@ def at(data: Json, keys: Keys) -> Json:
 
 
 def lookup(value: Json, field: str, *, lengths: bool = False) -> Json:
-    """The value at a dotted path, or ABSENT. With `lengths`, a list has the field `length`."""
+    """Return the value at a dotted path, or ABSENT. With `lengths`, a list has the field `length`."""
     for name in field.split("."):
         if lengths and name == LENGTH and isinstance(value, list):
             value = len(value)
@@ -88,12 +90,12 @@ def lookup(value: Json, field: str, *, lengths: bool = False) -> Json:
 
 
 def pointer(keys: Iterable[str | int]) -> str:
-    """RFC 6901."""
+    """Return the RFC 6901 pointer for a path of keys."""
     return "".join("/" + str(key).replace("~", "~0").replace("/", "~1") for key in keys)
 
 
 def plain_copy(value: object, *, exact_integers: bool = False, max_depth: int = MAX_DEPTH) -> Json:
-    """A copy made of plain JSON types, or `NotJson` at the first part that is none."""
+    """Return a copy made of plain JSON types, or raise `NotJson` at the first part that has no such form."""
     values_left = MAX_VALUES
 
     def copy(value: Any, depth: int) -> Json:

@@ -1,4 +1,4 @@
-"""What a wrong name was probably meant to be."""
+"""This module works out what a wrong name was probably meant to be."""
 
 import json
 import re
@@ -11,7 +11,7 @@ from attrs import frozen
 from plan_compiler.base.json_values import Json
 
 _Numbers: TypeAlias = tuple[str, ...]
-# Choices, and the same folded.
+# This pairs the choices with their folded spellings.
 _Listed: TypeAlias = tuple[list[Json], list[str]]
 
 _MOST_SUGGESTED: Final = 3
@@ -19,15 +19,14 @@ _LONGEST_COMPARED: Final = 200
 _MOST_SLIPS: Final = 2
 # From this length on, a word seldom has another one letter away.
 _LONG_WORD: Final = 7
-_KEYBOARD: Final = ("qwertyuiop", "asdfghjkl", "zxcvbnm")
 _SEPARATOR: Final = re.compile(r"[\s_]|[-.](?!\d)")
 _NUMBER: Final = re.compile(r"\d+")
-# Words, and each other character that folding keeps.
+# This matches words, and each other character that folding keeps.
 _PARTS: Final = re.compile(r"[A-Z]?[^\W\d_A-Z]+|[A-Z]+(?![a-z])|[-.](?=\d)|[^-.\s_]")
 _NEGATIONS: Final = ("un", "in", "im", "non", "not", "no", "dis")
 _NEGATING_WORDS: Final = ("no", "non", "not", "never")
 _ANTONYMS: Final = {"min": "max", "minimum": "maximum", "increase": "decrease", "include": "exclude", "inner": "outer"}
-# What models write for a key or an operator of the format.
+# Models often write these for a key or an operator of the format.
 _SYNONYMS: Final = {
     "source": "from",
     "target": "to",
@@ -42,7 +41,7 @@ _SYNONYMS: Final = {
 
 @frozen
 class Misspelling:
-    """A name or value as written, and what would be right in its place."""
+    """A misspelling is a name or value as it was written, with the choices that would be right in its place."""
 
     written: Json
     choices: Collection[Json]
@@ -50,7 +49,7 @@ class Misspelling:
     is_value: bool = False
 
     def nearest(self) -> list[Json]:
-        """The choices that resemble what was written, best first."""
+        """Return the choices that resemble what was written, best first."""
         from rapidfuzz import fuzz, process
 
         if slips := self.slips():
@@ -62,7 +61,7 @@ class Misspelling:
         return [choices[n] for _, _, n in matches if not _are_opposites(self.written, choices[n])]
 
     def slips(self) -> list[Json]:
-        """The choices that are fewest edits away, if any is close. One may be another word: see `certain`."""
+        """Return the choices that are fewest edits away, if any is close. One may be another word: see `certain`."""
         from rapidfuzz import process
         from rapidfuzz.distance import OSA
 
@@ -76,18 +75,18 @@ class Misspelling:
         return [choice for edits, choice in near if edits == near[0][0]][:_MOST_SUGGESTED]
 
     def certain(self) -> list[Json]:
-        """The slips, if each is the same word as what was written. Only these may be put in its place."""
+        """Return the slips if each is the same word as what was written. Only these may be put in its place."""
         slips = self.slips()
         return slips if all(_is_same_word(self.written, choice) for choice in slips) else []
 
     def _listed(self, numbers: _Numbers | None = None) -> _Listed:
-        """`review3` is more likely a stage that is missing than a slip for `review2`, so numbers have to agree."""
+        """Return the choices that hold these numbers: `review3` is a missing stage, and no slip for `review2`."""
         index = _index if self.is_value else _index_of_names
         return index(tuple(self.choices)).get(numbers, ([], []))
 
 
 def _index(choices: tuple[Json, ...]) -> dict[_Numbers | None, _Listed]:
-    """By the numbers in them, and all of them under None."""
+    """Group the choices by the numbers in them. All of them are also listed under None."""
     index: dict[_Numbers | None, _Listed] = {}
     for choice in choices:
         text = _folded(choice)
@@ -115,7 +114,11 @@ def _numbers(value: Json) -> _Numbers:
 
 
 def _is_same_word(written: Json, choice: Json) -> bool:
-    """Whether they differ only in case, separators and one slip of the keyboard."""
+    """Tell whether two names differ only in case, separators and one slip that is unlikely to make another word.
+
+    Such a slip swaps two letters, drops or adds one, or changes a vowel of a long word. A changed consonant is none,
+    since it turns `content` into `context`.
+    """
     from rapidfuzz.distance import Prefix
 
     typed, meant = _folded(written), _folded(choice)
@@ -130,18 +133,19 @@ def _is_same_word(written: Json, choice: Json) -> bool:
     if wrong == right[1:]:
         return _is_inside_a_word(choice, place, 4)
     if wrong[1:] == right:
-        is_stray = wrong[0] == "s" or any(_are_near(wrong[0], key) for key in meant[max(place - 1, 0) : place + 1])
+        is_stray = wrong[0] == "s" or wrong[0] in meant[max(place - 1, 0) : place + 1]
         return _is_inside_a_word(written, place, 4 if is_stray else _LONG_WORD)
-    if wrong[1:] != right[1:]:
-        return False
-    if {wrong[0], right[0]} <= set("aeiouy"):
+    if wrong[1:] == right[1:] and {wrong[0], right[0]} <= set("aeiouy"):
         # `analysys` is no word, but `lost` and `list` both are, as are `macro` and `micro`.
         return _is_inside_a_word(choice, place, _LONG_WORD) and _is_inside_a_word(choice, place - 1, _LONG_WORD)
-    return _are_near(wrong[0], right[0]) and _is_inside_a_word(choice, place, 4)
+    return False
 
 
 def _is_inside_a_word(value: Json, place: int, shortest: int) -> bool:
-    """Of a place in the folded text. Another first letter makes another word (`async`), as any does in a short one."""
+    """Tell whether a place in the folded text lies past the first letter of a word of at least `shortest` letters.
+
+    Another first letter makes another word, as in `async`, and so does any other letter in a short word.
+    """
     for word in map(_folded, _PARTS.findall(_text(value))):
         if place < len(word):
             return place > 0 and len(word) >= shortest
@@ -149,12 +153,8 @@ def _is_inside_a_word(value: Json, place: int, shortest: int) -> bool:
     return False
 
 
-def _are_near(key: str, other: str) -> bool:
-    return key == other or any(key + other in row or other + key in row for row in _KEYBOARD)
-
-
 def _are_opposites(one: Json, other: Json) -> bool:
-    """`is_unsafe` is no slip for `is_safe`, nor `min_visits` for `max_visits`."""
+    """Tell whether one name negates the other, as `is_unsafe` does `is_safe`, and `min_visits` does `max_visits`."""
     return _negates(one, other) or _negates(other, one)
 
 

@@ -1,4 +1,4 @@
-"""Putting names and values into sentences. All text from a plan passes through `printable`."""
+"""This module puts names and values into sentences. All text from a plan passes through `printable`."""
 
 import json
 import re
@@ -15,17 +15,17 @@ _LONGEST_QUOTED: Final = 80
 _NOT_PLAIN: Final = re.compile(r"[^ -~]")
 # Python calls these printable, and they show nothing.
 _BLANKS: Final = "\u034f\u115f\u1160\u3164\uffa0"
-# Joiners, the half-space and word breaks: the spelling of some scripts and of emoji, and anywhere else a disguise.
+# Joiners, the half-space and word breaks belong to the spelling of some scripts and of emoji. Elsewhere they disguise.
 _JOINERS: Final = "\u180e\u200b\u200c\u200d\u2060"
 _SELECTOR: Final = re.compile("[\ufe00-\ufe0f\U000e0100-\U000e01ef]")
-# Arabic number signs, and the blocks of emoji and ideographs, which grow faster than Python's tables.
+# Arabic number signs are visible, and so are the blocks of emoji and ideographs, which outgrow Python's tables.
 _VISIBLE: Final = re.compile("[\u0600-\u0605\u06dd\u070f\u08e2\U0001f000-\U0001faff\U00020000-\U0003fffd]")
 # The flag of a region is a black flag and its code in tag characters, which can otherwise hide whole sentences.
 _FLAG: Final = re.compile("\U0001f3f4[\U000e0030-\U000e007a]{3,6}\U000e007f")
 
 
 def printable(text: str) -> str:
-    """One line that no terminal or CI runner takes for a command."""
+    """Return the text as one line that no terminal or CI runner takes for a command."""
     if not (text.isascii() and text.isprintable()):
         text = _NOT_PLAIN.sub(lambda found: found[0] if is_harmless(found) else ascii(found[0])[1:-1], text)
     # GitHub's runner obeys `##[command]` anywhere in a line.
@@ -33,7 +33,7 @@ def printable(text: str) -> str:
 
 
 def is_harmless(found: re.Match[str]) -> bool:
-    """Whether the matched character is text where it stands, and not a control that can reorder or hide some."""
+    """Tell whether the matched character is text where it stands, and not a control that can reorder or hide some."""
     char, text, place = found[0], found.string, found.start()
     before, after = text[max(place - 1, 0) : place], text[place + 1 : place + 2]
     if char in _JOINERS:

@@ -94,7 +94,7 @@ def _external_faults(report: Report, path: Path | None, options: Options) -> Ite
         yield from map(report.as_written, drift(lock.plan, plan))
     if options.continuing and options.parent:
         run = saved_run(options.continuing, Lock.read(options.parent).plan)
-        yield from map(report.as_written, history_faults(plan, run))
+        yield from map(report.as_written, history_faults(plan, run, allow_fewer_gates=options.allow_fewer_gates))
     if options.baseline:
         yield from baseline_faults(plan, json_in(options.baseline))
     if options.scope is not None and options.since is not None:

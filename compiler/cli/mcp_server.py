@@ -10,7 +10,7 @@ from typing import Annotated, Any, Final, TypeAlias
 from mcp.server.mcpserver import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, BeforeValidator, Field
 
 from plan_compiler.api import ExecutionPlanCompiler
 from plan_compiler.base.errors import RegistryError
@@ -33,8 +33,11 @@ _INSTRUCTIONS: Final = (
     "the plan in words, for the user to confirm. Nothing here runs a plan or saves it."
 )
 
+# The type is text alone, or the SDK would parse the text first and lose a repeated key. Agents send objects anyway.
 PlanArgument: TypeAlias = Annotated[
-    dict[str, Any] | str, Field(description="The whole plan, as a JSON object or as JSON text. It is never a path.")
+    str,
+    BeforeValidator(lambda plan: plan if isinstance(plan, str) else json.dumps(plan, indent=1)),
+    Field(description="The whole plan, as JSON text. It is never a path."),
 ]
 InputsArgument: TypeAlias = Annotated[
     dict[str, str] | None, Field(description="Each slot that the user will fill before the run, mapped to its kind.")

@@ -53,6 +53,7 @@ class Options(argparse.Namespace):
     parent: Path | None
     run: Path | None
     continuing: Path | None
+    allow_fewer_gates: bool
     input_format: Format | None
     parallel: bool
     baseline: Path | None
@@ -124,6 +125,8 @@ def _conflicts(options: Options) -> Iterator[str]:
         yield "--run goes with --emit html"
     if options.continuing and not options.parent:
         yield "--continuing needs --parent, the lock that the run was started on"
+    if options.allow_fewer_gates and not options.continuing:
+        yield "--allow-fewer-gates goes with --continuing"
     if options.explain and options.format != "text":
         yield "--explain goes with --format text"
     if options.fix and options.has_external_check:
@@ -188,6 +191,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--parent", type=Path, metavar="LOCK", help="the revision before, for --emit lock, --emit html or --continuing")
     add("--run", type=Path, metavar="FILE", help="with --emit html: a run of the plan, to show on the page")
     add("--continuing", type=Path, metavar="RUN", help="the plan must be able to take over this run of --parent")
+    add("--allow-fewer-gates", action="store_true", help="with --continuing: a gate or ceiling was dropped on purpose")
 
     add = parser.add_argument_group("plan.json v3 and OpenPlanr").add_argument
     add("--input-format", choices=list(FORMAT_TITLES), help="the plan's format (default: told from its keys)")

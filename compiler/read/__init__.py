@@ -1,1 +1,1 @@
-"""Text into data into a plan. Readers check the shape once; past them a plan is trusted."""
+"""The readers turn text into data, and data into a plan. They check the shape once; past them a plan is trusted."""

@@ -1,4 +1,4 @@
-"""What the formats that are dependency graphs share: the checks on the graph, and its lowering to a native plan."""
+"""A v3 or OpenPlanr plan is a dependency graph. This module checks the graph, and lowers it to a native plan."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import count, groupby, pairwise, takewhile
@@ -18,7 +18,7 @@ from plan_compiler.plan.model import DONE, ENDS, START
 if TYPE_CHECKING:
     import networkx as nx
 
-# The kind of every lowered stage, and the stage keys that carry what the native format has no place for.
+# Every lowered stage has this kind, and these stage keys carry what the native format has no place for.
 WORK_KIND: Final = "code_change"
 DETAIL_KEYS: Final = ("chunk", "feature", "task")
 _LONGEST_ID: Final = 64
@@ -26,31 +26,31 @@ _LONGEST_ID: Final = 64
 
 @frozen
 class Work:
-    """A chunk or a task."""
+    """A piece of work is a chunk of a v3 plan, or a task of an OpenPlanr spec."""
 
     name: Name
     depends_on: tuple[Name, ...]
     prompt: str = ""
     details: Mapping[str, Json] | None = None
-    #: The paths that it may change, and those that it must not.
+    #: It may change the paths in `writes`, and must not change those in `preserves`.
     writes: tuple[Name, ...] = ()
     preserves: tuple[Name, ...] = ()
-    #: The spec that it belongs to, if there are several. They are taken in turn, even when tasks run at once.
+    #: This names its spec, if there are several. Specs are taken in turn, even when tasks run at once.
     part: str = ""
 
 
 @frozen
 class WorkGraph:
-    """A plan in either format. It counts only if its reader found no error."""
+    """Both readers give a plan in this form. It may be lowered only if its reader found no error."""
 
     goal: str = ""
     work: tuple[Work, ...] = ()
-    # Stage keys for the last stage, after which the whole is judged.
+    # These keys go on the last stage, after which the whole is judged.
     closing_details: Mapping[str, Json] | None = None
 
 
 def dependency_graph(work: Sequence[Work]) -> "nx.DiGraph[str]":
-    """With an edge from each piece of work to what it depends on, in listed order."""
+    """Return the graph with an edge from each piece of work to what it depends on, in listed order."""
     import networkx as nx
 
     graph: nx.DiGraph[str] = nx.DiGraph()
@@ -100,7 +100,7 @@ def dependency_faults(work: Sequence[Work], noun: str, *, repeats_are_warnings: 
 
 
 def in_dependency_order(work: Sequence[Work]) -> list[Work]:
-    """As listed, except where a dependency is listed later. The graph must have no fault."""
+    """Return the work as it is listed, except that dependencies come first. The graph must have no fault."""
     import networkx as nx
 
     places = {item.name.text: place for place, item in enumerate(work)}
@@ -109,7 +109,7 @@ def in_dependency_order(work: Sequence[Work]) -> list[Work]:
 
 
 def lower(graph: WorkGraph, parallel: bool = False) -> tuple[Json, dict[str, Name]]:
-    """A native plan with a stage for each piece of work, and where each stage is written."""
+    """Return a native plan with a stage for each piece of work, and where each stage is written."""
     work = in_dependency_order(graph.work)
     ids = _stage_ids([item.name.text for item in graph.work])
     stages = [
@@ -135,7 +135,7 @@ def lower(graph: WorkGraph, parallel: bool = False) -> tuple[Json, dict[str, Nam
 
 
 def is_lowered(data: Json) -> bool:
-    """Whether native data is what `CompiledPlan.to_dict` gives for a v3 or OpenPlanr plan."""
+    """Tell whether native data is what `CompiledPlan.to_dict` gives for a v3 or OpenPlanr plan."""
     match data:
         case {"schema_version": _, "start": _, "stages": [_, *_] as stages, "edges": [*edges]}:
             groups = [stage.get("id") for stage in takewhile(_is_group, stages)]
@@ -176,7 +176,7 @@ def _cycles(work: Sequence[Work], graph: "nx.DiGraph[str]", noun: str) -> Iterat
 
 
 def _stage_ids(names: list[str]) -> dict[str, str]:
-    """An id that a native plan does not allow is replaced by a near one that is free."""
+    """Map each name to a stage id. A name that a native plan does not allow gets a near one that is free."""
     legal = {name: "".join(c if c.isascii() and (c.isalnum() or c in "_.-") else "_" for c in name) for name in names}
     ids = {
         name: name

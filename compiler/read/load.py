@@ -1,9 +1,9 @@
-"""From whatever the caller has to a document or spec directories. The only reader that opens a plan's file."""
+"""This module turns whatever the caller has into a document, or finds the spec directories that it stands for."""
 
 from pathlib import Path
 
+from plan_compiler.base.files import read_capped
 from plan_compiler.base.json_values import Json
-from plan_compiler.base.text import read_capped
 from plan_compiler.diagnostics.document import Document
 from plan_compiler.diagnostics.report import Format
 from plan_compiler.read.parsing import as_source, from_data, from_json, from_toml
@@ -23,13 +23,13 @@ def is_toml(name: str) -> bool:
 
 
 def format_of(data: Json) -> Format:
-    """The keys decide, never `schema_version`: a wrong version has to be reported in the plan's own terms."""
+    """Tell a plan's format from its keys. `schema_version` plays no part, since a wrong one has to be reported."""
     keys = set(data) if isinstance(data, dict) else set()
     return "v3" if "stages" not in keys and keys & {"chunks", "feature", "baseline"} else "native"
 
 
 def spec_directory_of(path: Path) -> Path | None:
-    """The directory that a path stands for, if it is one or is a spec's, story's or task's file."""
+    """Return the directory that a path stands for, if it is one or is a spec's, story's or task's file."""
     if path.is_dir():
         return path
     if path.match("SPEC-*.md") and path.exists():
@@ -40,7 +40,7 @@ def spec_directory_of(path: Path) -> Path | None:
 
 
 def spec_directories(folder: Path) -> list[Path]:
-    """Those in a folder of specs, or in a project's `.planr/specs`. Any other folder is taken to be one itself."""
+    """Return the specs in a folder, or in a project's `.planr/specs`. Any other folder is taken for a spec."""
     if not any(path.is_file() for path in folder.glob("SPEC-*.md")):
         for parent in (folder, folder / "specs", folder / ".planr" / "specs"):
             if found := sorted(path for path in parent.glob("SPEC-*") if path.is_dir()):

@@ -1,4 +1,4 @@
-"""JSON, TOML or Python data into a document."""
+"""This module parses JSON, TOML or Python data into a document, or raises `Refusal`."""
 
 import json
 import re
@@ -10,14 +10,13 @@ from typing import Final
 import tomli
 
 from plan_compiler.base.codes import Code
+from plan_compiler.base.files import MAX_BYTES, NotText, decode, odd_character
 from plan_compiler.base.json_values import LARGEST_EXACT_INTEGER, MAX_DEPTH, Json, Keys, NotJson, TooLarge, plain_copy
-from plan_compiler.base.positions import json_positions, toml_positions
-from plan_compiler.base.source import Source, Span
-from plan_compiler.base.text import MAX_BYTES, NotText, decode, odd_character
+from plan_compiler.base.replies import PLAN, UnreadableReply, find_object
+from plan_compiler.base.source import Source, Span, json_positions, toml_positions
 from plan_compiler.base.words import clipped, quote
 from plan_compiler.diagnostics.document import Document
 from plan_compiler.diagnostics.faults import Fault, Refusal
-from plan_compiler.read.reply import extract_json
 
 _TOML_REPEATS: Final = re.compile("Cannot (overwrite|declare|redefine|mutate)|Duplicate inline")
 _SURROGATE: Final = re.compile("[\ud800-\udfff]")
@@ -63,7 +62,11 @@ def from_json(source: Source) -> Document:
 
     decoder = json.JSONDecoder(object_pairs_hook=members, parse_int=number, parse_float=number, parse_constant=number)
     try:
-        data, offset = extract_json(source, decoder)
+        data, offset = find_object(source.text, decoder, PLAN)
+    except UnreadableReply as error:
+        span = Span(source, error.offset, error.offset + 1)
+        fault = Fault(Code.INVALID_SYNTAX, None, error.message, error.advice, label=error.label, span=span)
+        raise Refusal(fault) from None
     except RecursionError:
         raise _too_deep(source) from None
     positions = cache(lambda: json_positions(source.text, offset))
@@ -92,7 +95,7 @@ def from_toml(source: Source) -> Document:
 
 
 def _unwrapped(data: Json, repeats: Container[int] = ()) -> tuple[Json, Keys]:
-    """The plan under a sole key, and the way to it. A key that is repeated is not sole."""
+    """Return the plan that stands under a sole key, and the keys that lead to it. A repeated key is not sole."""
     inner, root = data, []
     while isinstance(inner, dict) and len(inner) == 1 and id(inner) not in repeats and _PLAN_KEYS.isdisjoint(inner):
         ((key, inner),) = inner.items()

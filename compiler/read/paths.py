@@ -1,4 +1,4 @@
-"""Paths that a plan names. The rules are lexical, and the same on every system."""
+"""This module checks the paths that a plan names. The rules are lexical, and the same on every system."""
 
 import re
 from collections.abc import Iterator
@@ -31,5 +31,5 @@ def unsafe_path(path: Name, stage: str | None) -> Iterator[Fault]:
 
 
 def with_parents(path: str) -> list[str]:
-    """The path and each directory above it: the entries of a list that would cover it."""
+    """Return the path and each directory above it, which are the entries of a list that would cover it."""
     return [path, *(path[: slash.start()] for slash in re.finditer("/", path))]

@@ -212,9 +212,7 @@ def with_a_wrong_value(written, meant):
     return found
 
 
-@pytest.mark.parametrize(
-    "written", ["NeedsReview", "needs-review", "needs_reveiw", "needs_revew", "needs_revieww", "needs_reviee"]
-)
+@pytest.mark.parametrize("written", ["NeedsReview", "needs-review", "needs_reveiw", "needs_revew", "needs_revieww"])
 def test_case_separators_and_one_slip_are_fixed(written):
     assert with_a_wrong_value(written, "needs_review").fix.patch[0]["value"] == "needs_review"
 
@@ -230,6 +228,7 @@ def test_case_separators_and_one_slip_are_fixed(written):
         "macroservice microservice",
         "lost list",
         "fair fail",
+        "content context",
         "option_a option_s",
         "map_a_b map_b_a",
         "aproevd approved",

@@ -102,9 +102,9 @@ def test_a_new_file_that_differs_from_a_preserved_one_only_in_case(tmp_path):
     "line",
     [
         "- `migrations/` (they call `console.log`, e.g. in tests)",
-        "- `migrations/*.py`",
+        "- `migrations/*.sql`",
+        "- `migrations/` (served at `/api/login` as `application/json`, and/or by https://example.invalid/a.html)",
         "- `*.sql`",
-        "- `not/there/yet.py`",
         "- _none_",
         "- `path/to/protected-file.ext`",
         "Mind the public API.",
@@ -143,6 +143,43 @@ def test_a_bullet_that_names_no_file_fails_once_it_could_mean_a_changed_one(tmp_
     (found,) = failures(plan)
     assert line.replace("`", "") in found
     assert found.endswith(f"it may mean {AUTH}, which was modified")
+
+
+@pytest.mark.parametrize(
+    ("line", "front", "entry"),
+    [
+        *((f"- `{entry}`", "", entry) for entry in ("src/auth/logn.py", "src/auht/*.py", "logn.py", "src/auht")),
+        ("- `migrations/`, `src/auth/logn.py`", "", "src/auth/logn.py"),
+        ("- `migrations/` and `Makefil`", "", "Makefil"),
+        ("- `migrations/` (old), as well as `src/auht/`", "", "src/auht"),
+        ("Do not change src/auth/logn.py.", "", "src/auth/logn.py"),
+        ("| File | Why |\n|---|---|\n| logn.py | audited |", "", "logn.py"),
+        ("None.", "preserve: [src/auth/logn.py]", "src/auth/logn.py"),
+        ("None.", "preserve: [{repositoryKey: project, path: Makefil}]", "Makefil"),
+        (f"- `src/{'*?' * 12}x`", "", f"src/{'*?' * 12}x"),
+        (f"- `src/{'{a,b}' * 12}`", "", f"src/{'{a,b}' * 12}"),
+    ],
+)
+def test_an_entry_that_matches_nothing_fails_once_it_could_mean_a_changed_file(tmp_path, line, front, entry):
+    plan = planned(tmp_path, line, front)
+    assert [found.code for found in check_scope(plan, "T-001", "HEAD")] == ["not-verifiable"]
+    write_files(tmp_path, {AUTH: "changed"})
+    (found,) = failures(plan)
+    assert entry in found
+    assert found.endswith(f"names no file of the repository, so it may mean {AUTH}, which was modified")
+
+
+def test_a_preserved_path_that_is_not_there_must_not_be_created(tmp_path):
+    plan = planned(tmp_path, "- `not/there/yet.py`")
+    write_files(tmp_path, {"not/there/yet.py": "new"})
+    assert failures(plan) == ["not/there/yet.py was added, but T-001 must preserve it"]
+
+
+@pytest.mark.parametrize("entry", ["app/[id]/page.tsx", "app/[id]/*.tsx", "app/(shop)/**", "**.tsx", "{app, web}/*"])
+def test_brackets_and_parentheses_may_be_part_of_a_name(tmp_path, entry):
+    path = "app/(shop)/page.tsx" if "(" in entry else "app/[id]/page.tsx"
+    write_files(tmp_path, {path: "old"})
+    assert_protects(tmp_path, planned(tmp_path, f"- `{entry}`"), path)
 
 
 def test_a_note_on_part_of_a_file_that_the_task_modifies_is_a_warning(tmp_path):

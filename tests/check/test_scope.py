@@ -86,6 +86,16 @@ def test_from_version_1_7_an_unlisted_change_is_a_warning(project, spec):
     assert findings(spec) == ["out-of-scope: `other.py` was added, but `T-001` does not list it"]
 
 
+def test_in_version_1_0_a_misspelt_entry_counts_beneath_a_listed_directory(project, spec):
+    spec_in(spec.parent, (FIRST, "migrations/", "lib/auht.py"), (FIRST, "`src/settings.py`", "`src/`"))
+    write_files(project, {"src/bucket.py": "new"})
+    assert findings(spec) == []
+    write_files(project, {"src/app.py": "changed"})
+    assert findings(spec) == [
+        "under Preserve, lib/auht.py names no file of the repository, so it may mean src/app.py, which was modified"
+    ]
+
+
 @pytest.mark.parametrize(
     "revision", ["--output=stolen", "--all", "-h", "", "HEAD..HEAD", "^HEAD", "nothing", "HEAD:src"]
 )

@@ -101,7 +101,8 @@ def test_an_agent_gets_the_prompt_feedback_fixes_and_an_explanation(project):
         explained = (await client.call_tool("explain_plan", {"plan": repaired})).content[0].text
         assert ("verify" in explained, "accepted" in explained) == (True, True)
 
-        for plan in ("good.json", "", {}, "[1]", '{"stages": [], "\\ud800": 1}', '{"goal": "a", "goal": "b"}'):
+        repeated = json.dumps(TICKET).replace("{", '{"edges": [], ', 1)
+        for plan in ("good.json", "", {}, "[1]", '{"stages": [], "\\ud800": 1}', repeated):
             assert (await client.call_tool("check_plan", {"plan": plan})).structured_content["ok"] is False
             assert "rejected" in (await client.call_tool("explain_plan", {"plan": plan})).content[0].text
         refused = await client.call_tool("check_plan", {"plan": TICKET, "inputs": {"ticket": "analysys"}})

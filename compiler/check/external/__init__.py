@@ -1,1 +1,1 @@
-"""A compiled plan against what is outside it: a lock, a baseline, a repository."""
+"""These checks compare a compiled plan with what is outside it: a lock, a run, a baseline or a repository."""

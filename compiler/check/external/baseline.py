@@ -1,4 +1,4 @@
-"""The baseline gate of plan.json v3. It fails closed: what cannot be shown to match does not match."""
+"""This is the baseline gate of plan.json v3. It fails closed: what cannot be shown to match does not match."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -26,7 +26,7 @@ _COMPARED: Final = (
 
 
 def baseline_faults(plan: CompiledPlan, live: object) -> Iterator[Fault]:
-    """The first failure only, in the format's own order."""
+    """Yield the first way, in the format's own order, in which a live snapshot fails to match the plan's baseline."""
     feature = plan.stages[-1].extra.get("feature")
     if not isinstance(feature, dict) or "baseline" not in feature:
         raise ValueError("only a plan.json v3 has a baseline")

@@ -1,1 +1,1 @@
-"""OpenPlanr spec directories: a spec, its stories and their tasks, as Markdown with YAML frontmatter."""
+"""This package reads OpenPlanr directories: a spec, its stories and their tasks, as Markdown with frontmatter."""

@@ -1,4 +1,4 @@
-"""The files of a spec directory. Nothing outside it is opened."""
+"""This module reads the files of a spec directory, and opens nothing outside it."""
 
 import os
 from collections.abc import Iterator
@@ -9,9 +9,9 @@ from typing import Final
 from attrs import Factory, define
 
 from plan_compiler.base.codes import Code
+from plan_compiler.base.files import MAX_BYTES, read_capped
 from plan_compiler.base.limits import MAX_STAGES
 from plan_compiler.base.source import Source, Span
-from plan_compiler.base.text import MAX_BYTES, read_capped
 from plan_compiler.base.words import quote
 from plan_compiler.diagnostics.faults import Fault, Name, Refusal
 from plan_compiler.read.parsing import as_source
@@ -22,11 +22,13 @@ _LARGEST_FILE: Final = 1024 * 1024
 
 
 @define
-class Directory:
+class SpecDirectory:
+    """A spec directory holds the text of its files, and the faults that were found in reading them."""
+
     path: Path
-    # The name that it goes by, even if the path is `.`.
+    # The directory goes by this name, even if the path is `.`.
     name: str
-    #: By role. A file that cannot be read is None here, and has a fault.
+    #: The files are listed by role. A file that cannot be read is None here, and has a fault.
     files: dict[str, list[Source | None]] = Factory(dict)
     marker: Source | None = None
     faults: list[Fault] = Factory(list)
@@ -36,9 +38,9 @@ def whole_file(path: Path) -> Name:
     return Name(path.name, span=Span(Source("", str(path)), 0, 0))
 
 
-def read_directory(path: Path, root: Path) -> Directory:
-    """`root` is what the caller named: this directory, or a folder of specs that holds it."""
-    directory = Directory(path, Path(os.path.abspath(path)).name)  # noqa: PTH100 (a link keeps its own name)
+def read_directory(path: Path, root: Path) -> SpecDirectory:
+    """Read one spec's files. `root` is what the caller named: this directory, or a folder of specs that holds it."""
+    directory = SpecDirectory(path, Path(os.path.abspath(path)).name)  # noqa: PTH100 (a link keeps its own name)
     _refuse_escape(path, root)
     size = 0
     for role in _PATTERNS:
@@ -62,7 +64,7 @@ def read_directory(path: Path, root: Path) -> Directory:
     return directory
 
 
-def _files(directory: Directory, role: str) -> Iterator[Path]:
+def _files(directory: SpecDirectory, role: str) -> Iterator[Path]:
     name, pattern = _PATTERNS[role]
     _refuse_escape(folder := directory.path / name, directory.path)
     for file in sorted(folder.iterdir(), key=lambda file: _in_number_order(file.name)) if folder.is_dir() else ():
@@ -82,7 +84,7 @@ def _files(directory: Directory, role: str) -> Iterator[Path]:
 
 
 def _in_number_order(name: str) -> tuple[int, str]:
-    """T-1000 comes after T-999."""
+    """Return a sort key that puts T-1000 after T-999."""
     return len(name.split("-", 2)[1].removesuffix(".md")) if "-" in name else 0, name
 
 

@@ -1,8 +1,7 @@
-"""A task's Create, Modify and Preserve lists, and their conflicts within a task and between tasks."""
+"""This module reads a task's Create, Modify and Preserve lists, and checks them against each other."""
 
 import json
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from typing import Final, TypeAlias
 
 from attrs import evolve
@@ -10,17 +9,16 @@ from attrs import evolve
 from plan_compiler.base.codes import Code
 from plan_compiler.base.words import quote
 from plan_compiler.diagnostics.faults import Fault, Name
-from plan_compiler.read.dependencies import Work
-from plan_compiler.read.openplanr.markdown import LISTS, UNLISTED, Bullet, Page
+from plan_compiler.read.openplanr.markdown import LISTS, UNLISTED, Bullet, SpecPage
 from plan_compiler.read.paths import unsafe_path, with_parents
 
-# For each list, its paths and where each is written.
+# Each list maps its paths to where they are written.
 FileLists: TypeAlias = dict[str, dict[str, Name]]
 
 _PLACEHOLDERS: Final = frozenset(f"path/to/{name}-file.ext" for name in ("new", "existing", "protected"))
 
 
-def read_file_lists(task: Page) -> tuple[FileLists, list[Fault]]:
+def read_file_lists(task: SpecPage) -> tuple[FileLists, list[Fault]]:
     name, faults = task.id.text, []
     lists: FileLists = {key: {} for key in LISTS}
 
@@ -61,8 +59,8 @@ def read_file_lists(task: Page) -> tuple[FileLists, list[Fault]]:
     return lists, faults
 
 
-def preserve_notes(task: Page) -> Iterator[str]:
-    """What the frontmatter asks to preserve in a shape that its list does not take. The scope check reads it."""
+def preserve_notes(task: SpecPage) -> Iterator[str]:
+    """Yield what the frontmatter asks to preserve in a shape that its list does not take, for the scope check."""
     for key, stated in task.front.data.items():
         if key.casefold() not in ("preserve", "preserves", "preserved"):
             continue
@@ -77,41 +75,15 @@ def preserve_notes(task: Page) -> Iterator[str]:
                 yield path
 
 
-def conflicts_between(ordered: Sequence[Work], lists: Mapping[str, FileLists]) -> Iterator[Fault]:
-    """`ordered` has each task after those that it depends on. Sets of tasks are kept as bits."""
-    writers, beneath, keepers = (defaultdict[str, int](int) for _ in range(3))
-    for place, task in enumerate(ordered):
-        for path in lists[task.name.text]["preserve"]:
-            keepers[path] |= 1 << place
-    finished: dict[str, int] = {}
-    for place, task in enumerate(ordered):
-        name, own = task.name.text, 1 << place
-        for need in task.depends_on:
-            own |= finished.get(need.text, 0)
-        finished[name] = own
-        for path, written in _written(lists[name]).items():
-            rivals, keeping = beneath[path], 0
-            for entry in with_parents(path):
-                rivals, keeping = rivals | writers[entry], keeping | keepers[entry]
-                beneath[entry] |= 1 << place
-            writers[path] |= 1 << place
-            for others, verb, effect in (
-                (rivals & ~own, "also changes", ", and neither depends on the other, so one may undo the other's work"),
-                (keeping & ~(1 << place), "must preserve", ", which fails if the two run side by side"),
-            ):
-                if others:
-                    other = ordered[others.bit_length() - 1].name.text
-                    message = f"task {quote(name)} changes {quote(path)}, which {quote(other)} {verb}{effect}"
-                    advice = "order the two with `dependsOn`, or leave the file to one of them"
-                    yield written.fault(Code.UNORDERED_WRITES, message, advice, stage=name)
-
-
 def _written(lists: FileLists) -> dict[str, Name]:
     return lists["create"] | lists["modify"]
 
 
-def _bullets(task: Page) -> Iterator[tuple[str, Bullet, bool]]:
-    """Each with its list, and whether it is about this repository. `preserve` in frontmatter replaces the body's."""
+def _bullets(task: SpecPage) -> Iterator[tuple[str, Bullet, bool]]:
+    """Yield each bullet with the name of its list, and whether it is about this repository.
+
+    A `preserve` list in the frontmatter replaces that of the body.
+    """
     stated = task.get("preserve")
     for key in LISTS:
         if key != "preserve" or not isinstance(stated, list):

@@ -1,4 +1,4 @@
-"""The keys that each file should have. Real files stray from them, so straying is a warning."""
+"""This module lists the frontmatter keys of each file. Real files stray from them, so straying is only a warning."""
 
 from collections.abc import Hashable, Iterator
 from functools import cache
@@ -28,7 +28,7 @@ _WORK_STATUSES: Final = ("pending", "in-progress", "implementing", "blocked", "d
 
 
 def schema_drift(front: Document, role: str, version: str) -> Iterator[Fault]:
-    """One warning for what is wrong alike in several entries of a list."""
+    """Yield a warning for each wrong key. Entries of a list that are wrong alike share one."""
     alike: dict[Hashable, list[Fault]] = {}
     for fault in _checker(role, version).faults(front.data):
         alike.setdefault((fault.subject, *(key for key in fault.place if isinstance(key, str))), []).append(fault)
@@ -61,7 +61,7 @@ def _object(title: str, required: dict[str, Json], optional: dict[str, Json] | N
 
 
 def _left_to_the_rules(description: str) -> Json:
-    """A wrong value here is an error, which another check reports."""
+    """Return a schema that takes any value, for a key whose wrong value another check reports as an error."""
     return {"description": description}
 
 

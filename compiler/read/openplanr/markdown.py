@@ -1,4 +1,4 @@
-"""One Markdown file: its frontmatter, its sections and the bullets of its file lists."""
+"""This module parses one Markdown file into its frontmatter, its sections and the bullets of its file lists."""
 
 import re
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ from plan_compiler.diagnostics.faults import Name, Refusal
 from plan_compiler.read.openplanr.yaml_block import read_yaml
 
 LISTS: Final = ("create", "modify", "preserve")
-# For bullets that stand among the file lists but under none of them.
+# This list takes the bullets that stand among the file lists but under none of them.
 UNLISTED: Final = "unlisted"
 # A subheading with these words does not go on with the Create or Modify list above it.
 _HANDS_OFF: Final = re.compile(r"preserv|touch|\bnot\b|n't")
@@ -34,12 +34,14 @@ class Bullet:
 
 
 @frozen
-class Page:
+class SpecPage:
+    """A page is the parsed file of a spec, a story or a task, and `role` says which."""
+
     role: str
     source: Source
     front: Document
     body: str
-    # Second-level headings, folded.
+    # These are the second-level headings, as `folded` gives them.
     sections: frozenset[str]
     lists: dict[str, list[Bullet]]
 
@@ -51,11 +53,11 @@ class Page:
         return self.front.data.get(key)
 
     def name(self, *keys: str | int, text: str | None = None) -> Name:
-        """A value of the frontmatter."""
+        """Return a value of the frontmatter, with the place where it is written."""
         return Name(str(self.get(str(keys[0]))) if text is None else text, keys, self.front.span(keys))
 
 
-def read_page(role: str, source: Source) -> Page:
+def read_page(role: str, source: Source) -> SpecPage:
     top = Name("", span=Span(source, 0, 3))
     opening = _OPENING.match(source.text)
     if not opening or not (closing := _CLOSING.search(source.text, opening.end())):
@@ -67,11 +69,11 @@ def read_page(role: str, source: Source) -> Page:
         raise Refusal(top.fault(Code.INVALID_SHAPE, message, "write one `key: value` a line, starting with `id`"))
     body = source.text[closing.end() :]
     sections, lists = _outline(source, body, source.text.count("\n", 0, closing.end()))
-    return Page(role, source, front, "\n".join(line.rstrip() for line in body.strip().split("\n")), sections, lists)
+    return SpecPage(role, source, front, "\n".join(line.rstrip() for line in body.strip().split("\n")), sections, lists)
 
 
 def folded(heading: str) -> str:
-    """Case, emphasis and a closing parenthesis do not count."""
+    """Return a heading in lower case, without emphasis or a remark in parentheses at its end."""
     text = " ".join(heading.casefold().split()).strip("*_: ")
     return text.rpartition("(")[0].strip("*_: ") if text.endswith(")") and "(" in text else text
 
@@ -96,7 +98,7 @@ def _outline(source: Source, body: str, first_line: int) -> tuple[frozenset[str]
 
 
 def _bullets(token: Token, source: Source, line: int) -> Iterator[Bullet]:
-    """A second path after a comma is given as a note, so that it is not lost without a word."""
+    """Yield what a list item opens with. A second path after a comma is yielded as a note, so that it is reported."""
 
     def bullet(text: str, is_path: bool) -> Bullet:
         start, end = source.line_starts[line : line + 2]

@@ -1,4 +1,4 @@
-"""All that a task's body says under Preserve, however it is written.
+"""This module finds all that a task's body says under Preserve, however it is written.
 
 The format takes only a code span that opens a bullet for a path. An agent reads the rest too, so the scope check does.
 """
@@ -24,14 +24,16 @@ _TOKEN: Final = re.compile(r"`++([^`]++)`++|((?:\{[^\s{}`]*+\}|[^\s`,;|<>\u2013\
 _JOINERS: Final = frozenset({",", ";", "|", "and", "or", "&", "+", "/"})
 _DASHES: Final = frozenset("-\u2013\u2014")
 _PLACE: Final = re.compile(r"(?::[0-9:]|::|#L?[0-9]).*")
-# The depth of a label such as `**Preserve:**`: any heading ends its list.
+# A label such as `**Preserve:**` has this depth, so that any heading ends its list.
 _BELOW_HEADINGS: Final = 7
 
 
 @frozen
 class Mention:
+    """A mention is a word or a code span that may be a path."""
+
     path: str
-    # One of the paths that the line opens with. A later one may be there to say which part of a file is meant.
+    # The line opens with the paths that it lists. A later one may be there to say which part of a file is meant.
     is_listed: bool
     # Ordinary words are mentions too, since `Makefile` is one.
     is_word: bool
@@ -39,7 +41,9 @@ class Mention:
 
 
 @frozen
-class Line:
+class PreserveLine:
+    """A line under Preserve is a bullet, a paragraph, a subheading or a line of a code block."""
+
     text: str
     # A bullet asks for something, even if it names no path. A paragraph may be a mere remark.
     is_bullet: bool
@@ -59,27 +63,31 @@ class Line:
                 yield from (Mention(part, False, False, False) for part in re.findall(r"[^\s,]+", path) if "." in part)
 
 
+def without_line_number(path: str) -> str:
+    return _PLACE.sub("", path)
+
+
 def spellings(mention: Mention) -> list[str]:
-    """As written, and as a path from the root without a line number."""
-    path = _PLACE.sub("", mention.path).replace("\\_", "_").replace("\\*", "*").replace("\\", "/")
+    """Return the paths that a mention may stand for: as it is written, and without a line number or markup."""
+    path = without_line_number(mention.path).replace("\\_", "_").replace("\\*", "*").replace("\\", "/")
     paths = (mention.path, path, *(() if mention.is_code else (path.strip("*_"), path.strip("[]()"))))
     return [path for path in dict.fromkeys(path.removeprefix("./").strip("/") for path in paths) if path]
 
 
-def preserve_lines(body: str) -> Iterator[Line]:
+def preserve_lines(body: str) -> Iterator[PreserveLine]:
     for line in _lines(body):
         if not _NOTHING.fullmatch(line.text) and line.text != "`path/to/protected-file.ext`":
             yield line
 
 
-def _lines(body: str) -> Iterator[Line]:
+def _lines(body: str) -> Iterator[PreserveLine]:
     # `depth` is that of the heading whose Preserve list is open, or 0.
     in_files, depth = False, 0
     tokens = _BLOCKS.parse(body)
     for index, token in enumerate(tokens):
         if token.type in ("fence", "code_block", "html_block") and depth:
             text = re.sub(r"(?s)<!--.*?(?:-->|\Z)", "", token.content)
-            yield from (Line(line.strip(), False) for line in text.split("\n"))
+            yield from (PreserveLine(line.strip(), False) for line in text.split("\n"))
         if token.type != "inline":
             continue
         text = re.sub(r"\A\[[ xX]\] ", "", " ".join(token.content.split()))
@@ -90,21 +98,21 @@ def _lines(body: str) -> Iterator[Line]:
             if level <= depth or title in ("create", "modify"):
                 depth = 0
             if depth:
-                yield Line(text, False)
+                yield PreserveLine(text, False)
             elif _TITLE.fullmatch(title) or (in_files and re.search(rf"\b(?:{_HANDS_OFF})\b", title)):
                 depth = level
         elif title in ("create", "modify"):
             depth = 0
         elif (label := _LABEL.match(text)) and text[label.end() :] and (in_files or depth):
-            yield Line(text[label.end() :], True)
+            yield PreserveLine(text[label.end() :], True)
         elif in_files and _TITLE.fullmatch(title) and "`" not in title:
             depth = depth or _BELOW_HEADINGS
         elif depth:
-            yield Line(text, tokens[index - 2].type == "list_item_open")
+            yield PreserveLine(text, tokens[index - 2].type == "list_item_open")
 
 
 def _undecorated(word: str) -> str:
-    """Without the quotes, emphasis and punctuation of the sentence around it."""
+    """Return a word without the quotes, emphasis and punctuation of the sentence around it."""
     word = word.lstrip("\"'\u201c\u2018").rstrip("\"'\u201d\u2019.:!?")
     for opening, closing in ("()", "[]", ("**", "**")):
         if word.startswith(opening) and word.endswith(closing):

@@ -1,3 +1,5 @@
+"""This module reads OpenPlanr directories into a graph of tasks, and gathers their faults."""
+
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -5,17 +7,18 @@ from attrs import evolve
 
 from plan_compiler.base.codes import Code
 from plan_compiler.diagnostics.faults import Fault, Name, Refusal
-from plan_compiler.read.dependencies import Work, WorkGraph, dependency_faults, in_dependency_order, repeated_ids
+from plan_compiler.read.dependencies import Work, WorkGraph, dependency_faults, repeated_ids
+from plan_compiler.read.file_races import unordered_writes
 from plan_compiler.read.load import spec_directories
-from plan_compiler.read.openplanr.directory import Directory, read_directory
-from plan_compiler.read.openplanr.file_lists import FileLists, conflicts_between, preserve_notes, read_file_lists
+from plan_compiler.read.openplanr.directory import SpecDirectory, read_directory
+from plan_compiler.read.openplanr.file_lists import FileLists, preserve_notes, read_file_lists
 from plan_compiler.read.openplanr.frontmatter import AGENTS
-from plan_compiler.read.openplanr.markdown import Page, read_page
+from plan_compiler.read.openplanr.markdown import SpecPage, read_page
 from plan_compiler.read.openplanr.spec_rules import SPEC_CHECKS, Spec
 
 
 def read_openplanr(folder: Path) -> tuple[WorkGraph, Sequence[Fault]]:
-    """One spec, or a folder of specs as one plan that takes them in turn."""
+    """Read one spec, or a folder of specs as one plan that takes them in turn."""
     specs = [_read_spec(read_directory(path, folder)) for path in spec_directories(folder)]
     if len(specs) == 1:
         return specs[0][1:]
@@ -26,28 +29,28 @@ def read_openplanr(folder: Path) -> tuple[WorkGraph, Sequence[Fault]]:
     return WorkGraph("; ".join(graph.goal for _, graph, _ in specs), tuple(work)), faults
 
 
-def _read_spec(directory: Directory) -> tuple[Name | None, WorkGraph, list[Fault]]:
+def _read_spec(directory: SpecDirectory) -> tuple[Name | None, WorkGraph, list[Fault]]:
     faults = list(directory.faults)
     found, stories, tasks = (list(_pages(directory, role, faults)) for role in ("spec", "story", "task"))
     spec = Spec(directory, found[0] if len(found) == len(directory.files["spec"]) == 1 else None, stories, tasks)
     faults += (fault for check in SPEC_CHECKS for fault in check(spec))
-    work, lists = [], {}
+    work = []
     for task in tasks:
-        lists[task.id.text], list_faults = read_file_lists(task)
+        lists, list_faults = read_file_lists(task)
         faults += list_faults
-        work.append(_work(spec, task, lists[task.id.text]))
+        work.append(_work(spec, task, lists))
     order_faults = list(dependency_faults(work, "task", repeats_are_warnings=True))
     # A task that could not be read may be the one that another depends on.
     is_whole = len(tasks) == len(directory.files["task"])
     faults += (fault for fault in order_faults if is_whole or fault.code != Code.UNKNOWN_DEPENDENCY)
     if all(fault.is_warning for fault in order_faults):
-        faults += conflicts_between(in_dependency_order(work), lists)
+        faults += unordered_writes(work)
     title = spec.page and spec.page.get("title")
     goal = title if isinstance(title, str) and title.strip("\ufeff").strip() else f"Build {directory.name}"
     return spec.page.id if spec.page else None, WorkGraph(goal, tuple(work)), faults
 
 
-def _pages(directory: Directory, role: str, faults: list[Fault]) -> Iterator[Page]:
+def _pages(directory: SpecDirectory, role: str, faults: list[Fault]) -> Iterator[SpecPage]:
     for source in filter(None, directory.files[role]):
         try:
             yield read_page(role, source)
@@ -55,7 +58,7 @@ def _pages(directory: Directory, role: str, faults: list[Fault]) -> Iterator[Pag
             faults.append(refusal.fault)
 
 
-def _work(spec: Spec, task: Page, lists: FileLists) -> Work:
+def _work(spec: Spec, task: SpecPage, lists: FileLists) -> Work:
     stated = task.get("dependsOn")
     entries = enumerate(stated if isinstance(stated, list) else ())
     depends_on = tuple(task.name("dependsOn", index, text=entry) for index, entry in entries if isinstance(entry, str))

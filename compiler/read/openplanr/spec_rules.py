@@ -1,4 +1,4 @@
-"""The rules on a spec's files and on how they refer to each other."""
+"""These rules check a spec's files, and how they refer to each other."""
 
 from collections.abc import Callable, Iterator
 from pathlib import PurePath
@@ -13,9 +13,9 @@ from plan_compiler.base.spelling import Misspelling
 from plan_compiler.base.words import literal, names, one_of, quote
 from plan_compiler.diagnostics.faults import Fault, Name, Refusal
 from plan_compiler.read.dependencies import repeated_ids
-from plan_compiler.read.openplanr.directory import MARKER, Directory, whole_file
+from plan_compiler.read.openplanr.directory import MARKER, SpecDirectory, whole_file
 from plan_compiler.read.openplanr.frontmatter import AGENTS, VERSIONS, schema_drift
-from plan_compiler.read.openplanr.markdown import Page, folded
+from plan_compiler.read.openplanr.markdown import SpecPage, folded
 from plan_compiler.read.openplanr.yaml_block import read_yaml
 
 _SECTIONS: Final = {
@@ -35,19 +35,19 @@ _OTHER_TITLES: Final = {"User Story": "Story", "Out of Scope": "Scope Boundaries
 
 @frozen
 class Spec:
-    """The files of a directory that could be read."""
+    """A spec holds those files of its directory that could be parsed."""
 
-    directory: Directory
-    # None unless there is exactly one.
-    page: Page | None
-    stories: list[Page]
-    tasks: list[Page]
+    directory: SpecDirectory
+    # This is None unless the directory has exactly one spec file.
+    page: SpecPage | None
+    stories: list[SpecPage]
+    tasks: list[SpecPage]
 
     @property
-    def pages(self) -> list[Page]:
+    def pages(self) -> list[SpecPage]:
         return [*filter(None, [self.page]), *self.stories, *self.tasks]
 
-    def version_of(self, page: Page) -> str:
+    def version_of(self, page: SpecPage) -> str:
         stated = [candidate.get("schemaVersion") for candidate in (page, self.page) if candidate]
         return next((str(version) for version in stated if version in VERSIONS), VERSIONS[0])
 
@@ -88,7 +88,7 @@ def broken_references(spec: Spec) -> Iterator[Fault]:
         yield from _unknown_owners(spec.tasks, "storyId", spec.stories)
 
 
-def _unknown_owners(pages: list[Page], key: str, owners: list[Page]) -> Iterator[Fault]:
+def _unknown_owners(pages: list[SpecPage], key: str, owners: list[SpecPage]) -> Iterator[Fault]:
     known = dict.fromkeys(owner.id.text for owner in owners)
     for page in pages:
         if (value := page.get(key)) is not None and not (isinstance(value, str) and value in known):

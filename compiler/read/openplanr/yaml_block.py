@@ -1,4 +1,4 @@
-"""A stretch of YAML 1.2 as JSON data, with the place of each part. No tag is ever acted on."""
+"""This module reads a stretch of YAML 1.2 as JSON data, with the place of each part. No tag is ever acted on."""
 
 import re
 from itertools import accumulate
@@ -10,8 +10,7 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 
 from plan_compiler.base.codes import Code
 from plan_compiler.base.json_values import MAX_DEPTH, Json, NotJson, plain_copy
-from plan_compiler.base.positions import Position
-from plan_compiler.base.source import Source, Span
+from plan_compiler.base.source import Position, Source, Span
 from plan_compiler.base.words import clipped, quote
 from plan_compiler.diagnostics.document import Document
 from plan_compiler.diagnostics.faults import Fault, Refusal

@@ -1,1 +1,1 @@
-"""plan.json v3: a feature as a graph of chunks, pinned to a baseline."""
+"""This package reads plan.json v3, in which a feature is a graph of chunks that is pinned to a baseline."""

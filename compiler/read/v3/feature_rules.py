@@ -1,4 +1,4 @@
-"""The rules of plan.json v3, all reported at once. They run on data of any shape."""
+"""These are the rules of plan.json v3. They run on data of any shape, so that all faults are reported at once."""
 
 import copy
 from collections.abc import Iterator, Mapping
@@ -19,7 +19,7 @@ from plan_compiler.read.shape import ShapeChecker
 from plan_compiler.schemas import published
 
 VERSION: Final = 3
-# Optional keys that a later minor revision may add, by shape. Version 3 has none.
+# A later minor revision may add optional keys to each of these shapes. Version 3 has none.
 TOLERATED_OPTIONAL: Final[Mapping[str, tuple[str, ...]]] = dict.fromkeys(
     ("plan", "feature", "baseline", "chunk", "check"), ()
 )
@@ -110,7 +110,7 @@ def _chunk_at(data: Json, keys: Keys) -> str | None:
 
 
 def _fractions(data: dict[str, Json]) -> Iterator[Fault]:
-    """JSON Schema takes 3.0 for an integer; the format does not."""
+    """Refuse 3.0 where an integer belongs, since JSON Schema takes it for one and the format does not."""
     places = [((), data, "plan_rev"), ((), data, "intent_rev"), *((*entry, "expect_exit") for entry in _checks(data))]
     for keys, owner, key in places:
         if isinstance(owner.get(key), float):

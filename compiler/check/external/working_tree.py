@@ -1,4 +1,4 @@
-"""What has really changed in a working tree since a revision, and where git cannot tell."""
+"""This module asks git what has changed in a working tree since a revision, and where it cannot tell."""
 
 import os
 import unicodedata
@@ -9,13 +9,13 @@ from typing import Final, Literal, TypeAlias
 from plan_compiler.base.git import GitError, git, git_paths, resolve_commit
 from plan_compiler.read.paths import with_parents
 
-Change: TypeAlias = Literal["added", "deleted", "modified"]
+FileChange: TypeAlias = Literal["added", "deleted", "modified"]
 
 _SUBMODULE_MODE: Final = "160000"
 
 
 class WorkingTree:
-    """A repository with its submodules.
+    """A working tree is a repository with its submodules, as it stands against an earlier revision.
 
     Paths are relative to `root`: a folder that holds `.planr`, or else the top of the repository.
     """
@@ -26,22 +26,22 @@ class WorkingTree:
         inside = (above for above in (folder, *folder.parents) if above.is_relative_to(top))
         self.root = next((above for above in inside if (above / ".planr").is_dir()), top)
         self._ignores_case = git(top, "config", "--bool", "core.ignorecase", accepted=(0, 1)) == "true"
-        #: Committed, staged, unstaged and untracked alike. A rename is a deletion and an addition.
-        self.changes: dict[str, Change] = {}
+        #: Committed, staged, unstaged and untracked changes all count. A rename is a deletion and an addition.
+        self.changes: dict[str, FileChange] = {}
         self.tracked: set[str] = set()
-        #: What is there but ignored, marked as unchanged, or in a submodule that cannot be compared.
+        #: These paths are there, but are ignored, marked as unchanged, or in a submodule that cannot be compared.
         self.unwatched: set[str] = set()
         self._repositories: list[Path] = []
         self._submodules: set[Path] = set()
         self._read(top, resolve_commit(top, since))
 
     def key(self, path: str) -> str:
-        """The same for two spellings of one file's name."""
+        """Return a key that is the same for two spellings of one file's name."""
         path = unicodedata.normalize("NFC", path)
         return path.casefold() if self._ignores_case else path
 
-    def out_of_sight(self, paths: Collection[str]) -> set[str]:
-        """Those of these paths, present or not, at which git would report no change."""
+    def unwatched_among(self, paths: Collection[str]) -> set[str]:
+        """Return those of these paths, present or not, at which git would report no change."""
         unwatched = set(map(self.key, self.unwatched))
         hidden = {path for path in paths if not unwatched.isdisjoint(with_parents(self.key(path)))}
         asked: dict[Path, list[bytes]] = {}
@@ -71,7 +71,7 @@ class WorkingTree:
         options = ("--name-status", "-z", "--no-renames", "--no-ext-diff", "--no-textconv", "--ignore-submodules=none")
         fields = git_paths(top, "-c", "diff.autoRefreshIndex=true", "diff", *options, commit, "--")
         for status, path in zip(fields[::2], fields[1::2], strict=True):
-            change: Change = "added" if status == "A" else "deleted" if status == "D" else "modified"
+            change: FileChange = "added" if status == "A" else "deleted" if status == "D" else "modified"
             self.changes[self.relative(top / path)] = change
         for path in listed("--others", "--exclude-standard"):
             self.changes.setdefault(self.relative(top / path), "added")
@@ -87,10 +87,10 @@ class WorkingTree:
             if mode == _SUBMODULE_MODE:
                 self._read_submodule(top, path, commit)
         if self._ignores_case:
-            self._read_twins(top)
+            self._read_case_variants(top)
 
-    def _read_twins(self, top: Path) -> None:
-        """Where the disk tells `A.py` from a tracked `a.py` and git is told that it does not, git hides the first."""
+    def _read_case_variants(self, top: Path) -> None:
+        """Find a new `A.py` beside a tracked `a.py`, which git hides if it is wrongly told that case does not count."""
         tracked = {self.key(path): self.root / path for path in self.tracked}
         for path in git_paths(top, "-c", "core.ignorecase=false", "ls-files", "-z", "--others", "--exclude-standard"):
             twin = tracked.get(self.key(name := self.relative(top / path)))
@@ -98,7 +98,7 @@ class WorkingTree:
                 self.changes.setdefault(name, "added")
 
     def _read_submodule(self, top: Path, path: str, commit: str) -> None:
-        """Its files take its place among the changes, if the commit that it was at is there to compare with."""
+        """Put a submodule's files in its place among the changes, if the commit that it was at is there to compare."""
         self._submodules.add(folder := top / path)
         name = self.relative(folder)
         if not (folder / ".git").exists():
