@@ -1,22 +1,21 @@
-"""What all three engines do alike, on the real libraries and a real Temporal server. SEEDS=N tries N random plans."""
+"""All three engines run plans alike, on the real libraries and a real Temporal server. SEEDS=N tries N random plans.
+
+The suite goes on in test_conformance_unattended.py.
+"""
 
 import asyncio
-import multiprocessing
 import os
 import signal
-import sys
 import threading
 import time
 from collections import Counter
 from itertools import count
-from unittest import mock
 
 import httpx
 import pytest
 from adapter import PATIENCE, Refused
-from langgraph_adapter import LangGraph
-from local_adapter import Local
 from plans import FAILS, NOTE, chain, equals, plan, stage, verdict
+from processes import Traced, in_a_process
 from scenarios import (
     built,
     each_item,
@@ -31,19 +30,10 @@ from scenarios import (
     without_the_edit,
 )
 from systems import posix_only
-from temporal_adapter import Temporal
 
 from plan_compiler import Lock, Policy, RunError, TransientError, WaitForAnswer
 
-ENGINES = {"local": Local, "langgraph": LangGraph, "temporal": Temporal}
 SEEDS = range(int(os.environ["SEEDS"])) if "SEEDS" in os.environ else (1, 5, 9, 15, 20, 22)
-
-
-@pytest.fixture(params=ENGINES)
-def engine(request, tmp_path):
-    """Makes an engine with a run of its own."""
-    address, numbers = request.getfixturevalue("temporal") if request.param == "temporal" else None, count()
-    return lambda *given, **keys: ENGINES[request.param](tmp_path / str(next(numbers)), address, *given, **keys)
 
 
 def as_async(work):
@@ -312,36 +302,8 @@ def test_a_step_that_is_asked_to_pause_for_too_long_fails(engine):
     assert seen == ["a#1"]
 
 
-def in_a_process(running):
-    """Forked from a server that has loaded the libraries, so it starts at once."""
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([__name__])
-    process = context.Process(target=running.run, daemon=True)
-    # The server does not take this process's `sys.path`.
-    with mock.patch.dict(os.environ, PYTHONPATH=os.pathsep.join(sys.path)):
-        process.start()
-    return process
-
-
-class Traced:
-    """A handler that notes each step in a file, which outlives its process."""
-
-    def __init__(self, file):
-        self.file = file
-        file.touch()
-
-    def __call__(self, step):
-        is_first = step.id not in self.started()
-        with self.file.open("a") as trace:
-            trace.write(f"{step.id}\n")
-        return self.work(step, is_first)
-
-    def started(self):
-        return self.file.read_text().split()
-
-
 class Fatal(Traced):
-    """Kills its process the first time that it reaches each step."""
+    """This handler kills its process the first time that it reaches each step."""
 
     seed = 4
 
@@ -365,7 +327,7 @@ def test_killed_at_each_step_no_finished_step_runs_twice_and_none_is_lost(engine
     # A kill costs a try of each step that is under way.
     running, ends = engine(compiled, work, is_mortal=True, policy=Policy(tries=100)), []
     while set(work.started()) != set(steps):
-        (process := in_a_process(running)).join(PATIENCE)
+        (process := in_a_process(running.run)).join(PATIENCE)
         ends.append(process.exitcode)
         assert set(ends) == {-signal.SIGKILL} and len(ends) <= len(steps)
     assert_ends_as_the_stepper_says(running.run(), compiled, work.seed)
@@ -396,7 +358,7 @@ def test_one_lock_gets_through_a_rate_limit_a_killed_worker_and_a_mistyped_appro
     release().lock().write(tmp_path / "lock.json")
     work = Releasing(tmp_path / "trace")
     running = engine(Lock.read(tmp_path / "lock.json").plan, work, is_mortal=True)
-    process = in_a_process(running)
+    process = in_a_process(running.run)
     try:
         deadline = time.monotonic() + PATIENCE
         while work.KILLED not in work.started() or len((status := running.status())["finished"]) < 6:
