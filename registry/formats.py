@@ -17,6 +17,7 @@ from plan_compiler.registry.kinds import Kind
 from plan_compiler.registry.registry import Registry
 from plan_compiler.registry.schema import Schema, SchemaLike
 from plan_compiler.registry.structured_output import MOST_LEVELS, Converter, Node, TooBig, closed, described
+from plan_compiler.registry.validators import SchemaWithoutClass, has_validators
 
 _MOST_REPEATS: Final = 3
 _PLAN_TITLE: Final = "plan"
@@ -106,13 +107,18 @@ def planning_in(registry: Registry, kind: Kind) -> Kind:
     return evolve(kind, schema=PlanSchema(kind.schema, text))
 
 
-def stored_format(kind: Kind) -> dict[str, str]:
-    """What a lock or an engine keeps of `planning_in`. It is text, since the order of its keys matters."""
-    return {"plan_format": kind.schema.format_text} if isinstance(kind.schema, PlanSchema) else {}
+def stored_format(kind: Kind) -> dict[str, Json]:
+    """Return what a lock or an engine keeps of a schema beyond its JSON. A format is text, as its key order matters."""
+    if isinstance(kind.schema, PlanSchema):
+        return {"plan_format": kind.schema.format_text}
+    return {"has_validators": True} if has_validators(kind.schema) else {}
 
 
-def stored_kind(schema: Json, plan_format: str | None = None, **settings: Any) -> Kind:
-    return Kind(schema if plan_format is None else PlanSchema(schema, plan_format), **settings)
+def stored_kind(schema: Json, plan_format: str | None = None, has_validators: bool = False, **settings: Any) -> Kind:
+    """Return the kind that was stored with `stored_format`."""
+    if plan_format is not None:
+        return Kind(PlanSchema(schema, plan_format), **settings)
+    return Kind(SchemaWithoutClass(schema) if has_validators else schema, **settings)
 
 
 def plan_format(registry: Registry | None) -> Node:

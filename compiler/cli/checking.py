@@ -91,7 +91,7 @@ def _external_faults(report: Report, path: Path | None, options: Options) -> Ite
         return
     plan = compiled_from(report, path)
     if lock:
-        yield from map(report.as_written, drift(lock.plan, plan))
+        yield from map(report.as_written, drift(lock, plan))
     if options.continuing and options.parent:
         run = saved_run(options.continuing, Lock.read(options.parent).plan)
         yield from map(report.as_written, history_faults(plan, run, allow_fewer_gates=options.allow_fewer_gates))

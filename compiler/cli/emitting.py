@@ -32,7 +32,7 @@ def write_lock(report: Report, path: Path | None, options: Options) -> None:
 def subject_of(lock: Lock, source: str) -> Subject:
     """Return what a picture or an explanation needs to know of a lock."""
     plan, form = lock.plan, f"a lock of revision {lock.plan.revision}"
-    return Subject(source, form, "locked", plan._flow, plan.kinds, plan.gates, ("digest", plan.digest), {})
+    return Subject(source, form, "locked", plan.flow, plan.kinds, plan.gates, ("digest", plan.digest), {})
 
 
 def draw_report(report: Report, path: Path | None, options: Options) -> None:
@@ -53,7 +53,7 @@ def draw(subject: Subject, plan: CompiledPlan | None, path: Path | None, options
 def _with_run_and_parent(subject: Subject, plan: CompiledPlan | None, options: Options) -> Subject:
     if options.parent:
         parent = Lock.read(options.parent).plan
-        subject = evolve(subject, parent=Revision(parent.revision, parent._flow, parent.diff(plan) if plan else None))
+        subject = evolve(subject, parent=Revision(parent.revision, parent.flow, parent.diff(plan) if plan else None))
     if options.run and plan and subject.status != "rejected":
         subject = evolve(subject, history=history_in(options.run, plan))
     # A run and a revision speak of the stages that the tasks became, so the page shows those.

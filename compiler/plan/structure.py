@@ -1,163 +1,147 @@
-"""Native data of the right shape into a plan, and a plan back into data with nothing left implicit."""
+"""This is the one codec between plans and plain data. The digest, locks and `CompiledPlan.to_dict` all go through it.
 
+Its *explicit* form has no shorthands and no defaults left out, and keeps a stage's keys from the config under `extra`.
+Locks store that form and digests hash it, so a new key may be written only by the plans that use it.
+"""
+
+import json
 from collections.abc import Callable
-from operator import attrgetter
-from typing import Final
+from typing import Final, get_args
 
-from attrs import asdict, evolve
+import cattrs
+from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn, override
 
-from plan_compiler.base.conditions import (
-    ALWAYS,
-    AllOf,
-    AnyOf,
-    Condition,
-    FieldCompare,
-    FieldEquals,
-    Not,
-    StageFailed,
-    Validated,
-    VisitsExhausted,
-)
-from plan_compiler.base.json_values import Json
-from plan_compiler.plan.model import DEFAULT_MAX_ITEMS, START, Edge, ForEach, Input, Plan, Stage
+from plan_compiler.base.conditions import ALWAYS, Always, Condition
+from plan_compiler.base.json_values import Json, Scalar
+from plan_compiler.plan.model import START, Edge, ForEach, Plan, Stage
 
 SCHEMA_VERSION: Final = 1
-_BARE: Final[dict[str, Condition]] = {bare.type: bare for bare in (ALWAYS, StageFailed(), VisitsExhausted())}
+
+_CONDITIONS: Final = {condition.type: condition for condition in get_args(Condition)}
+_STEP_KEYS: Final = ("id", "prompt", "produces", "kind", "needs", "optional_needs", "max_visits", "overwrites")
+_CONTROL_KEYS: Final = ("id", "router", "parallel", "for_each", "at_least", "max_visits")
+
+
+def _make_converter() -> cattrs.Converter:
+    converter = cattrs.Converter(detailed_validation=False, unstruct_collection_overrides={tuple: list})
+    # A tested value stays as it was written, whether that is 1 or 1.0.
+    converter.register_structure_hook_func(lambda wanted: wanted in (Scalar, float), lambda value, _: value)
+    # Format 2 locks wrote a limit past 2^53 as a double.
+    converter.register_structure_hook_func(lambda wanted: wanted is int, lambda number, _: int(float(number)))
+
+    converter.register_structure_hook(Always, lambda _data, _: ALWAYS)
+    converter.register_structure_hook(Condition, lambda data, _: converter.structure(data, _CONDITIONS[data["type"]]))
+    converter.register_unstructure_hook(Condition, lambda test: {"type": test.type, **converter.unstructure(test)})
+
+    for cls, renames in ((ForEach, {"as_": "as"}), (Edge, {"source": "from", "target": "to"})):
+        keys: dict[str, Json] = {name: override(rename=key) for name, key in renames.items()}
+        converter.register_structure_hook(cls, make_dict_structure_fn(cls, converter, **keys))
+        keys |= {"index": override(omit=True)} if cls is Edge else {}
+        converter.register_unstructure_hook(cls, make_dict_unstructure_fn(cls, converter, **keys))
+
+    read_stage = make_dict_structure_fn(Stage, converter, _extra=override(struct_hook=_as_text, rename="extra"))
+    write_stage = make_dict_unstructure_fn(Stage, converter)
+
+    def stage_to_dict(stage: Stage) -> dict[str, Json]:
+        data = write_stage(stage)
+        if not stage.is_step:
+            return {key: data[key] for key in _CONTROL_KEYS if data[key] or key == "id"}
+        extra = {"extra": dict(stage.extra)} if data["_extra"] != "{}" else {}
+        return {key: data[key] for key in _STEP_KEYS if data[key] is not None} | extra
+
+    converter.register_structure_hook(Stage, lambda data, _: read_stage({"produces": "", "kind": "", **data}, Stage))
+    converter.register_unstructure_hook(Stage, stage_to_dict)
+    return converter
+
+
+def _as_text(extra: Json, _: object) -> str:
+    return extra if isinstance(extra, str) else json.dumps(extra)
+
+
+_converter: Final = _make_converter()
+
+
+def to_explicit(plan: Plan) -> dict[str, Json]:
+    """Return the plan in the explicit form."""
+    return {"schema_version": SCHEMA_VERSION, **_converter.unstructure(plan)}
+
+
+def from_explicit(data: dict[str, Json]) -> Plan:
+    """Return the plan for data in the explicit form."""
+    edges = [{"index": index, **edge} for index, edge in enumerate(data["edges"])]
+    return _converter.structure(data | {"edges": edges}, Plan)
+
+
+def unstructure(plan: Plan) -> dict[str, Json]:
+    """Return the plan in the native format, with nothing left implicit."""
+    data = to_explicit(plan)
+    for stage in data["stages"]:
+        stage |= stage.pop("extra", {})
+    return data
 
 
 def structure(data: Json, extra_keys: Callable[[Json], str] | None = None) -> Plan:
-    inputs = tuple(Input(entry["name"], entry["kind"]) for entry in data.get("inputs") or ())
-    stages = [_stage(stage, extra_keys) for stage in data["stages"]]
-    if any(map(attrgetter("overwrites"), stages)):
-        stages = _with_inherited_kinds(stages, inputs)
-    slots = {stage.id: stage.produces for stage in reversed(stages)}
+    """Return the plan for native data of the right shape. `extra_keys` gives a stage's config keys as JSON text."""
+    inputs = data.get("inputs") or ()
+    stages = [_explicit_stage(stage, extra_keys) for stage in data["stages"]]
+    _inherit_kinds(stages, inputs)
+    slots = {stage["id"]: stage.get("produces", "") for stage in reversed(stages)}
     openings = dict(start_edges(data))
     edges = [
-        Edge(edge["from"], edge["to"], _condition(edge["condition"], slots.get(edge["from"], "")), index)
-        if "condition" in edge
-        else Edge(edge["from"], edge["to"], ALWAYS, index)
+        {**edge, "index": index, "condition": _explicit_condition(edge.get("condition"), slots.get(edge["from"], ""))}
         for index, edge in enumerate(data["edges"])
         if index not in openings
     ]
     start = next((edge["to"] for edge in openings.values()), data.get("start"))
-    return Plan(data["goal"], stages[0].id if start is None else start, inputs, tuple(stages), tuple(edges))
-
-
-def unstructure(plan: Plan) -> dict[str, Json]:
-    return {
-        "schema_version": SCHEMA_VERSION,
-        "goal": plan.goal,
-        "start": plan.start,
-        "inputs": [asdict(entry) for entry in plan.inputs],
-        "stages": [_stage_data(stage) for stage in plan.stages],
-        "edges": [
-            {"from": edge.source, "to": edge.target, "condition": _condition_data(edge.condition)}
-            for edge in plan.edges
-        ],
-    }
+    start = stages[0]["id"] if start is None else start
+    return from_explicit({"goal": data["goal"], "start": start, "inputs": inputs, "stages": stages, "edges": edges})
 
 
 def start_edges(data: dict[str, Json]) -> list[tuple[int, Json]]:
-    """The edges that stand for the `start` key. A stage wrongly called `start` keeps its own."""
+    """List the edges that stand for the `start` key. A stage that is wrongly called `start` keeps its own."""
     listed = data["edges"] if isinstance(data.get("edges"), list) else ()
     edges = [(index, edge) for index, edge in enumerate(listed) if type(edge) is dict and edge.get("from") == START]
     return [] if edges and any(stage.get("id") == START for _, stage in objects_under(data, "stages")) else edges
 
 
 def objects_under(data: dict[str, Json], key: str) -> list[tuple[int, Json]]:
+    """List the objects in a list of the plan with their indexes, whatever shape the data has."""
     items = data[key] if isinstance(data.get(key), list) else ()
     return [(index, item) for index, item in enumerate(items) if type(item) is dict]
 
 
-def _stage(data: Json, extra_keys: Callable[[Json], str] | None) -> Stage:
-    get = data.get
-    slot, kind, visits = get("produces"), get("kind"), get("max_visits")
+def _explicit_stage(data: Json, extra_keys: Callable[[Json], str] | None) -> dict[str, Json]:
+    slot = data.get("produces")
+    stage = {key: data[key] for key in (_CONTROL_KEYS if slot is None else _STEP_KEYS) if data.get(key) is not None}
     if slot is None:
-        each = _for_each(data["for_each"]) if get("for_each") else None
-        router, parallel, visits = bool(get("router")), tuple(get("parallel") or ()), visits and int(visits)
-        return Stage(
-            data["id"],
-            "",
-            "",
-            max_visits=visits,
-            router=router,
-            parallel=parallel,
-            for_each=each,
-            at_least=get("at_least") and int(data["at_least"]),
-        )
+        if each := stage.pop("for_each", None):
+            stage["for_each"] = {key: value for key, value in each.items() if value is not None}
+        return stage
+    kind = stage.get("kind")
     if type(slot) is dict:
         slot, kind = slot["name"], slot.get("kind") if kind is None else kind
-    return Stage(
-        data["id"],
-        slot,
-        slot if kind is None else kind,
-        get("prompt") or "",
-        tuple(get("needs") or ()),
-        tuple(get("optional_needs") or ()),
-        visits and int(visits),
-        bool(get("overwrites")),
-        extra_keys(data) if extra_keys else "{}",
-        kind is not None,
-    )
+    stage.update(produces=slot, kind=slot if kind is None else kind, kind_is_stated=kind is not None)
+    if extra_keys:
+        stage["extra"] = extra_keys(data)
+    return stage
 
 
-def _for_each(data: Json) -> ForEach:
-    most, in_order = int(data.get("max_items") or DEFAULT_MAX_ITEMS), bool(data.get("in_order"))
-    return ForEach(data["artifact"], data["field"], data["as"], data["start"], most, in_order)
+def _inherit_kinds(stages: list[dict[str, Json]], inputs: Json) -> None:
+    """Give each stage that overwrites a slot, and states no kind, the kind that the slot already has."""
+    kinds = {s["produces"]: s["kind"] for s in reversed(stages) if "produces" in s and not s.get("overwrites")}
+    kinds |= {entry["name"]: entry["kind"] for entry in reversed(inputs)}
+    for stage in stages:
+        if stage.get("overwrites") and not stage["kind_is_stated"]:
+            stage["kind"] = kinds.get(stage["produces"], "")
 
 
-def _with_inherited_kinds(stages: list[Stage], inputs: tuple[Input, ...]) -> list[Stage]:
-    kinds = {stage.produces: stage.kind for stage in reversed(stages) if not stage.overwrites}
-    kinds |= {entry.name: entry.kind for entry in reversed(inputs)}
-    return [
-        evolve(stage, kind=kinds.get(stage.produces, "")) if stage.overwrites and not stage.kind_is_stated else stage
-        for stage in stages
-    ]
-
-
-def _condition(data: Json, own_slot: str) -> Condition:
-    if data is None:
-        return ALWAYS
-    slot = own_slot if data.get("artifact") is None else data["artifact"]
-    match data["type"]:
-        case FieldEquals.type:
-            return FieldEquals(slot, data["field"], data["value"])
-        case FieldCompare.type:
-            return FieldCompare(slot, data["field"], data["op"], data["value"])
-        case Validated.type:
-            return Validated(slot)
-        case Not.type:
-            return Not(_condition(data["condition"], own_slot))
-        case AllOf.type | AnyOf.type as name:
-            parts = tuple(_condition(part, own_slot) for part in data["conditions"])
-            return AllOf(parts) if name == AllOf.type else AnyOf(parts)
-    return _BARE[data["type"]]
-
-
-def _stage_data(stage: Stage) -> dict[str, Json]:
-    visits = {"max_visits": stage.max_visits} if stage.max_visits else {}
-    visits |= {"at_least": stage.at_least} if stage.at_least else {}
-    if stage.for_each:
-        each = {key.removesuffix("_"): value for key, value in asdict(stage.for_each).items()}
-        return {"id": stage.id, "for_each": each, **visits}
-    if not stage.is_step:
-        return {"id": stage.id, **({"router": True} if stage.router else {"parallel": list(stage.parallel)}), **visits}
-    return {
-        "id": stage.id,
-        "prompt": stage.prompt,
-        "produces": stage.produces,
-        "kind": stage.kind,
-        "needs": list(stage.needs),
-        "optional_needs": list(stage.optional_needs),
-        **visits,
-        "overwrites": stage.overwrites,
-        **stage.extra,
-    }
-
-
-def _condition_data(condition: Condition) -> dict[str, Json]:
-    if isinstance(condition, Not):
-        return {"type": condition.type, "condition": _condition_data(condition.condition)}
-    if isinstance(condition, AllOf | AnyOf):
-        return {"type": condition.type, "conditions": [_condition_data(part) for part in condition.conditions]}
-    return {"type": condition.type, **asdict(condition)}
+def _explicit_condition(data: Json, own_slot: str) -> dict[str, Json]:
+    """Name the slot in each test that leaves it out, which means the slot of the edge's own stage."""
+    match data:
+        case None:
+            return {"type": Always.type}
+        case {"type": "not"}:
+            return {**data, "condition": _explicit_condition(data["condition"], own_slot)}
+        case {"type": "all_of" | "any_of"}:
+            return {**data, "conditions": [_explicit_condition(part, own_slot) for part in data["conditions"]]}
+    return {**data, "artifact": own_slot if data.get("artifact") is None else data["artifact"]}

@@ -1,27 +1,27 @@
-"""How two compiled plans differ, in words."""
+"""This module says in words how two compiled plans differ."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
-from attrs import evolve
+from attrs import asdict
 
 from plan_compiler.base.conditions import ALWAYS
 from plan_compiler.base.json_values import ABSENT, Json, Keys, comparable, pointer
 from plan_compiler.base.words import clipped, literal, names, quote
 from plan_compiler.plan.change import Change
 from plan_compiler.plan.flow import Flow
-from plan_compiler.plan.model import Edge
+from plan_compiler.plan.model import DONE, Edge
 from plan_compiler.plan.structure import unstructure
 from plan_compiler.plan.wording import gate_in_words, in_words
 from plan_compiler.registry import Gate
-
-if TYPE_CHECKING:
-    from plan_compiler.runtime.compiled import CompiledPlan
+from plan_compiler.registry.validators import has_validators
+from plan_compiler.runtime.executable import ExecutablePlan
 
 _Key = TypeVar("_Key", bound=Hashable)
 
 
-def changes_between(old: "CompiledPlan", new: "CompiledPlan") -> Iterator[Change]:
+def changes_between(old: ExecutablePlan, new: ExecutablePlan) -> Iterator[Change]:
+    """Yield each difference in what the digest covers, and in the config's stage keys."""
     found = list(_changes(old, new))
     if not found and old.digest != new.digest:
         found = [((), "the stages, inputs or edges are listed in another order")]
@@ -30,9 +30,25 @@ def changes_between(old: "CompiledPlan", new: "CompiledPlan") -> Iterator[Change
         yield Change(text, keys, stage)
 
 
-def _changes(earlier: "CompiledPlan", later: "CompiledPlan") -> Iterator[tuple[Keys | None, str]]:
+def setting_changes(old: ExecutablePlan, new: ExecutablePlan) -> Iterator[Change]:
+    """Yield each difference in the ceiling, the kinds' costs and their validators, none of which the digest covers."""
+    for _, change in _differences({"max_cost": old.ceiling}, {"max_cost": new.ceiling}):
+        yield Change(f"in the config, {change}", None, None)
+    for name in (name for name in old.kinds if name in new.kinds):
+        was, now = old.kinds[name], new.kinds[name]
+        for _, change in _differences({"cost": was.cost}, {"cost": now.cost}):
+            yield Change(f"in kind {quote(name)}, {change}", None, None)
+        if has_validators(was.schema) != (has_some := has_validators(now.schema)):
+            yield Change(f"kind {quote(name)} has {'gained' if has_some else 'lost its'} validators", None, None)
+
+
+def gate_title(gate: Gate) -> str:
+    return f"the gate that demands {gate_in_words(gate)} before {quote(gate.before or DONE)}"
+
+
+def _changes(earlier: ExecutablePlan, later: ExecutablePlan) -> Iterator[tuple[Keys | None, str]]:
     old, new = unstructure(earlier.normalised), unstructure(later.normalised)
-    flow = later._flow
+    flow = later.flow
     for key in ("goal", "start", "inputs"):
         for _, change in _differences(old[key], new[key], (key,)):
             yield (key,), change
@@ -44,7 +60,7 @@ def _changes(earlier: "CompiledPlan", later: "CompiledPlan") -> Iterator[tuple[K
         else:
             for keys, change in _differences(before, after):
                 yield ("stages", flow.index[name], keys[0]), f"in stage {quote(name)}, {change}"
-    yield from _edge_changes(earlier._flow, flow)
+    yield from _edge_changes(earlier.flow, flow)
     for name, before, after in _paired(earlier.kinds, later.kinds):
         if before is not ABSENT and after is not ABSENT:
             was, now = ({"llm_emitted": kind.llm_emitted} | kind.schema.to_dict() for kind in (before, after))
@@ -55,22 +71,20 @@ def _changes(earlier: "CompiledPlan", later: "CompiledPlan") -> Iterator[tuple[K
 
 
 def _gate_changes(earlier: Sequence[Gate], later: Sequence[Gate]) -> Iterator[str]:
-    def told(gate: Gate) -> str:
-        return f"the gate that demands {gate_in_words(gate)} before {quote(gate.before or 'done')}"
+    """Pair each new gate with a removed one on the same check and the same stages, and name the keys that differ."""
 
-    def switches(gate: Gate) -> dict[str, bool]:
-        return {"sees_all": gate.sees_all, "per_item": gate.per_item}
+    def purpose(gate: Gate) -> tuple[str | None, ...]:
+        return gate.kind, gate.field, gate.after, gate.before
 
     def whole(gate: Gate) -> str:
-        on = [key for key, is_on in switches(gate).items() if is_on]
-        return f"{told(gate)}, with {names(on)}," if on else told(gate)
+        switches = [key for key in ("sees_all", "per_item", "repeatable") if getattr(gate, key)]
+        return f"{gate_title(gate)}, with {names(switches)}," if switches else gate_title(gate)
 
     removed = [gate for gate in earlier if gate not in later]
     for gate in (gate for gate in later if gate not in earlier):
-        alike = (old for old in removed if evolve(old, sees_all=gate.sees_all, per_item=gate.per_item) == gate)
-        if old := next(alike, None):
+        if old := next((old for old in removed if purpose(old) == purpose(gate)), None):
             removed.remove(old)
-            yield from (f"in {told(gate)}, {change}" for _, change in _differences(switches(old), switches(gate)))
+            yield from (f"in {gate_title(gate)}, {change}" for _, change in _differences(asdict(old), asdict(gate)))
         else:
             yield f"{whole(gate)} was added"
     yield from (f"{whole(gate)} was removed" for gate in removed)

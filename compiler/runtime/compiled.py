@@ -1,62 +1,50 @@
-"""A plan that has passed every check."""
+"""A compiled plan has passed every check, and a lock is how one is stored."""
 
 from __future__ import annotations
 
+import json
+import time
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
-from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import attrs
 from attrs import evolve, frozen
 
-from plan_compiler.base.conditions import FieldCompare, FieldTest, Validated
-from plan_compiler.base.json_values import is_number
+from plan_compiler.base.errors import LockError
+from plan_compiler.base.files import write_atomically
+from plan_compiler.base.git import head_commit
+from plan_compiler.base.limits import MAX_STORED_BYTES
+from plan_compiler.base.text import decode, unique_keys
+from plan_compiler.base.version import VERSION
 from plan_compiler.base.words import counted, literal
 from plan_compiler.diagnostics.diagnostic import Diagnostic, for_output
 from plan_compiler.plan.bounds import max_cost, max_steps
 from plan_compiler.plan.change import Change
 from plan_compiler.plan.flow import Flow
-from plan_compiler.plan.model import Edge, Input, Plan, Stage
 from plan_compiler.plan.structure import unstructure
-from plan_compiler.registry import Gate, Kind, Registry
-from plan_compiler.registry.demands import EACH_ITEM, Demands, deciding_fields
-from plan_compiler.registry.schema import Schema
+from plan_compiler.registry import Registry
 from plan_compiler.runtime.comparison import changes_between
-from plan_compiler.runtime.digest import Rows, digest_of, rows_of
+from plan_compiler.runtime.executable import ExecutablePlan
+from plan_compiler.runtime.lock_format import LOCK_VERSION, as_text, seal, undigested, unseal, with_registry
 from plan_compiler.runtime.revision import adopt
 from plan_compiler.runtime.run import Run, resume
 
-if TYPE_CHECKING:
-    from plan_compiler.runtime.lock import Lock
-
 
 @frozen(slots=False, eq=False, repr=False)
-class CompiledPlan:
-    """Immutable, and safe across threads. Two are equal if their digests are."""
+class CompiledPlan(ExecutablePlan):
+    """A plan that has passed every check. It is immutable and safe across threads."""
 
-    #: With its default limits written out.
-    normalised: Plan
-    kinds: Mapping[str, Kind] = attrs.field(converter=MappingProxyType[str, Kind])
-    gates: tuple[Gate, ...]
-    stage_fields: Mapping[str, Schema] = attrs.field(converter=MappingProxyType[str, Schema])
     warnings: tuple[Diagnostic, ...] = ()
-    #: The file or spec directory that it was compiled from, if any.
+    #: This is the file or spec directory that the plan was compiled from, if there is one.
     path: Path | None = None
-    #: Its place among the revisions of a plan, and the digest of the one before.
-    revision: int = 1
-    parent: str | None = None
-    #: This is the config's `max_cost`, past which an engine starts no try. It is no part of the digest.
-    ceiling: float | None = None
-    #: The gates of a format 1 lock meant less than they do now, so the monitor leaves them alone.
-    gates_are_watched: bool = True
 
     @classmethod
     def of(
         cls, flow: Flow, registry: Registry, warnings: tuple[Diagnostic, ...] = (), path: Path | None = None
     ) -> CompiledPlan:
-        """Checks nothing: that is for `compile`."""
+        """Bind a plan to a registry. This checks nothing: that is for `compile`."""
         plan = flow.plan
         if flow.unbounded:
             stages = tuple(evolve(stage, max_visits=flow.limits.get(stage.id)) for stage in plan.stages)
@@ -64,122 +52,160 @@ class CompiledPlan:
         kinds = {name: registry.kinds[name] for name in sorted(set(flow.slots.kinds.values()))}
         compiled = cls(plan, kinds, registry.gates, registry.stage_fields, warnings, path, ceiling=registry.max_cost)
         if plan is flow.plan:
-            vars(compiled)["_flow"] = flow
+            # The checks have worked out the flow already, so it seeds the cached property.
+            vars(compiled)["flow"] = flow
         return compiled
-
-    @property
-    def goal(self) -> str:
-        return self.normalised.goal
-
-    @property
-    def inputs(self) -> tuple[Input, ...]:
-        return self.normalised.inputs
-
-    @property
-    def stages(self) -> tuple[Stage, ...]:
-        """In listed order, with default limits written out."""
-        return self.normalised.stages
-
-    @property
-    def edges(self) -> tuple[Edge, ...]:
-        return self.normalised.edges
-
-    @property
-    def watched_gates(self) -> tuple[Gate, ...]:
-        return self.gates if self.gates_are_watched else ()
-
-    @cached_property
-    def digest(self) -> str:
-        """Changes with anything that can change a run, and not with spelling."""
-        return digest_of(self.normalised, self._rows, self.kinds, self.gates)
 
     @cached_property
     def max_steps(self) -> int:
-        """No run has more steps than this."""
-        return max_steps(self._flow, self.kinds)
+        """Return a number of steps that no run exceeds."""
+        return max_steps(self.flow, self.kinds)
 
     @cached_property
     def max_cost(self) -> float:
-        """No run costs more than this, by the `cost` of each kind."""
-        return max_cost(self._flow, self.kinds)
+        """Return a cost that no run exceeds, if each step has one try at its kind's `cost`."""
+        return max_cost(self.flow, self.kinds)
 
     def to_dict(self) -> dict[str, Any]:
-        """The normalised plan, in the native format."""
+        """Return the normalised plan, in the native format."""
         return unstructure(self.normalised)
 
     def explain(self) -> str:
-        """Its stages, groups, edges, loops, ends and bounds in words, as `--explain` tells them of its lock."""
+        """Describe the stages, groups, edges, loops, ends and bounds in words, as `--explain` does for the lock."""
         from plan_compiler.render.explain import explain
 
-        return explain(self._flow, self.kinds, self.gates)
+        return explain(self.flow, self.kinds, self.gates)
 
     def diff(self, new: CompiledPlan) -> tuple[Change, ...]:
-        """What changed from this plan to the other. Never empty if their digests differ."""
+        """List what changed from this plan to the other. The list is never empty if their digests differ."""
         if not isinstance(new, CompiledPlan):
             raise TypeError(f"diff takes a CompiledPlan, such as a lock's `.plan`, and not a {type(new).__name__}")
         return tuple(changes_between(self, new))
 
-    def start(self, inputs: Mapping[str, object] | None = None) -> Run:
+    def start(self, inputs: Mapping[str, object] | None = None) -> Run[CompiledPlan]:
+        """Start a run, with an artifact for each of the plan's inputs."""
+        self.require_classes()
         return Run(self, {} if inputs is None else inputs)
 
-    def resume(self, saved: Mapping[str, Any]) -> Run:
-        """Go on from `Run.to_dict()`. The run must have been started on a plan with this digest."""
+    def resume(self, saved: Mapping[str, Any]) -> Run[CompiledPlan]:
+        """Go on from `Run.to_dict()`. The run must have been saved on a plan with this digest."""
         return resume(self, saved)
 
-    def adopt(self, run: Run, *, allow_fewer_gates: bool = False, at: float | None = None) -> Run:
-        """A run of this plan with the history of a run of another. Raises `RunError` if that would change it."""
+    def adopt(self, run: Run, *, allow_fewer_gates: bool = False, at: float | None = None) -> Run[CompiledPlan]:
+        """Return a run of this plan with the history of a run of another, or raise `RunError` if that would change it.
+
+        This plan must have each gate of the other, and a ceiling if that had one, unless `allow_fewer_gates` is set.
+        `at` is the time to record for the revision.
+        """
         return adopt(self, run, allow_fewer_gates, at)
 
     def lock(self, parent: Lock | None = None) -> Lock:
-        """With a parent, the revision after it."""
-        from plan_compiler.runtime.lock import Lock
-
+        """Return the plan's lock. With a parent, it is the revision after that."""
         return Lock.of(self.following(parent.plan) if parent else self)
 
     def following(self, parent: CompiledPlan) -> CompiledPlan:
-        """The same plan, as the revision after another."""
+        """Return the same plan as the revision after another."""
         return evolve(self, revision=parent.revision + 1, parent=parent.digest)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, CompiledPlan) and self.digest == other.digest
-
-    def __hash__(self) -> int:
-        return hash(self.digest)
 
     def __repr__(self) -> str:
         return f"<CompiledPlan {literal(self.goal)}: {counted(len(self.stages), 'stage')}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        parts = self.normalised, dict(self.kinds), self.gates, dict(self.stage_fields)
-        rest = self.path, self.revision, self.parent, self.ceiling, self.gates_are_watched
-        return CompiledPlan, (*parts, tuple(for_output(self.warnings)), *rest)
+        # Neither a read-only mapping nor a warning's link to its source can be pickled.
+        plain = {"kinds": dict(self.kinds), "stage_fields": dict(self.stage_fields)}
+        fields = attrs.asdict(self, recurse=False) | plain | {"warnings": tuple(for_output(self.warnings))}
+        return partial(CompiledPlan, **fields), ()
 
     def _repr_svg_(self) -> str | None:
-        """What a notebook shows."""
+        """Return the picture that a notebook shows."""
         from plan_compiler.render.picture import Picture
         from plan_compiler.render.svg import draw
 
-        return draw(Picture.of(self._flow))
+        return draw(Picture.of(self.flow))
 
-    @cached_property
-    def _flow(self) -> Flow:
-        return Flow(self.normalised)
+    _flow = property(lambda self: self.flow)
 
-    @cached_property
-    def _rows(self) -> Rows:
-        return rows_of(self.normalised)
 
-    @cached_property
-    def _demands(self) -> Mapping[str, Demands]:
-        tests: dict[str, list[FieldTest]] = {name: [] for name in self.kinds}
-        for test in (test for found in self._flow.tests.values() for test in found if not isinstance(test, Validated)):
-            kind, lists = self._flow.slots.origin(test.artifact)
-            tests[kind or ""].append(evolve(test, field=EACH_ITEM.join([*lists, test.field])) if lists else test)
-        return {name: self._demands_on(name, tests[name]) for name in self.kinds}
+@frozen
+class Lock:
+    """A compiled plan with all that it needs to run, as one JSON document."""
 
-    def _demands_on(self, kind: str, tests: list[FieldTest]) -> Demands:
-        asked: list[FieldTest | Gate] = [*tests, *(gate for gate in self.gates if gate.kind == kind)]
-        textual = {test.field for test in asked if isinstance(test.value, str)}
-        numeric = sorted({test.field for test in asked if test.field and is_number(test.value)} - textual)
-        compared = sorted({test.field for test in tests if isinstance(test, FieldCompare)})
-        return Demands(deciding_fields(kind, self.kinds[kind], self.gates), tuple(numeric), tuple(compared))
+    plan: CompiledPlan
+    #: This is the version of the format that the lock was written in.
+    version: int
+    _text: str = attrs.field(repr=False)
+
+    @classmethod
+    def of(cls, plan: CompiledPlan) -> Lock:
+        now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+        provenance = {"compiler_version": VERSION, "created_at": now, "git_commit": head_commit(plan.path)}
+        return cls(plan, LOCK_VERSION, as_text(seal(plan, provenance)))
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any], *, registry: Registry | str | Path | None = None) -> Lock:
+        """Open a lock, or raise `LockError`. A `registry` with the lock's schemas brings back its pydantic classes."""
+        document, plan = unseal(data, CompiledPlan)
+        if registry is not None:
+            plan = with_registry(plan, registry if isinstance(registry, Registry) else Registry.load(registry))
+        return cls(plan, int(document["lock_version"]), as_text(document))
+
+    @classmethod
+    def from_json(cls, text: str | bytes, *, registry: Registry | str | Path | None = None) -> Lock:
+        try:
+            data = json.loads(text if isinstance(text, str) else decode(text), object_pairs_hook=unique_keys)
+        except (ValueError, RecursionError) as error:
+            raise LockError(f"this is not a lock: it does not parse as JSON: {error}") from None
+        return cls.from_dict(data, registry=registry)
+
+    @classmethod
+    def read(cls, path: str | Path, *, registry: Registry | str | Path | None = None) -> Lock:
+        try:
+            if Path(path).stat().st_size > MAX_STORED_BYTES:
+                raise LockError("this is not a lock: it is over 256 MiB")
+            return cls.from_json(Path(path).read_bytes(), registry=registry)
+        except LockError as error:
+            raise LockError(f"{path}: {error}") from None
+
+    @property
+    def digest(self) -> str:
+        return self.plan.digest
+
+    @property
+    def revision(self) -> int:
+        return self.plan.revision
+
+    @property
+    def parent(self) -> str | None:
+        """Return the digest of the revision before this one."""
+        return self.plan.parent
+
+    def to_dict(self) -> dict[str, Any]:
+        return dict(json.loads(self._text))
+
+    def to_json(self) -> str:
+        """Return the text that `write` stores. Pass this to anything that might reorder keys."""
+        return self._text
+
+    def write(self, path: str | Path) -> None:
+        """Write the lock atomically. A file that holds this revision is left as it is, and any other is an error."""
+        try:
+            write_atomically(Path(path), self._text.encode(), replace=False)
+        except FileExistsError:
+            try:
+                is_same = self._is_same_revision(Lock.read(path))
+            except LockError:
+                is_same = False
+            if not is_same:
+                advice = "a lock never replaces a file, so give each revision a file of its own"
+                raise LockError(f"{path} exists and holds something else; {advice}") from None
+
+    def _is_same_revision(self, other: Lock) -> bool:
+        """Compare with a stored lock. An older format cannot differ in the settings that it did not have."""
+        if (self.digest, self.revision, self.parent) != (other.digest, other.revision, other.parent):
+            return False
+        ours, theirs = undigested(self.to_dict()), undigested(other.to_dict())
+        if self.version == other.version:
+            return ours == theirs
+        older, newer = (ours, theirs) if self.version < other.version else (theirs, ours)
+        kinds_agree = all(kind.items() <= newer["kinds"][name].items() for name, kind in older["kinds"].items())
+        return kinds_agree and ours["stage_fields"] == theirs["stage_fields"]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from functools import cache
 
 from attrs import evolve
 
@@ -12,17 +12,15 @@ from plan_compiler.base.errors import InvalidArtifact, RunError
 from plan_compiler.base.json_values import Json, comparable
 from plan_compiler.base.words import literal, names, quote
 from plan_compiler.plan.model import DONE, ForEach
-from plan_compiler.plan.wording import gate_in_words
 from plan_compiler.registry.admission import admit_fresh
-from plan_compiler.registry.problems import Refused
 from plan_compiler.registry.schema import Schema
+from plan_compiler.registry.validation import Refused
+from plan_compiler.runtime.comparison import gate_title
+from plan_compiler.runtime.executable import ExecutablePlan
 from plan_compiler.runtime.interpreter import ReadyStep
 from plan_compiler.runtime.record import Asked, Cancelled, Failed, Record, Retried, Revised, RunEvent, Succeeded
-from plan_compiler.runtime.run import Run
+from plan_compiler.runtime.run import PlanT, Run
 from plan_compiler.runtime.saved_runs import SavedRun
-
-if TYPE_CHECKING:
-    from plan_compiler.runtime.compiled import CompiledPlan
 
 
 class HistoryChanged(RunError):
@@ -49,20 +47,20 @@ class FewerGates(HistoryChanged):
         return f"{self.lack}; {self.advice}"
 
 
-def adopt(revised: CompiledPlan, run: Run, allow_fewer_gates: bool, at: float | None) -> Run:
+def adopt(revised: PlanT, run: Run, allow_fewer_gates: bool, at: float | None) -> Run[PlanT]:
     """Return a run of the revised plan with the history of `run`, or raise `HistoryChanged`."""
     if not isinstance(run, Run):
         raise TypeError("`adopt` takes a `Run`; for a saved one, `resume` it on its own plan first")
     adopted = _Adoption(run, revised).finish(at)
     if not allow_fewer_gates:
-        _require_the_same_gates(run.plan, revised)
+        require_the_same_gates(run.plan, revised)
     return adopted
 
 
-def _require_the_same_gates(old: CompiledPlan, new: CompiledPlan) -> None:
+def require_the_same_gates(old: ExecutablePlan, new: ExecutablePlan) -> None:
     """Raise `FewerGates` if the new plan lacks a gate or the ceiling of the old one."""
     lost = [
-        f"the gate that demands {gate_in_words(gate)} before {quote(gate.before or DONE)}"
+        gate_title(gate)
         for gate in old.gates
         if gate not in new.gates or (old.gates_are_watched and not new.gates_are_watched)
     ]
@@ -75,15 +73,10 @@ def _require_the_same_gates(old: CompiledPlan, new: CompiledPlan) -> None:
 class _Adoption:
     """Replays one run on a revised plan, and checks that each step there is still the step that it was."""
 
-    def __init__(self, run: Run, revised: CompiledPlan) -> None:
+    def __init__(self, run: Run, revised: ExecutablePlan) -> None:
         self._old, earlier = run, run.plan
-        # These kinds ask other things of an artifact than they did. No class validates an artifact twice.
-        self._changed_kinds = {
-            name: Schema(kind.schema.to_dict())
-            for name, kind in revised.kinds.items()
-            if name in earlier.kinds
-            and (kind.schema, revised._demands[name]) != (earlier.kinds[name].schema, earlier._demands[name])
-        }
+        # No class validates an artifact twice, so these schemas have none.
+        self._plain_schema = cache(lambda kind: Schema(revised.kinds[kind].schema.to_dict()))
         self._plan = revised
         self._originals: dict[str, Json] = {}
         self._compared: dict[tuple[int, int], bool] = {}
@@ -93,8 +86,8 @@ class _Adoption:
         if unknown := [entry.name for entry in revised.inputs if entry not in earlier.inputs]:
             raise HistoryChanged(f"the run was not started with the input {names(unknown)} of that kind")
         given = run.saved.inputs
-        inputs = {e.name: self._carried(e.name, e.kind, given[e.name], None) for e in revised.inputs}
-        self._new = Run(revised, inputs, is_stored=True, unwatched=run.saved.unwatched - {DONE})
+        inputs = {e.name: self._carried(e.name, e.name, given[e.name], None) for e in revised.inputs}
+        self._new: Run = Run(revised, inputs, is_stored=True, unwatched=run.saved.unwatched - {DONE})
 
     def finish(self, at: float | None) -> Run:
         old, new = self._old, self._new
@@ -123,7 +116,7 @@ class _Adoption:
             if self._starts_later(event.step):
                 raise HistoryChanged(f"step {step} is a check that would start later, {effect}", stage.id)
         if isinstance(event, Succeeded):
-            return evolve(event, artifact=self._carried(event.step, stage.kind, event.artifact, stage.id))
+            return evolve(event, artifact=self._carried(event.step, stage.produces, event.artifact, stage.id))
         # A failed edit leaves its slot filled. Were it to empty the slot, the gate would forget what nobody has seen.
         if stage.kind in self._work and stage.failure_empties_slot and not before.stage.failure_empties_slot:
             slot = quote(stage.produces)
@@ -188,12 +181,16 @@ class _Adoption:
             self._compared[pair] = old is new or comparable(old) == comparable(new)
         return self._compared[pair]
 
-    def _carried(self, name: str, kind: str, artifact: Json, stage: str | None) -> Json:
+    def _carried(self, name: str, slot: str, artifact: Json, stage: str | None) -> Json:
         """Return the artifact of a step, or an input of the run, as the revised plan reads it."""
-        if kind not in self._changed_kinds:
+        earlier, kind = self._old.plan, self._plan.flow.slots.kinds[slot]
+        old, new = earlier.demands[slot], self._plan.demands[slot]
+        # An older release may have let a list be left out, and what the run has gone through already stands.
+        demands = evolve(new, lists=tuple(path for path in new.lists if path not in old.lists))
+        if self._plan.kinds[kind].schema == earlier.kinds[kind].schema and demands == evolve(old, lists=()):
             return artifact
         try:
-            carried = admit_fresh(self._changed_kinds[kind], artifact, self._plan._demands[kind])
+            carried = admit_fresh(self._plain_schema(kind), artifact, demands)
         except Refused as refused:
             subject = f"the artifact of step {quote(name)}" if stage else f"the input {quote(name)}"
             problem = InvalidArtifact("", kind, refused.args).problems[0]
@@ -259,7 +256,7 @@ def take_over(given: Run, held: SavedRun | Run) -> Run:
     """
     held = held.saved if isinstance(held, Run) else held
     if not _has_inputs_of(given.saved, held):
-        raise RunError("the run that is held has other inputs than the one handed in")
+        raise RunError("the engine's run has other inputs than the saved run")
     lacking = dict.fromkeys(_results_lacking(given.record, held.record))
     for step, known in held.record.steps.items():
         # On the same plan a step is the same work, so what is known of its start can be handed on.
@@ -267,9 +264,9 @@ def take_over(given: Run, held: SavedRun | Run) -> Run:
         if known.may_have_acted and not (given.record.may_have_acted(step) or is_same_work):
             lacking[step] = None
     if lacking:
-        raise RunError(f"the run that is held has starts or results that the one handed in lacks: {names(lacking)}")
+        raise RunError(f"the engine's run has starts or results that the saved run lacks: {names(lacking)}")
     if _cancellations(held.record) - _cancellations(given.record):
-        raise RunError("the run that is held has been cancelled or retried since the one handed in was saved")
+        raise RunError("the engine's run has been cancelled or retried since the saved run was taken")
     return _with_events_of(given, held)
 
 

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Generic, Literal, Self
 
 from attrs import evolve, frozen
+from typing_extensions import TypeVar
 
 from plan_compiler.base.errors import InvalidArtifact, RunError
 from plan_compiler.base.json_values import Json
 from plan_compiler.base.words import clipped, counted, names, quote
 from plan_compiler.plan.bounds import as_written
 from plan_compiler.plan.model import DONE, FAILED, Stage
+from plan_compiler.registry.admission import admit_fresh, admit_stored
+from plan_compiler.registry.validators import require_class
+from plan_compiler.runtime.executable import ExecutablePlan
 from plan_compiler.runtime.interpreter import Interpreter, ReadyStep, TraceEvent
 from plan_compiler.runtime.ready import Queue
 from plan_compiler.runtime.record import (
@@ -36,11 +40,11 @@ from plan_compiler.runtime.record import (
 from plan_compiler.runtime.retry import steps_with_successors
 from plan_compiler.runtime.saved_runs import SavedRun, read_saved_run
 from plan_compiler.runtime.step import Step as Step
-from plan_compiler.runtime.step import admit, admit_fresh_answer, copy_inputs, copy_json
 from plan_compiler.runtime.step import admit_answer as admit_answer
+from plan_compiler.runtime.step import copy_inputs, copy_json, refusals_for
 
-if TYPE_CHECKING:
-    from plan_compiler.runtime.compiled import CompiledPlan
+#: This is `CompiledPlan` for any run that a user has. That class starts runs, so this module cannot import it.
+PlanT = TypeVar("PlanT", bound=ExecutablePlan, covariant=True, default=Any)
 
 
 @frozen
@@ -57,7 +61,7 @@ class RunHistory:
     retried: tuple[Failed, ...]
 
 
-class Run:
+class Run(Generic[PlanT]):
     """One run of a plan. Get one from `CompiledPlan.start` or `.resume`, and use it from one thread at a time.
 
     Wherever a method takes `at`, that is the time to record, in seconds since the epoch.
@@ -65,7 +69,7 @@ class Run:
 
     def __init__(
         self,
-        compiled: CompiledPlan,
+        compiled: PlanT,
         inputs: Mapping[str, object],
         *,
         is_stored: bool = False,
@@ -78,16 +82,16 @@ class Run:
         self._unwatched = frozenset(unwatched)
         self._record = Record()
         # A step stays in the queue until it is answered, even once the run has ended.
-        self._queue = Queue(compiled._flow.index, self._step)
+        self._queue = Queue(compiled.flow.index, self._step)
         self._offered: list[ReadyStep] = []
         # For each step that was ever offered, this has the step and how long the log was at that time.
         self._offers: dict[str, tuple[ReadyStep, int]] = {}
         self._interpreter = Interpreter(
-            compiled._flow, compiled.kinds, self._inputs, self._offer, compiled.watched_gates, self._unwatched
+            compiled.flow, compiled.kinds, self._inputs, self._offer, compiled.watched_gates, self._unwatched
         )
 
     @property
-    def plan(self) -> CompiledPlan:
+    def plan(self) -> PlanT:
         return self._compiled
 
     @property
@@ -144,11 +148,11 @@ class Run:
             raise RunError(f"the run cannot be cancelled: it has ended {quote(self.status)}")
         self.add(Cancelled(_as_text(reason), at))
 
-    def retry(self, *, at: float | None = None) -> Run:
+    def retry(self, *, at: float | None = None) -> Run[PlanT]:
         """Return a run without the failures from which no later step has followed. This run is untouched."""
         if self.status != FAILED:
             raise RunError(f"only a run that has ended `failed` can be retried, and this one is {quote(self.status)}")
-        followed = steps_with_successors(self._compiled._flow, self._offered)
+        followed = steps_with_successors(self._compiled.flow, self._offered)
         steps = dict.fromkeys(step for step in self.failures if step not in followed)
         again = Run(self._compiled, self._inputs, trusted=True, unwatched=self._unwatched.difference(steps))
         for event in self._record.events:
@@ -208,14 +212,14 @@ class Run:
         return [event_to_dict(event) for event in self._record.events[start:stop]]
 
     @classmethod
-    def from_head(cls, plan: CompiledPlan, head: Mapping[str, Any], *, trusted: bool = False) -> Run:
+    def from_head(cls, plan: PlanT, head: Mapping[str, Any], *, trusted: bool = False) -> Self:
         """Return the run as it was before its first event."""
         saved = SavedRun.of(head)
         _require_digest(saved, plan)
         return cls(plan, saved.inputs, is_stored=True, trusted=trusted, unwatched=saved.unwatched)
 
     @classmethod
-    def from_saved(cls, plan: CompiledPlan, saved: SavedRun) -> Run:
+    def from_saved(cls, plan: PlanT, saved: SavedRun) -> Self:
         """Replay a saved run on its own plan, or raise `RunError`."""
         _require_digest(saved, plan)
         try:
@@ -280,7 +284,7 @@ class Run:
     def is_fatal(self, step_id: str) -> bool:
         """Tell whether no edge would take this open step's failure."""
         step = self._open(step_id)
-        return not (self._compiled._flow.exits[step.stage.id].failure or step.owner.branch.is_caught)
+        return not (self._compiled.flow.exits[step.stage.id].failure or step.owner.branch.is_caught)
 
     def is_handler(self, step_id: str) -> bool:
         """Tell whether a `stage_failed` edge led to this open step."""
@@ -292,10 +296,7 @@ class Run:
 
     def check(self, step_id: str, artifact: object) -> Json:
         """Return the artifact as `advance` would record it. The run is unchanged."""
-        stage = self._open(step_id).stage
-        return admit_fresh_answer(
-            stage, self._compiled.kinds[stage.kind], artifact, self._compiled._demands[stage.kind]
-        )
+        return admit_answer(self.step(step_id, copy=False), artifact)
 
     def advance_checked(self, step_id: str, artifact: Json, *, at: float | None = None) -> None:
         """Advance with what `check` returned, here or in another process. No class validates it again."""
@@ -400,11 +401,10 @@ class Run:
         return step
 
     def _step(self, step: ReadyStep, copy: bool = True) -> Step:
-        plan, item, kind = self._compiled, step.owner.item, step.stage.kind
+        plan, stage, item = self._compiled, step.stage, step.owner.item
         inputs = copy_inputs(step.inputs, item) if copy else step.inputs
-        return Step(
-            step.id, step.stage, inputs, step.last_failure, plan.kinds[kind], plan._demands[kind], item, goal=plan.goal
-        )
+        kind, demands = plan.kinds[stage.kind], plan.demands[stage.produces]
+        return Step(step.id, stage, inputs, step.last_failure, kind, demands, item, goal=plan.goal)
 
     def _open(self, step_id: str) -> ReadyStep:
         ready = self._queue.by_id
@@ -421,8 +421,8 @@ class Run:
         if not isinstance(event, Succeeded):
             return event
         stage = self._open(event.step).stage
-        kind = self._compiled.kinds[stage.kind]
-        return Succeeded(event.step, admit(stage.produces, stage.kind, kind, event.artifact, None), event.at)
+        with refusals_for(stage.produces, stage.kind):
+            return evolve(event, artifact=admit_stored(self._compiled.kinds[stage.kind].schema, event.artifact))
 
     def _admit_inputs(self, inputs: Mapping[str, object], is_stored: bool) -> dict[str, Json]:
         plan = self._compiled
@@ -431,19 +431,24 @@ class Run:
         if missing := [entry.name for entry in plan.inputs if entry.name not in inputs]:
             raise RunError(f"the plan needs the input {names(missing)}, which was not given")
         # The caller may offer more than the plan asks for.
-        return {
-            e.name: admit(
-                e.name, e.kind, plan.kinds[e.kind], inputs[e.name], None if is_stored else plan._demands[e.kind]
-            )
-            for e in plan.inputs
-        }
+        admitted = {}
+        for entry in plan.inputs:
+            schema, value = plan.kinds[entry.kind].schema, inputs[entry.name]
+            with refusals_for(entry.name, entry.kind):
+                if is_stored:
+                    admitted[entry.name] = admit_stored(schema, value)
+                else:
+                    require_class(entry.kind, schema, value)
+                    admitted[entry.name] = admit_fresh(schema, value, plan.demands[entry.name])
+        return admitted
 
 
-def resume(compiled: CompiledPlan, data: Mapping[str, Any]) -> Run:
+def resume(compiled: PlanT, data: Mapping[str, Any]) -> Run[PlanT]:
+    """Replay a saved run of any format on its own plan, or raise `RunError`."""
     return Run.from_saved(compiled, read_saved_run(data))
 
 
-def _require_digest(saved: SavedRun, plan: CompiledPlan) -> None:
+def _require_digest(saved: SavedRun, plan: ExecutablePlan) -> None:
     if saved.digest != plan.digest:
         raise RunError(f"the saved run belongs to plan {clipped(saved.digest)}, not to {plan.digest}")
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import ItemsView, Iterator, ValuesView
+from contextlib import contextmanager
 from typing import Any
 
 import attrs
@@ -12,10 +13,11 @@ from plan_compiler.base.json_values import Json, is_number
 from plan_compiler.base.words import clipped
 from plan_compiler.plan.model import Stage
 from plan_compiler.registry import Kind
-from plan_compiler.registry.admission import admit_fresh, admit_stored
+from plan_compiler.registry.admission import admit_reply
 from plan_compiler.registry.demands import Demands
-from plan_compiler.registry.kind_format import format_if_any
-from plan_compiler.registry.problems import Refused
+from plan_compiler.registry.formats import response_format
+from plan_compiler.registry.validation import Refused
+from plan_compiler.registry.validators import require_class
 
 
 @frozen
@@ -44,7 +46,7 @@ class Step:
     @property
     def response_format(self) -> dict[str, Any] | None:
         """Return a JSON Schema that providers accept for the answer, or None if a tool writes it or none fits."""
-        return format_if_any(self.kind.schema, self.demands.stated) if self.kind.llm_emitted else None
+        return response_format(self.stage.kind, self.kind.schema, self.demands) if self.kind.llm_emitted else None
 
     def charge(self, amount: float) -> None:
         """Give this try's real cost, in place of its kind's `cost`. Several charges add up."""
@@ -57,22 +59,20 @@ class Step:
         return evolve(self, inputs=copy_inputs(self.inputs, self.item), attempt=attempt, feedback=feedback, charges=[])
 
 
-def admit_answer(step: Step, artifact: object) -> Json:
-    """Do what `Run.check` does, for a worker that has the step and not the run."""
-    return admit_fresh_answer(step.stage, step.kind, artifact, step.demands)
+def admit_answer(step: Step, answer: object) -> Json:
+    """Return a step's answer as it enters its slot, or raise `InvalidArtifact`. This needs no run."""
+    require_class(step.stage.kind, step.kind.schema, answer)
+    with refusals_for(step.stage.produces, step.stage.kind):
+        return admit_reply(step.kind.schema, answer, step.demands)
 
 
-def admit_fresh_answer(stage: Stage, kind: Kind, artifact: object, demands: Demands) -> Json:
-    """Return a stage's new answer as it enters its slot, or raise `InvalidArtifact`."""
-    return admit(stage.produces, stage.kind, kind, artifact, demands)
-
-
-def admit(slot: str, kind_name: str, kind: Kind, artifact: object, demands: Demands | None) -> Json:
-    """Return a checked copy, or raise `InvalidArtifact`. With no demands, only the rules for stored data apply."""
+@contextmanager
+def refusals_for(slot: str, kind: str) -> Iterator[None]:
+    """Turn the refusal of a value into an `InvalidArtifact` that names its slot and its kind."""
     try:
-        return admit_stored(kind.schema, artifact) if demands is None else admit_fresh(kind.schema, artifact, demands)
+        yield
     except Refused as refused:
-        raise InvalidArtifact(slot, kind_name, refused.args) from refused.__cause__
+        raise InvalidArtifact(slot, kind, refused.args) from refused.__cause__
 
 
 def copy_json(value: Json) -> Json:

@@ -11,7 +11,7 @@ from plans import BUNDLED, chain, compare, equals, plan, record, stage
 
 from plan_compiler import CompiledPlan, Gate, Lock, Registry, compile
 from plan_compiler.plan.structure import structure
-from plan_compiler.runtime.canonical import canonical, fingerprint
+from plan_compiler.runtime.digest import canonical, fingerprint
 
 TEXT = st.text('"\\/:,[]{}1.e\x00\x1f\x7f\n\u00e9\u2028\ue000\uffff\U00010000', max_size=4) | st.text(max_size=4)
 NUMBERS = st.integers(1 - 2**53, 2**53 - 1) | st.floats(allow_nan=False, allow_infinity=False)

@@ -16,10 +16,10 @@ def priced(cost):
     return Registry({name: evolve(kind, cost=cost) for name, kind in BUNDLED.kinds.items()})
 
 
-def test_a_users_key_of_format_1_stays_the_users_in_format_2():
+def test_a_users_key_of_format_1_stays_the_users_in_the_newest_format():
     old = Lock.read(FORMAT_1 / "stage-keys/lock.json").plan
     document = old.lock().to_dict()
-    assert (document["lock_version"], document["plan"]["stages"][0]["extra"]["parallel"]) == (2, ["b"])
+    assert (document["lock_version"], document["plan"]["stages"][0]["extra"]["parallel"]) == (3, ["b"])
     first = Lock.from_dict(document).plan.stages[0]
     assert (first, first.is_step, first.parallel, first.router) == (old.stages[0], True, (), False)
 
@@ -75,8 +75,7 @@ def test_an_opened_lock_fills_no_verdict_from_a_default():
 
 def changes(old, new):
     return [
-        fault.message.removeprefix("since the lock, ")
-        for fault in drift(Lock.from_json(old.lock().to_json()).plan, new)
+        fault.message.removeprefix("since the lock, ") for fault in drift(Lock.from_json(old.lock().to_json()), new)
     ]
 
 

@@ -6,8 +6,8 @@ import pytest
 from plans import BUNDLED, ROOT, commit_all, edge, review_loop, stage, verdict, write_files
 
 from plan_compiler import Lock, LockError, compile
-from plan_compiler.runtime.canonical import fingerprint
-from plan_compiler.runtime.lock_format_2 import checksum
+from plan_compiler.runtime.digest import fingerprint
+from plan_compiler.runtime.lock_format import checksum
 
 PLAN = compile(review_loop(), registry=BUNDLED)
 FIXTURES = ROOT / "tests/fixtures"
@@ -71,7 +71,7 @@ def test_provenance_names_the_commit_where_there_is_one(project, tmp_path):
         (lambda lock: lock["kinds"]["review_report"].update(llm_emitted=False), False, "edited"),
         (lambda lock: lock["stage_fields"].update(role={}), False, "edited"),
         (lambda lock: lock.update(lock_version=1), True, "decides"),
-        (lambda lock: lock.update(lock_version=3), True, "`lock_version` is 3"),
+        (lambda lock: lock.update(lock_version=4), True, "`lock_version` is 4"),
         (lambda lock: lock.update(revision=2), True, "parent"),
         (lambda lock: lock["provenance"].update(compiler_version=" "), True, "compiler_version: it is blank"),
         (lambda lock: lock.pop("provenance"), False, "provenance"),

@@ -2,10 +2,13 @@
 
 from collections.abc import Iterator
 
+from attrs import evolve
+
 from plan_compiler.base.codes import Code
 from plan_compiler.diagnostics.faults import Fault
+from plan_compiler.registry import Registry
 from plan_compiler.runtime.compiled import CompiledPlan
-from plan_compiler.runtime.revision import FewerGates, HistoryChanged
+from plan_compiler.runtime.revision import FewerGates, HistoryChanged, require_the_same_gates
 from plan_compiler.runtime.run import Run
 
 
@@ -14,7 +17,7 @@ def history_faults(revised: CompiledPlan, run: Run, *, allow_fewer_gates: bool =
     try:
         revised.adopt(run, allow_fewer_gates=allow_fewer_gates)
     except FewerGates as change:
-        yield Fault(Code.HISTORY_CHANGED, None, change.lack, change.advice)
+        yield _lack(change)
     except HistoryChanged as change:
         index = next((place for place, stage in enumerate(revised.stages) if stage.id == change.stage), None)
         yield Fault(
@@ -26,3 +29,15 @@ def history_faults(revised: CompiledPlan, run: Run, *, allow_fewer_gates: bool =
             change.stage,
             "has run already",
         )
+
+
+def config_faults(registry: Registry, run: Run) -> Iterator[Fault]:
+    """Yield the reason, if there is one, why no plan that is compiled with this config could adopt the run."""
+    try:
+        require_the_same_gates(run.plan, evolve(run.plan, gates=registry.gates, ceiling=registry.max_cost))
+    except FewerGates as change:
+        yield _lack(change)
+
+
+def _lack(change: FewerGates) -> Fault:
+    return Fault(Code.HISTORY_CHANGED, None, change.lack, change.advice)

@@ -1,0 +1,84 @@
+"""An executable plan is all that a run needs: the plan, and the parts of the config that it was compiled under.
+
+The stepper, revisions and the lock's format work on this class. `CompiledPlan` adds the methods that lead to them.
+"""
+
+from collections.abc import Mapping
+from functools import cached_property
+from types import MappingProxyType
+
+import attrs
+from attrs import frozen
+
+from plan_compiler.plan.flow import Flow
+from plan_compiler.plan.model import Edge, Input, Plan, Stage
+from plan_compiler.registry import Gate, Kind
+from plan_compiler.registry.demands import Demands
+from plan_compiler.registry.schema import Schema
+from plan_compiler.registry.validators import require_class
+from plan_compiler.runtime.digest import digest_of
+from plan_compiler.runtime.slot_demands import demands_by_slot
+
+
+@frozen(slots=False, eq=False, repr=False)
+class ExecutablePlan:
+    """A plan with its kinds and gates. It is immutable, and two are equal if their digests are."""
+
+    #: The plan has its default limits written out.
+    normalised: Plan
+    kinds: Mapping[str, Kind] = attrs.field(converter=MappingProxyType[str, Kind])
+    gates: tuple[Gate, ...]
+    stage_fields: Mapping[str, Schema] = attrs.field(converter=MappingProxyType[str, Schema])
+    #: These are its place among the revisions of a plan, and the digest of the one before.
+    revision: int = attrs.field(default=1, kw_only=True)
+    parent: str | None = attrs.field(default=None, kw_only=True)
+    #: This is the config's `max_cost`, past which an engine starts no try. It is no part of the digest.
+    ceiling: float | None = attrs.field(default=None, kw_only=True)
+    #: The gates of a format 1 lock meant less than they do now, so the monitor leaves them alone.
+    gates_are_watched: bool = attrs.field(default=True, kw_only=True)
+
+    @property
+    def goal(self) -> str:
+        return self.normalised.goal
+
+    @property
+    def inputs(self) -> tuple[Input, ...]:
+        return self.normalised.inputs
+
+    @property
+    def stages(self) -> tuple[Stage, ...]:
+        """List the stages in their written order, with default limits written out."""
+        return self.normalised.stages
+
+    @property
+    def edges(self) -> tuple[Edge, ...]:
+        return self.normalised.edges
+
+    @property
+    def watched_gates(self) -> tuple[Gate, ...]:
+        return self.gates if self.gates_are_watched else ()
+
+    @cached_property
+    def digest(self) -> str:
+        """Return a hash that changes with anything that can change the course of a run, and not with spelling."""
+        return digest_of(self.normalised, self.kinds, self.gates)
+
+    @cached_property
+    def flow(self) -> Flow:
+        return Flow(self.normalised)
+
+    @cached_property
+    def demands(self) -> Mapping[str, Demands]:
+        """Say, for each slot, what the gates and edges ask of a fresh artifact beyond its schema."""
+        return demands_by_slot(self.flow, self.kinds, self.gates)
+
+    def require_classes(self) -> None:
+        """Raise `LockError` if a stage's kind came from a lock without the class that validates its answers."""
+        for name in dict.fromkeys(stage.kind for stage in self.stages if stage.is_step):
+            require_class(name, self.kinds[name].schema)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ExecutablePlan) and self.digest == other.digest
+
+    def __hash__(self) -> int:
+        return hash(self.digest)
