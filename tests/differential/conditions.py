@@ -1,14 +1,16 @@
-"""What a condition means."""
+"""The model's reading of conditions and fields."""
 
 import operator
 
 ABSENT = object()
+# A schema in `world.py` declares this as a property, so it does not count the items of a list.
+DECLARED_LENGTHS = {"sized.length"}
 RECOVERIES = {"stage_failed": "failed", "visits_exhausted": "exhausted"}
 
 
 def value_at(artifact, field):
     for name in field.split("."):
-        if isinstance(artifact, list) and name == "length":
+        if isinstance(artifact, list) and name == "length" and field not in DECLARED_LENGTHS:
             artifact = len(artifact)
         else:
             artifact = artifact.get(name, ABSENT) if isinstance(artifact, dict) else ABSENT
@@ -16,8 +18,9 @@ def value_at(artifact, field):
 
 
 def items_at(artifact, field):
+    """Return the items that a `for_each` finds, or None if the value is no list."""
     found = value_at(artifact, field)
-    return found if isinstance(found, list) else []
+    return [] if found is ABSENT or found is None else found if isinstance(found, list) else None
 
 
 def passes(test, artifact):

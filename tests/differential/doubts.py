@@ -1,25 +1,26 @@
-"""One gate's doubts, followed as steps start and end. A step can clear only those that stood when it started."""
+"""The model of a gate without `given`: its doubts. A step can clear only those that stood when it started."""
 
 from typing import NamedTuple
 
 from differential.conditions import passes
+from differential.machine import item_of
 from differential.outline import listed_by
 
 
 class Doubt(NamedTuple):
-    #: The item whose copy this is, under a `per_item` gate.
+    #: Under a `per_item` gate, each item holds doubts of its own.
     holder: tuple
     what: str
-    #: A slot or a stage, and the item that it belongs to. Once a group has ended, its position is left off.
+    #: A doubt is about a slot or a stage of some item. Once a group has ended, its position is left off.
     name: str = ""
     item: tuple = ()
-    #: Of an objection: the slots of work that the check was given, each with its item.
+    #: An objection has the slots of work that the check was given, each with its item.
     given: frozenset = frozenset()
-    #: An item's copy of a doubt from outside. That one stands or falls out there, so the copy is not handed back.
+    #: A doubt from outside stands or falls out there, so an item's copy of it is not handed back.
     is_copy: bool = False
 
 
-# Kept among the doubts, though they bar nothing: the gate binds; a group's list is the one that it last went through.
+# These are kept among the doubts but bar nothing: the gate binds, and a group's list is the one that it last had.
 BINDS, SAME_LIST = "binds", "same list"
 
 
@@ -27,28 +28,40 @@ def is_within(item, outer):
     return item[: len(outer)] == outer
 
 
+def joined(inner, group, item):
+    """Return what an item counts as once that group has ended in `item`."""
+    return item if len(inner) > len(item) and is_within(inner, item) and inner[len(item)][0] == group else inner
+
+
 class Doubts:
-    """Works on a state's `doubts`, and on its `busy`: for each step under way, the doubts that it may clear."""
+    """This works on a state's `doubts`, and on its `busy`, where each step has the doubts that it may clear."""
+
+    minds_starts = True
 
     def __init__(self, gate, outline):
         self.gate, self.outline = gate, outline
         self.work_slots = {slot for slot, kind in outline.kinds.items() if kind == gate.get("after", "")}
         self.follows_slots = not gate.get("sees_all") and not gate.get("never")
 
-    def opening(self):
-        return frozenset() if "after" in self.gate else frozenset({Doubt((), BINDS), Doubt((), "unchecked")})
+    def opening(self, inputs):
+        work = self.work_slots.intersection(inputs) if "before" in self.gate else ()
+        if "after" in self.gate and not work:
+            return frozenset()
+        unseen = [Doubt((), "unseen", slot) for slot in work if self.follows_slots]
+        return frozenset({Doubt((), BINDS), Doubt((), "unchecked"), *unseen})
 
     def concerns(self, name):
         return self.outline.kind_of(name) in (self.gate.get("after", ""), self.gate.get("kind", ""))
 
-    def bars(self, state, kind, item):
-        """Whether a step of this kind is barred, or `done` for None."""
-        return self.gate.get("before") == kind and any(
-            doubt.what not in (BINDS, SAME_LIST) for doubt in self._held(state, item)
-        )
+    def binds(self, state, thread):
+        return any(doubt.what == BINDS for doubt in self._facing(state, thread))
 
-    def end_step(self, state, name, item, artifact, known):
+    def bars(self, state, thread):
+        return any(doubt.what not in (BINDS, SAME_LIST) for doubt in self._facing(state, thread))
+
+    def end_step(self, state, thread, artifact, known):
         """The step's slot is already written or emptied. `artifact` is None if it failed."""
+        name, item = state.at[thread], item_of(thread)
         slot, kind = self.outline.stages[name]["produces"], self.outline.kind_of(name)
         place = state.place(slot, item)
         clearable = [doubt for doubt in self._held(state, item) if doubt in known]
@@ -59,8 +72,8 @@ class Doubts:
         elif kind == self.gate.get("kind") and any(d.what == BINDS for d in self._held(state, item)):
             self._end_check(state, name, item, place, artifact, clearable)
 
-    def enter(self, state, group, item, count):
-        """A `for_each` empties its slots, and starts `count` items."""
+    def enter(self, state, group, item, items):
+        """A `for_each` empties its slots, and starts its items."""
         holder = self._holder(item)
         emptied = {(slot, item) for slot in self.work_slots if group in self.outline.lists_of[slot]}
         if emptied and self.follows_slots:
@@ -71,19 +84,21 @@ class Doubts:
                 if lost:
                     state.doubts -= {doubt}
                     kept = [doubt._replace(given=doubt.given - lost)] if doubt.what == "objection" else []
-                    self._raise(state, kept + [Doubt(holder, loss, *place) for place in lost])
+                    self._restate(state, doubt, kept)
+                    self._raise(state, [Doubt(holder, loss, *place) for place in lost])
             state.doubts |= {same_list}
         if self.gate.get("per_item"):
             held = [doubt for doubt in self._held(state, item) if doubt.what != SAME_LIST]
-            state.doubts |= {
-                doubt._replace(holder=(*holder, (group, n)), is_copy=True) for doubt in held for n in range(count)
-            }
+            if "after" not in self.gate and not self.gate.get("sees_all"):
+                held.append(Doubt(holder, "unchecked"))
+            holders = [(*holder, (group, position)) for position in range(len(items))]
+            state.doubts |= {doubt._replace(holder=inner, is_copy=True) for doubt in held for inner in holders}
 
-    def join(self, state, group, item):
+    def join(self, state, group, item, ends):
         """From here on, the items of a `for_each` count as one."""
 
         def merged(inner):
-            return item if is_within(inner, item) and inner[len(item) :][:1] and inner[len(item)][0] == group else inner
+            return joined(inner, group, item)
 
         for doubt in state.doubts:
             given = frozenset((slot, merged(inner)) for slot, inner in doubt.given)
@@ -108,24 +123,18 @@ class Doubts:
                 state.doubts -= {doubt}
         for objection in clearable:
             for given in filter(state.holds_something, objection.given):
-                self._turn_to_unseen(state, objection, Doubt(holder, "unseen", *given))
+                self._restate(state, objection, [Doubt(holder, "unseen", *given)])
         raised = [Doubt(holder, BINDS), Doubt(holder, "unchecked")]
         if self.follows_slots and state.holds_something(place):
             raised.append(Doubt(holder, "unseen", *place))
         self._raise(state, raised)
 
-    def _turn_to_unseen(self, state, objection, unseen):
-        """No new work is behind this doubt, so the answer that the objector is working on still counts for it."""
-        objectors = [
-            thread
-            for thread, known in state.busy.items()
-            if state.at[thread] == objection.name
-            and objection in known
-            and (unseen in known or unseen not in state.doubts)
-        ]
-        self._raise(state, [unseen])
-        for thread in objectors:
-            state.busy[thread] |= {unseen}
+    def _restate(self, state, objection, doubts):
+        """No new work is behind these doubts, so a step that could have cleared the objection may clear them."""
+        new = set(doubts) - state.doubts
+        for thread, known in state.busy.items():
+            state.busy[thread] = known | new if objection in known else known.difference(doubts)
+        state.doubts |= new
 
     def _end_check(self, state, name, item, place, artifact, clearable):
         holder = self._holder(item)
@@ -150,6 +159,12 @@ class Doubts:
         state.doubts = state.doubts.union(doubts)
         for thread, known in state.busy.items():
             state.busy[thread] = known.difference(doubts)
+
+    def _facing(self, state, thread):
+        """Return the doubts that a thread must pass at its stage, or at the run's end `done`."""
+        name, guarded = state.at[thread], self.gate.get("before")
+        is_guarded = name == "done" if guarded is None else self.outline.kind_of(name) == guarded
+        return self._held(state, item_of(thread)) if is_guarded else []
 
     def _holder(self, item):
         return item if self.gate.get("per_item") else ()

@@ -1,4 +1,4 @@
-"""The verdict on a plan from listing its states one by one, in every order of steps.
+"""The enumerator judges a plan by listing its states one by one, in every order of steps that a gate could notice.
 
 Neither this module nor those that it imports share code with the compiler.
 """
@@ -10,6 +10,7 @@ from differential.conditions import field_tests, items_at, passes
 from differential.doubts import Doubts
 from differential.machine import MAIN, Artifact, State
 from differential.outline import slot_of
+from differential.subjects import Subjects
 
 MOST_ITEMS = 2
 
@@ -18,12 +19,25 @@ class TooManyStates(Exception):
     pass
 
 
+def _sort_of_list(artifact, field):
+    items = items_at(artifact, field)
+    return None if items is None else bool(items)
+
+
+def watch_for(gate, outline):
+    return gate and (Subjects if "given" in gate else Doubts)(gate, outline)
+
+
 class Enumeration:
-    def __init__(self, outline, gates, artifacts, most_states=float("inf")):
+    """Without `reduces`, it tries every order of all the moves, and not only of those that concern the gate."""
+
+    def __init__(self, outline, gates, artifacts, most_states=float("inf"), reduces=True):
         self.outline, self.gates, self._most_states = outline, gates, most_states
-        #: Each fault, with the number of moves in its shortest run, or None if it has no run.
+        #: Each fault has the number of moves in its shortest run, or None if it has no run.
         self.faults = {}
         self.is_endless, self.states = False, 0
+        #: These are the numbers of the gates that bind some run where it comes to what they guard.
+        self.binding = set()
         self._entered, self._taken = set(), set()
         # Exhaustion with no edge matters only where a group's handler carries the run on.
         self._exhaustible = {
@@ -34,10 +48,19 @@ class Enumeration:
         steps = [name for name in outline.homes if outline.kind_of(name)]
         overlapping = {name for name in steps if any(outline.are_concurrent(name, other) for other in steps)}
         for self._gate_number, gate in enumerate(gates or [None]):
-            watch = gate and Doubts(gate, outline)
+            watch = watch_for(gate, outline)
             self._answers = {slot: self._distinct(slot, artifacts[kind], gate) for slot, kind in outline.kinds.items()}
             # For any other step, nothing can tell a start that is a move of its own from one that is not.
-            self._lasting = {name for name in overlapping if watch and watch.concerns(name)}
+            self._lasting = {name for name in overlapping if watch and watch.minds_starts and watch.concerns(name)}
+            # Threads share only the gate, so a move that does not touch it may as well be made first. A move on a
+            # cycle is left out, since it could put the other threads off for ever.
+            self._local = {
+                name
+                for name in outline.homes
+                if reduces
+                and not (watch and (watch.concerns(name) or "for_each" in outline.stages[name]))
+                and not any(outline.leads_to(target, name) for target in outline.targets[name])
+            }
             self._explore(watch)
         self._judge()
 
@@ -45,9 +68,10 @@ class Enumeration:
         edges, stages = self.outline.plan["edges"], self.outline.plan["stages"]
         tests = [test for edge in edges for test in field_tests(edge["condition"]) if test["artifact"] == slot]
         tests += [gate] if gate and gate.get("kind") == self.outline.kinds[slot] else []
+        tests += [gate["unless"]] if gate and "unless" in gate and slot in self.outline.subjects_of(gate) else []
         lists = [s["for_each"]["field"] for s in stages if "for_each" in s and s["for_each"]["artifact"] == slot]
         classes = {
-            (*(passes(test, artifact) for test in tests), *(not items_at(artifact, field) for field in lists)): artifact
+            (*(passes(test, artifact) for test in tests), *(_sort_of_list(artifact, f) for f in lists)): artifact
             for artifact in artifacts
         }
         return list(map(Artifact, classes.values()))
@@ -59,18 +83,20 @@ class Enumeration:
         numbers = {state.key(): number for number, (state, _) in enumerate(queue)}
         sources, free = defaultdict(list), set()
         for number, (state, self._depth) in enumerate(queue):
-            if not state.live_threads():
+            threads = state.live_threads()
+            if not threads:
                 free.add(number)
-            for thread in state.live_threads():
-                for is_way_out, following in self._moves(state, thread):
-                    # Whatever the other branches do after such a failure, they can also do before it.
-                    if not is_way_out and following.is_doomed():
-                        continue
+            for thread in sorted(threads, key=lambda thread: state.at[thread] not in self._local):
+                # Whatever the other branches do after a failure that ends the run, they can also do before it.
+                moves = [move for move in self._moves(state, thread) if move[0] or not move[1].is_doomed()]
+                for is_way_out, following in moves:
                     reached = numbers.setdefault(following.key(), len(queue))
                     if reached == len(queue):
                         queue.append((following, self._depth + 1))
                     if is_way_out:
                         sources[reached].append(number)
+                if moves and state.at[thread] in self._local:
+                    break
             if self.states + len(queue) > self._most_states:
                 raise TooManyStates
         pending = list(free)
@@ -82,20 +108,21 @@ class Enumeration:
         self.states += len(queue)
 
     def _moves(self, state, thread):
-        """Each state that the thread's next move can give, and whether a loop may count on that move to end."""
+        """Yield each state that the thread's next move can give, and whether a loop may count on that move to end."""
         name, stage = state.at[thread], state.stage(thread)
         if thread in state.busy:
             if "produces" in stage:
                 yield from self._endings(state, thread)
             elif state.can_join(thread):
-                joined = state.copy()
-                yield True, self._leave(joined, thread, joined.join(thread))
+                yield from self._joins(state.copy(), thread)
             return
         self._entered.add(name)
         for need in state.missing(thread):
             self._note(("missing-input", name, need), self._depth)
         if state.is_barred(thread):
             self._note(("gate-bypassed", name, None, self._gate_number), self._depth)
+        if state.is_bound(thread):
+            self.binding.add(self._gate_number)
         if (thread, name) in state.has_run:
             yield from self._exhaustions(state, thread)
         state = state.copy()
@@ -118,6 +145,14 @@ class Enumeration:
             ended.end_step(thread, artifact)
             yield artifact is not None, self._leave(ended, thread, "failed" if artifact is None else "succeeded")
 
+    def _joins(self, state, thread):
+        stage = state.stage(thread)
+        outcome, done = state.join(thread)
+        # Items are not counted, so one that is done may stand for enough of them, and all of them may be too few.
+        is_uncounted = "for_each" in stage and stage.get("at_least", 1) > 1 and done
+        for each in ("succeeded", "failed") if is_uncounted else (outcome,):
+            yield True, self._leave(state.copy(), thread, each)
+
     def _exhaustions(self, state, thread):
         name = state.at[thread]
         edges = self.outline.edges[name, "exhausted"]
@@ -130,15 +165,15 @@ class Enumeration:
             yield False, failed
 
     def _entries(self, state, thread, each):
-        is_empty = not items_at(state.read(thread, each["artifact"]), each["field"])
-        for count in [0] if is_empty else range(1, MOST_ITEMS + 1):
+        found = items_at(state.read(thread, each["artifact"]), each["field"])
+        for count in [] if found is None else range(1, MOST_ITEMS + 1) if found else [0]:
             for items in product(self._answers[each["as"]], repeat=count):
                 entered = state.copy()
                 entered.enter(thread, items)
                 yield True, entered
-        if not is_empty:
+        if found != []:
             state.refuse_items(thread)
-            yield False, self._leave(state, thread, "failed")
+            yield found is None, self._leave(state, thread, "failed")
 
     def _leave(self, state, thread, outcome):
         name = state.at[thread]
@@ -148,6 +183,8 @@ class Enumeration:
         elif outcome == "succeeded" and state.at[thread] == "failed":
             code = "implicit-failure" if len(self.outline.edges[name, outcome]) == 1 else "unhandled-outcome"
             self._note((code, name, None), self._depth + 1)
+        if state.at[MAIN] == "done" and state.is_bound(MAIN):
+            self.binding.add(self._gate_number)
         if state.has_passed_the_gate():
             self._note(("gate-bypassed", name, number, self._gate_number), self._depth + 1)
         return state

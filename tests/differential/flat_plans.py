@@ -1,11 +1,11 @@
 """Random plans without groups, whose edges may lead anywhere."""
 
-from differential.world import GATES, SCHEMAS, TESTS, field_test
+from differential.world import GATES, ODD_SUBJECT_GATES, SCHEMAS, SUBJECT_GATES, TESTS, field_test
 
 
 def flat_plan(rng):
-    """A plan whose names are sound, and its gates. Most edges follow the listed order, so that many plans pass."""
-    kinds = [*SCHEMAS, "review", "review", "review", "change", "change"]
+    """Return a plan whose names are sound, and its gates. Most edges follow the listed order, so that many plans pass."""
+    kinds = [*SCHEMAS, "review", "review", "review", "change", "change", "refund", "release"]
     slots = {"given": rng.choice(kinds)} if rng.random() < 0.3 else {}
     inputs = [{"name": name, "kind": kind} for name, kind in slots.items()]
     names = [f"s{number}" for number in range(rng.randint(1, 6))]
@@ -50,6 +50,5 @@ def flat_plan(rng):
             if rng.random() < chance:
                 ways.insert(rng.randint(0, len(ways)), (rng.choice([*names, "done", "failed"]), {"type": kind}))
         edges += [{"from": stage["id"], "to": target, "condition": test} for target, test in ways]
-    return {"goal": "g", "inputs": inputs, "stages": stages, "edges": edges}, rng.sample(
-        GATES, rng.choice([0, 0, 1, 2])
-    )
+    gates = rng.sample(GATES + SUBJECT_GATES[:4] + ODD_SUBJECT_GATES, rng.choice([0, 1, 1, 2]))
+    return {"goal": "g", "inputs": inputs, "stages": stages, "edges": edges}, gates

@@ -1,9 +1,9 @@
-"""A run of the stepper with the model's run beside it. After each answer, the two must stand at the same steps."""
+"""The stepper and the model run side by side, and must stand at the same steps after each answer."""
 
 from collections import Counter
 
 from differential.conditions import items_at
-from differential.doubts import Doubts
+from differential.enumerator import watch_for
 from differential.machine import MAIN, State, item_of
 from differential.outline import listed_by
 from plan_compiler.runtime.interpreter import Interpreter
@@ -14,15 +14,15 @@ def positions(thread):
 
 
 class ModelRun:
-    """The model, with real values and counted visits. Like the stepper, it starts each step as soon as it can."""
+    """This runs the model with real values and counted visits. Like the stepper, it starts each step as soon as it can."""
 
     def __init__(self, outline, gate, limits, inputs):
-        self.state = State(outline, gate and Doubts(gate, outline), inputs)
+        self.state = State(outline, watch_for(gate, outline), inputs)
         self.limits, self.visits = limits, {}
-        #: The faults met so far, and each move as its stage, positions and outcome.
+        #: A move is kept as its stage, its positions and its outcome.
         self.faults, self.moves = set(), Counter()
         self.has_run_out = False
-        #: The move in a branch that ended the run at once, if any.
+        #: This is the move in a branch that ended the run at once, if any.
         self.fatal_move = None
         self._settle()
 
@@ -45,7 +45,7 @@ class ModelRun:
         if thread not in state.busy:
             self._arrive(thread, stage)
         elif "produces" not in stage and state.can_join(thread):
-            self._leave(thread, state.join(thread))
+            self._leave(thread, state.join(thread)[0])
         else:
             return False
         return True
@@ -74,8 +74,8 @@ class ModelRun:
             self.state.start_step(thread)
         elif "router" in stage:
             self._leave(thread, "succeeded")
-        elif each and len(items) > each["max_items"]:
-            self.has_run_out = True
+        elif each and (items is None or len(items) > each["max_items"]):
+            self.has_run_out |= items is not None
             self.state.refuse_items(thread)
             self._leave(thread, "failed")
         else:
@@ -126,6 +126,8 @@ class Lockstep:
         self.watched = Stepper(flow, registry.kinds, inputs, registry.gates)
         self.models = [ModelRun(outline, gate, flow.limits, inputs) for gate in gates or [None]]
         self.model = self.models[0]
+        # The model counts only the uses that came before a loop, and the monitor also those that come beside it.
+        self._has_rival_loops = any("items" in gate and outline.rivals_under(gate) for gate in gates)
         self._compare()
 
     @property
@@ -162,7 +164,8 @@ class Lockstep:
                 assert isinstance(value, list) or value == state.slots[places[slot]], (key, slot)
         codes = {fault[0] for fault in self.faults} & {"missing-input", "gate-bypassed"}
         if self.refusal:
-            assert self.refusal.partition(":")[0] in codes, f"the monitor invents: {self.refusal}"
+            is_rival = self._has_rival_loops and "has already been given" in self.refusal
+            assert is_rival or self.refusal.partition(":")[0] in codes, f"the monitor invents: {self.refusal}"
         else:
             # The model goes on with the other branches after a failure that ends the stepper's run at once.
             assert not codes or self.model.fatal_move, f"the monitor misses {self.faults}"

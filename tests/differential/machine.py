@@ -1,4 +1,4 @@
-"""A run as plain data, and the moves that change it. Visits are left to the caller.
+"""The model of a run is plain data, with the moves that change it. Visits are left to the caller.
 
 A thread is one pass through a branch: a pair for each group around it, of the group and the branch's first stage or the
 item's position. Its item is the pairs that hold positions. A place is a slot and the item that it belongs to.
@@ -20,7 +20,7 @@ class Artifact(dict):
 
 
 class Gathered(NamedTuple):
-    """A per-item slot as it is seen from outside."""
+    """This is all that can be seen of a per-item slot from outside."""
 
     is_whole: bool
     has_any: bool
@@ -29,6 +29,11 @@ class Gathered(NamedTuple):
 @cache
 def item_of(thread):
     return tuple(pair for pair in thread if isinstance(pair[1], int))
+
+
+@cache
+def _part_of(item, groups):
+    return tuple(pair for pair in item if pair[0] in groups)
 
 
 def is_whole(value):
@@ -46,7 +51,7 @@ class State:
         self.outline, self.watch = outline, watch
         self.at, self.busy, self.has_run = {MAIN: outline.start}, {}, frozenset()
         self.slots = {(slot, ()): artifact for slot, artifact in inputs.items()}
-        self.doubts = watch.opening() if watch else frozenset()
+        self.doubts = watch.opening(inputs) if watch else frozenset()
 
     def copy(self):
         other = object.__new__(State)
@@ -59,8 +64,8 @@ class State:
         return (*[frozenset(table.items()) for table in tables], self.has_run, self.doubts)
 
     def place(self, slot, item):
-        """Where a stage of this item finds the slot."""
-        return slot, item and tuple(pair for pair in item if pair[0] in self.outline.lists_of[slot])
+        """Return where a stage of this item finds the slot."""
+        return slot, item and _part_of(item, self.outline.lists_of[slot])
 
     def holds_something(self, place):
         return has_any(self.slots.get(place))
@@ -79,16 +84,18 @@ class State:
         return [slot for slot in needs_of(self.stage(thread)) if self.read(thread, slot) is None]
 
     def is_barred(self, thread):
-        kind = self.outline.kind_of(self.at[thread])
-        return bool(self.watch and kind) and self.watch.bars(self, kind, item_of(thread))
+        return bool(self.watch) and self.watch.bars(self, thread)
+
+    def is_bound(self, thread):
+        return bool(self.watch) and self.watch.binds(self, thread)
 
     def has_passed_the_gate(self):
-        return bool(self.watch) and self.at[MAIN] == "done" and self.watch.bars(self, None, ())
+        return self.at[MAIN] == "done" and self.is_barred(MAIN)
 
     def is_doomed(self):
-        """Whether a flow has failed with no handler around it, which ends a run at once."""
+        """Return whether a flow has failed with no group around it that catches that, which ends a run at once."""
         return any(
-            name == "failed" and not any(self.outline.edges[group, "failed"] for group, _ in thread)
+            name == "failed" and not any(self.outline.catches(group) for group, _ in thread)
             for thread, name in self.at.items()
         )
 
@@ -104,7 +111,7 @@ class State:
         elif stage["produces"] not in needs_of(stage):
             self.slots.pop(place, None)
         if self.watch:
-            self.watch.end_step(self, stage["id"], item, artifact, known)
+            self.watch.end_step(self, thread, artifact, known)
             self.busy = {other: clearable & self.doubts for other, clearable in self.busy.items()}
 
     def enter(self, thread, items=()):
@@ -119,11 +126,11 @@ class State:
             for position, value in enumerate(items):
                 self.slots[stage["for_each"]["as"], (*item, (group, position))] = value
             if self.watch:
-                self.watch.enter(self, group, item, len(items))
+                self.watch.enter(self, group, item, items)
         self._wake(thread)
 
     def refuse_items(self, thread):
-        """Enter a `for_each` whose list is too long. It has failed."""
+        """Enter a `for_each` whose list is too long, or is no list. It has failed."""
         self.enter(thread)
         del self.busy[thread]
 
@@ -131,7 +138,7 @@ class State:
         return all(self.at[inner] in AT_REST for inner in self._threads_in(thread))
 
     def join(self, thread):
-        """End a group, and give its outcome."""
+        """End a group. Return its outcome, and how many of its branches or items ended `done`."""
         stage, item = self.stage(thread), item_of(thread)
         ends = {inner: self.at.pop(inner) for inner in self._threads_in(thread)}
         del self.busy[thread]
@@ -141,8 +148,9 @@ class State:
                 values = [None if end == WAITING else value for end, value in zip(ends.values(), values, strict=True)]
                 self.slots[slot, item] = Gathered(all(map(is_whole, values)), any(map(has_any, values)))
             if self.watch:
-                self.watch.join(self, stage["id"], item)
-        return "succeeded" if all(end == "done" for end in ends.values()) else "failed"
+                self.watch.join(self, stage["id"], item, ends)
+        done = list(ends.values()).count("done")
+        return "succeeded" if done >= stage.get("at_least", len(ends)) else "failed", done
 
     def leave(self, thread, outcome):
         """Take the first edge that fits, and give its number. With none, the thread ends."""
@@ -172,11 +180,12 @@ class State:
 
     def _wake(self, thread):
         each = self.stage(thread).get("for_each")
+        enough = ("done", "failed") if each and "at_least" in self.stage(thread) else ("done",)
         for inner in self._threads_in(thread):
             group, key = inner[-1]
             if each:
                 first, awaited = each["start"], [(group, key - 1)] if key and each.get("in_order") else []
             else:
                 first, awaited = key, self.outline.waits[group, key]
-            if self.at[inner] == WAITING and all(self.at[(*thread, other)] == "done" for other in awaited):
+            if self.at[inner] == WAITING and all(self.at[(*thread, other)] in enough for other in awaited):
                 self.at[inner] = first

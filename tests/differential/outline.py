@@ -1,7 +1,7 @@
-"""What the arrows alone say of a plan: its branches, who waits for whom, and the faults in that."""
+"""The model's view of a plan's graph: its branches, who waits for whom, and the faults that need no run."""
 
 from collections import defaultdict
-from itertools import combinations, combinations_with_replacement
+from itertools import combinations, product, starmap
 
 from differential.conditions import field_tests, outcome_of, slot_tests
 
@@ -42,7 +42,7 @@ class Outline:
             self.targets[edge["from"]] += [edge["to"]] if edge["to"] in self.stages else []
         self.homes, self.has_shared_stage = {}, False
         self._settle(self.start, ())
-        #: The `for_each` groups around each stage, and those in which each slot is per item.
+        #: Each stage has the `for_each` groups around it, and each slot has those in which it is per item.
         self.lists_around = {name: self._lists(home) for name, home in self.homes.items()}
         self.lists_of = {entry["name"]: () for entry in plan["inputs"]}
         self.kinds = {entry["name"]: entry["kind"] for entry in plan["inputs"]}
@@ -54,12 +54,33 @@ class Outline:
         each_list = [stage["for_each"] for stage in plan["stages"] if "for_each" in stage]
         for each in each_list * len(each_list):
             self.kinds[each["as"]] = item_kinds.get((self.kinds[each["artifact"]], each["field"]))
+        self.loop_of = {slot_of(stage): name for name, stage in self.stages.items() if "for_each" in stage}
+        self._kinds_of_steps = {name: self.kinds.get(stage.get("produces")) for name, stage in self.stages.items()}
         self.has_groups = any(map(firsts_of, plan["stages"]))
         branches = {branch for home in self.homes.values() for branch in home}
         self.waits = {branch: self._awaited(branch) for branch in branches}
 
     def kind_of(self, name):
-        return self.kinds.get(self.stages[name].get("produces"))
+        """Return the kind of a step. A router, a group and an end have none."""
+        return self._kinds_of_steps.get(name)
+
+    def subjects_of(self, gate):
+        """Return each subject of a gate with `given`, with its source: the slot of its list, or else itself."""
+        given = [slot for slot, kind in self.kinds.items() if kind == gate["given"] and slot not in self.loop_of]
+        if "items" not in gate:
+            return {slot: slot for slot in given}
+        loops = [self.stages[group]["for_each"] for group in self.loop_of.values()]
+        return {e["as"]: e["artifact"] for e in loops if e["artifact"] in given and e["field"] == gate["items"]}
+
+    def restated_from(self, kind):
+        def written_from(slot):
+            return [slot_of(stage) for stage in self.stages.values() if slot in listed_by(stage)]
+
+        sources = self.subjects_of({"given": kind})
+        return closure([slot for source in sources for slot in written_from(source)], written_from)
+
+    def catches(self, group):
+        return "at_least" in self.stages[group] or bool(self.edges[group, "failed"])
 
     def conditions_of(self, name):
         return [edge["condition"] for edge in self.plan["edges"] if edge["from"] == name]
@@ -68,7 +89,7 @@ class Outline:
         return first in self.stages and name in closure([first], self.targets.__getitem__)
 
     def is_limited(self, name):
-        """Whether a run can come back to the stage, and find a limit there: its own, or that of a free cycle."""
+        """Return whether a run can come back to the stage, and find a limit there: its own, or that of a free cycle."""
         is_stated = "max_visits" in self.stages[name]
 
         def onward(source):
@@ -77,20 +98,34 @@ class Outline:
         return name in closure(onward(name), onward)
 
     def is_handled(self, name):
-        """Whether some group around the stage has a `stage_failed` edge."""
-        return any(self.edges[group, "failed"] for group, _ in self.homes[name])
+        return any(self.catches(group) for group, _ in self.homes[name])
 
-    def are_concurrent(self, one, other, counting_items=True):
+    def forks(self, one, other):
+        """Yield each group whose branches or items can run the two stages at the same time."""
         for mine, theirs in zip(self.homes[one], self.homes[other], strict=False):
             if mine != theirs:
-                is_ordered = theirs in self._all_awaited(mine) or mine in self._all_awaited(theirs)
-                return mine[0] == theirs[0] and not is_ordered
-            if counting_items and self._is_at_once(mine[0]):
-                return True
-        return False
+                if mine[0] == theirs[0] and not (theirs in self._all_awaited(mine) or mine in self._all_awaited(theirs)):
+                    yield mine[0]
+                return
+            if self._is_at_once(mine[0]):
+                yield mine[0]
+
+    def are_concurrent(self, one, other):
+        return any(self.forks(one, other))
+
+    def rivals_under(self, gate):
+        """Return the guarded stages that can run beside a guarded stage whose subject has the same source."""
+        subjects = self.subjects_of(gate)
+        guarded = [name for name in self.homes if self.kind_of(name) == gate["before"]]
+        sources = {name: {subjects.get(slot) for slot in listed_by(self.stages[name])} - {None} for name in guarded}
+        return {
+            one
+            for one, other in product(guarded, repeat=2)
+            if sources[one] & sources[other] and self.are_concurrent(one, other)
+        }
 
     def faults(self, gates, concurrent_kinds):
-        """The codes of the names phase that are about groups."""
+        """Return the codes of the names phase that are about groups."""
         if self.has_shared_stage:
             return {"shared-stage"}
         groups = [name for name in self.homes if "parallel" in self.stages[name]]
@@ -145,17 +180,30 @@ class Outline:
 
     def _steps_race(self, gates, concurrent_kinds):
         steps = [name for name in self.homes if "produces" in self.stages[name]]
-        for pair in combinations_with_replacement(steps, 2):
-            kinds = [self.kind_of(name) for name in pair]
-            if self.are_concurrent(*pair) and not set(kinds) <= set(concurrent_kinds):
-                return True
-            for gate in gates:
-                if self.are_concurrent(*pair, counting_items=not gate.get("per_item")) and any(
-                    guarded == gate.get("before") and other in (gate.get("kind"), gate.get("after"))
-                    for guarded, other in (kinds, kinds[::-1])
+        for one, other in product(steps, repeat=2):
+            for fork in self.forks(one, other):
+                if self.kind_of(one) not in concurrent_kinds or any(
+                    self.kind_of(one) == gate.get("before") and self._gate_races(gate, one, other, fork)
+                    for gate in gates
                 ):
                     return True
         return False
+
+    def _gate_races(self, gate, guarded, other, fork):
+        if "given" not in gate:
+            is_apart = gate.get("per_item") and "for_each" in self.stages[fork]
+            return not is_apart and self.kind_of(other) in (gate.get("kind"), gate.get("after"))
+        subjects = self.subjects_of(gate)
+
+        def is_one_thing(mine, theirs):
+            if mine == theirs and fork not in self.lists_of[mine]:
+                return True
+            is_one_list = "items" in gate and subjects[mine] == subjects[theirs]
+            is_one_visit = mine == theirs and fork == self.loop_of.get(mine)
+            return is_one_list and not is_one_visit and fork not in self.lists_of[subjects[mine]]
+
+        listed = ([slot for slot in listed_by(self.stages[name]) if slot in subjects] for name in (guarded, other))
+        return self.kind_of(other) == gate["kind"] and any(starmap(is_one_thing, product(*listed)))
 
     def _misuses_a_per_item_slot(self, name):
         stage = self.stages[name]

@@ -3,7 +3,7 @@
 import copy
 from collections import Counter
 
-from differential.conditions import ABSENT, field_tests, value_at
+from differential.conditions import ABSENT, DECLARED_LENGTHS, field_tests, value_at
 from differential.lockstep import Lockstep
 from differential.world import ARTIFACTS, ITEM_KINDS, validator
 
@@ -22,11 +22,11 @@ def is_move(entry):
 
 
 class Script:
-    """The artifacts of a trace. A list is made of the items that later entries describe."""
+    """A script has the artifacts of a trace. A list is made of the items that later entries describe."""
 
     def __init__(self, outline, gates, trace):
         self.outline, self.gates, self.trace = outline, gates, trace
-        #: For each entry that wrote a list, by its number: the entries of each item, by field and position.
+        #: Each entry that wrote a list has, under its number, the entries of each item by field and position.
         self.items = {}
         self.writers, sources = {}, {}
         lists = {each["as"]: each for stage in outline.stages.values() if (each := stage.get("for_each"))}
@@ -55,7 +55,7 @@ class Script:
         }
 
     def artifact(self, number, *others):
-        """A valid artifact with exactly the entry's values at its tested fields. `others` are of the same item."""
+        """Return a valid artifact with the entry's values at its tested fields. `others` are of the same item."""
         entry = self.trace[number]
         slot, fields, items = self.slot_of(entry), {}, {}
         for other in (number, *others):
@@ -66,6 +66,7 @@ class Script:
         tests = [test for edge in self.outline.plan["edges"] for test in field_tests(edge["condition"])]
         tested = {test["field"] for test in tests if test["artifact"] == slot} | set(fields)
         tested |= {gate["field"] for gate in self.gates if gate.get("kind") == kind and is_move(entry)}
+        tested |= {g["unless"]["field"] for g in self.gates if "unless" in g and slot in self.outline.subjects_of(g)}
         for base in ARTIFACTS[kind]:
             artifact = copy.deepcopy(base)
             for field, value in fields.items():
@@ -85,7 +86,7 @@ class Script:
 
     def _set(self, artifact, kind, field, value, items):
         parent, _, name = field.rpartition(".")
-        if name == "length":
+        if name == "length" and field not in DECLARED_LENGTHS:
             spare = ARTIFACTS[ITEM_KINDS[kind, parent]][0]
             artifact[parent] = [
                 self.artifact(*items[parent, n]) if (parent, n) in items else spare for n in range(value)
@@ -100,7 +101,7 @@ class Script:
 
 
 def replay(flow, registry, outline, gates, trace, fault):
-    """None unless the stepper, on the rejected plan, makes each move of the trace and meets the fault."""
+    """Return None unless the stepper, on the rejected plan, makes each move of the trace and meets the fault."""
     script = Script(outline, gates, trace)
     moves = Counter((entry.stage, tuple(entry.item), entry.outcome) for entry in trace if is_move(entry))
     try:
@@ -117,7 +118,7 @@ def replay(flow, registry, outline, gates, trace, fault):
 
 
 def runs_out(both):
-    """Whether steps that succeed lead only to a limit on visits or items, unless another branch ends the run first."""
+    """Return whether steps that succeed lead only to a limit, unless another branch ends the run first."""
     while both.ready():
         key, step = next(reversed(both.ready().items()))
         answers = ARTIFACTS[step.stage.kind]

@@ -1,4 +1,4 @@
-"""A few kinds, each with enough artifacts to give every answer to the tests that plans here use, and some gates."""
+"""The kinds and gates of the random plans. Each kind has enough artifacts to give every answer to its tests."""
 
 from functools import cache
 from itertools import product
@@ -25,7 +25,19 @@ def array(items, **bounds):
 
 FLAG = {"type": "boolean"}
 TASK = closed(["size", "parts"], size={"enum": ["small", "large"]}, parts=array(closed([])))
+SWITCHES = objects(on=[ABSENT, True, False])
 SCHEMAS = {
+    "refund": closed([], amount={"type": "number"}),
+    # These lists are awkward: one may be text, one an object with a `length`, and the items of one get no defaults.
+    "oddments": closed(
+        ["loose", "sized", "fixed"],
+        loose={"type": ["array", "string"], "items": closed([])},
+        sized={"anyOf": [array(closed([])), closed(["length"], length={"type": "integer"})]},
+        fixed=array(
+            closed([], on=FLAG | {"default": False}),
+            enum=[list(items) for count in range(4) for items in product(SWITCHES, repeat=count)],
+        ),
+    ),
     "note": closed([]),
     "journal": closed([]),
     "release": closed([]),
@@ -57,6 +69,9 @@ ITEM_KINDS = {
     ("agenda", "musts"): "task",
     ("agenda", "risks"): "note",
     ("task", "parts"): "note",
+    ("oddments", "loose"): "note",
+    ("oddments", "sized"): "note",
+    ("oddments", "fixed"): "switch",
 }
 TASKS = objects(size=["small", "large"], parts=[[], [{}], [{}, {}]])
 ARTIFACTS = {
@@ -64,6 +79,13 @@ ARTIFACTS = {
     "journal": [{}],
     "release": [{}],
     "task": TASKS,
+    "switch": SWITCHES,
+    "refund": objects(amount=[ABSENT, 50, 100, 300, 500, 501, 5000, 9000]),
+    "oddments": objects(
+        loose=["text", [], [{}]],
+        sized=[[], [{}], {"length": 0}, {"length": 1}],
+        fixed=[[], SWITCHES[:1], SWITCHES[1:]],
+    ),
     "agenda": objects(
         tasks=[[], TASKS[1:2], TASKS[4:], TASKS[::2]], musts=[TASKS[5:], TASKS[:2]], risks=[ABSENT, None, [], [{}]]
     ),
@@ -73,8 +95,11 @@ ARTIFACTS = {
     "nested": objects(result=[ABSENT, None, *objects(ok=[True, False], count=[ABSENT, -1, 0, 1, 2])]),
     "union": objects(tag=["a"], size=[1, 2]) + objects(tag=["b"], urgent=[True, False], size=ANYTHING),
 }
-# Each as field, operator (None for equality) and value.
+# Each test is a field, an operator (None for equality) and a value.
 TESTS = {
+    "refund": [("amount", "le", 500), ("amount", "lt", 100), ("amount", "le", 5000), ("amount", "gt", 500)],
+    "oddments": [("loose.length", "ge", 0), ("loose.length", None, 0), ("sized.length", "ge", 1)],
+    "switch": [("on", None, True), ("on", None, False)],
     "agenda": [
         ("tasks.length", None, 0),
         ("tasks.length", "gt", 0),
@@ -120,6 +145,7 @@ TESTS = {
     ],
 }
 PASSED = {"kind": "review", "field": "verdict", "value": "pass"}
+SCORED = {"kind": "review", "field": "score", "op": "ge", "value": 2}
 REVIEWED = PASSED | {"after": "change"}
 GATES = [
     REVIEWED,
@@ -136,7 +162,28 @@ GATES = [
     {"kind": "measure", "field": "flag", "value": True, "before": "change"},
     {"kind": "nested", "field": "result.ok", "value": True, "after": "change", "before": "change"},
     {"kind": "review", "field": "score", "value": 3, "after": "note", "before": "review"},
+    SCORED | {"after": "change"},
+    PASSED | {"before": "release", "per_item": True, "sees_all": True},
+    {"after": "change", "never": True, "before": "release", "per_item": True},
+    {"kind": "agenda", "field": "tasks.length", "op": "le", "value": 0, "after": "change", "before": "release"},
 ]
+PAID = PASSED | {"before": "release", "given": "refund"}
+EACH_PAID = PASSED | {"before": "release", "given": "agenda", "items": "musts"}
+SMALL_REFUND = {"unless": {"field": "amount", "op": "le", "value": 500}}
+SMALL_TASK = {"unless": {"field": "size", "value": "small"}}
+SUBJECT_GATES = [
+    PAID,
+    PAID | SMALL_REFUND,
+    PAID | SMALL_REFUND | {"repeatable": True},
+    PAID | SCORED | {"repeatable": True},
+    EACH_PAID,
+    EACH_PAID | SMALL_TASK,
+    EACH_PAID | SMALL_TASK | {"items": "tasks"},
+    EACH_PAID | SMALL_TASK | {"repeatable": True},
+    EACH_PAID | SCORED | {"items": "tasks", "unless": {"field": "parts.length", "op": "gt", "value": 0}},
+]
+# Under these, a guarded stage or a check writes the kind of its own subject.
+ODD_SUBJECT_GATES = [PAID | SMALL_REFUND | {"before": "refund"}, PAID | {"given": "review"}]
 
 
 def field_test(slot, field, op, value):
@@ -146,4 +193,4 @@ def field_test(slot, field, op, value):
 
 @cache
 def validator(kind):
-    return Draft202012Validator(TASK if kind == "task" else SCHEMAS[kind])
+    return Draft202012Validator({"task": TASK, "switch": closed([], on=FLAG), **SCHEMAS}[kind])
