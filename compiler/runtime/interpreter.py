@@ -121,7 +121,7 @@ class Interpreter:
         self._monitor, self._is_watched = Monitor(flow, gates or (), self.main.store), gates is not None
         #: This is the monitor's reason, once it has refused a stage or the end.
         self.refusal: str | None = None
-        self._yet_to_replay = set(recorded)
+        self._yet_to_replay, self._had_ended_done = set(recorded) - {DONE}, DONE in recorded
         self.trail: list[TraceEvent] = []
         # Moves wait in a queue and not on the call stack, since any number of stages and items may pass without a step.
         self._queue: deque[Callable[[], None]] = deque([partial(self._enter, self.main, flow.plan.start)])
@@ -178,8 +178,9 @@ class Interpreter:
             self._follow(owner, edge.target if edge else FAILED, lambda: reason)
             return
         visit_id = f"{owner.prefix}{name}#{count}"
-        # A saved run names no groups, so any that comes before one of its steps may have led to that step.
-        is_recorded = visit_id in self._yet_to_replay if stage.is_step else bool(self._yet_to_replay)
+        # A saved run names no groups, so any that comes before one of its steps, or its end, may have led there.
+        is_replaying = bool(self._yet_to_replay) or self._had_ended_done
+        is_recorded = visit_id in self._yet_to_replay if stage.is_step else is_replaying
         self._yet_to_replay.discard(visit_id)
         if self._is_watched and not is_recorded and (refusal := self._monitor.refusal(stage, owner.store)):
             self.refusal = self.refusal or refusal
@@ -227,7 +228,7 @@ class Interpreter:
             return
         owner.end, owner.reason = target, reason() if target == FAILED else ""
         if (visit := owner.visit) is None:
-            if target == DONE and DONE not in self._yet_to_replay and (refusal := self._monitor.refusal_of_done()):
+            if target == DONE and not self._had_ended_done and (refusal := self._monitor.refusal_of_done()):
                 self.refusal = refusal
                 self.stop(refusal)
         elif target == FAILED and not owner.branch.is_caught:

@@ -4,12 +4,12 @@ Neither this module nor those that it imports share code with the compiler.
 """
 
 from collections import defaultdict
-from itertools import product
+from itertools import combinations_with_replacement, product
 
-from differential.conditions import field_tests, items_at, passes
+from differential.conditions import field_tests, items_at, passes, slot_tests
 from differential.doubts import Doubts
-from differential.machine import MAIN, Artifact, State
-from differential.outline import slot_of
+from differential.machine import MAIN, Artifact, Gathered, State, item_of
+from differential.outline import needs_of, slot_of
 from differential.subjects import Subjects
 
 MOST_ITEMS = 2
@@ -29,7 +29,7 @@ def watch_for(gate, outline):
 
 
 class Enumeration:
-    """Without `reduces`, it tries every order of all the moves, and not only of those that concern the gate."""
+    """Without `reduces`, it keeps every value and tries every order of all moves, even where no fault depends on it."""
 
     def __init__(self, outline, gates, artifacts, most_states=float("inf"), reduces=True):
         self.outline, self.gates, self._most_states = outline, gates, most_states
@@ -45,6 +45,14 @@ class Enumeration:
             for name in outline.homes
             if outline.is_limited(name) and (outline.edges[name, "exhausted"] or outline.is_handled(name))
         }
+        # Once its writer has left, an edge or a loop of another stage may still look into these slots, or at these.
+        edges = [edge for edge in outline.plan["edges"] if edge["condition"]]
+        tests = [(slot_of(outline.stages[e["from"]]), test) for e in edges for test in slot_tests(e["condition"])]
+        tests = [test for own, test in tests if test["artifact"] != own or own in outline.loop_of]
+        self._inspected = {test["artifact"] for test in tests if "field" in test}
+        self._inspected |= {outline.stages[group]["for_each"]["artifact"] for group in outline.loop_of.values()}
+        self._used = {test["artifact"] for test in tests}.union(*map(needs_of, outline.stages.values()))
+        self._reduces = reduces
         steps = [name for name in outline.homes if outline.kind_of(name)]
         overlapping = {name for name in steps if any(outline.are_concurrent(name, other) for other in steps)}
         for self._gate_number, gate in enumerate(gates or [None]):
@@ -52,14 +60,11 @@ class Enumeration:
             self._answers = {slot: self._distinct(slot, artifacts[kind], gate) for slot, kind in outline.kinds.items()}
             # For any other step, nothing can tell a start that is a move of its own from one that is not.
             self._lasting = {name for name in overlapping if watch and watch.minds_starts and watch.concerns(name)}
-            # Threads share only the gate, so a move that does not touch it may as well be made first. A move on a
-            # cycle is left out, since it could put the other threads off for ever.
+            # Threads share only the gate, so a move that does not touch it may as well be made first.
             self._local = {
                 name
                 for name in outline.homes
-                if reduces
-                and not (watch and (watch.concerns(name) or "for_each" in outline.stages[name]))
-                and not any(outline.leads_to(target, name) for target in outline.targets[name])
+                if reduces and not (watch and (watch.concerns(name) or "for_each" in outline.stages[name]))
             }
             self._explore(watch)
         self._judge()
@@ -87,15 +92,18 @@ class Enumeration:
             if not threads:
                 free.add(number)
             for thread in sorted(threads, key=lambda thread: state.at[thread] not in self._local):
-                # Whatever the other branches do after a failure that ends the run, they can also do before it.
-                moves = [move for move in self._moves(state, thread) if move[0] or not move[1].is_doomed()]
-                for is_way_out, following in moves:
+                known = len(queue)
+                for is_way_out, following in self._moves(state, thread):
+                    # Whatever the other branches do after a failure that ends the run, they can also do before it.
+                    if not is_way_out and following.is_doomed():
+                        continue
                     reached = numbers.setdefault(following.key(), len(queue))
                     if reached == len(queue):
                         queue.append((following, self._depth + 1))
                     if is_way_out:
                         sources[reached].append(number)
-                if moves and state.at[thread] in self._local:
+                # Unless the move finds a new state, a loop of such moves could put the other threads off for ever.
+                if state.at[thread] in self._local and len(queue) > known:
                     break
             if self.states + len(queue) > self._most_states:
                 raise TooManyStates
@@ -140,10 +148,19 @@ class Enumeration:
             yield True, self._leave(state, thread, "succeeded")
 
     def _endings(self, state, thread):
-        for artifact in [*self._answers[state.stage(thread)["produces"]], None]:
+        slot = state.stage(thread)["produces"]
+        place, gate = state.place(slot, item_of(thread)), state.watch.gate if state.watch else {}
+        is_used = slot in self._used or self.outline.kinds[slot] in (gate.get("after"), gate.get("given"))
+        for artifact in [*self._answers[slot], None]:
             ended = state.copy()
             ended.end_step(thread, artifact)
-            yield artifact is not None, self._leave(ended, thread, "failed" if artifact is None else "succeeded")
+            self._leave(ended, thread, "failed" if artifact is None else "succeeded")
+            # States that differ only in what nothing will read again are one state.
+            if self._reduces and not is_used:
+                ended.slots.pop(place, None)
+            elif self._reduces and slot not in self._inspected and place in ended.slots:
+                ended.slots[place] = Gathered(is_whole=True, has_any=True)
+            yield artifact is not None, ended
 
     def _joins(self, state, thread):
         stage = state.stage(thread)
@@ -167,7 +184,9 @@ class Enumeration:
     def _entries(self, state, thread, each):
         found = items_at(state.read(thread, each["artifact"]), each["field"])
         for count in [] if found is None else range(1, MOST_ITEMS + 1) if found else [0]:
-            for items in product(self._answers[each["as"]], repeat=count):
+            # Items that run at once are alike but for their values, so one order of the values will do.
+            values, in_order = self._answers[each["as"]], each.get("in_order") or not self._reduces
+            for items in product(values, repeat=count) if in_order else combinations_with_replacement(values, count):
                 entered = state.copy()
                 entered.enter(thread, items)
                 yield True, entered

@@ -4,7 +4,7 @@ from differential.world import GATES, ODD_SUBJECT_GATES, SCHEMAS, SUBJECT_GATES,
 
 
 def flat_plan(rng):
-    """Return a plan whose names are sound, and its gates. Most edges follow the listed order, so that many plans pass."""
+    """Return a plan whose names are sound, and its gates. Most edges follow the listed order, so many plans pass."""
     kinds = [*SCHEMAS, "review", "review", "review", "change", "change", "refund", "release"]
     slots = {"given": rng.choice(kinds)} if rng.random() < 0.3 else {}
     inputs = [{"name": name, "kind": kind} for name, kind in slots.items()]

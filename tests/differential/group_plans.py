@@ -12,7 +12,7 @@ from differential.world import (
     field_test,
 )
 
-OTHER_KINDS = ["note", "note", "measure", "agenda", "journal"]
+OTHER_KINDS = ["note", "note", "measure", "agenda"]
 DEEPEST = 3
 
 
@@ -20,7 +20,13 @@ def group_plan(rng):
     """Return a plan whose only faults of names are about groups, and its gates. The author has the first in mind."""
     sorts = [[REVIEWED], GATES[:8], GATES[3:8], GATES, SUBJECT_GATES, SUBJECT_GATES, SUBJECT_GATES + ODD_SUBJECT_GATES]
     gates = [rng.choice(rng.choice(sorts)) for _ in range(rng.choice([0, 1, 1, 1, 1, 1, 1, 2]))]
-    plan = Author(rng, gates[0] if gates else REVIEWED).plan()
+    gate = gates[0] if gates else REVIEWED
+    # A plan with no stage that the gate is about says little of the gate, so the author gets a few tries.
+    for _ in range(4):
+        author = Author(rng, gate)
+        plan = author.plan()
+        if {gate[key] for key in ("before", "after", "given") if key in gate} <= set(author.kinds.values()):
+            break
     return plan, [gate for number, gate in enumerate(gates) if gate not in gates[:number]]
 
 
@@ -45,9 +51,11 @@ class View:
 
 class Author:
     def __init__(self, rng, gate):
-        self.rng, self.gate, self.slip_rate = rng, gate, rng.choice([0, 0, 0.03, 0.08, 0.2])
+        self.rng, self.gate, self.slip_rate = rng, gate, rng.choice([0, 0, 0, 0.03, 0.08, 0.2])
+        #: A careful author seldom adds an edge or a need without a reason.
+        self.daring = rng.choice([0.15, 0.3, 0.5, 1])
         self.inputs, self.stages, self.edges, self.kinds = [], [], [], {}
-        self.steps_left = rng.randint(2, 6)
+        self.steps_left = rng.choice([1, 2, 2, 3, 3, 4, 5, 6])
         self.work = gate.get("given", "change")
         self.verdict = gate if gate.get("kind") == "review" else PASSED
         #: Many edges make this one test of an input, so that how one branch ends goes with what another does.
@@ -75,6 +83,9 @@ class Author:
     def slips(self):
         return self.chance(self.slip_rate)
 
+    def dares(self, odds):
+        return self.chance(odds * self.daring)
+
     def add_input(self, view, kind):
         name = f"in{len(self.inputs)}"
         self.inputs.append({"name": name, "kind": kind})
@@ -93,7 +104,7 @@ class Author:
 
         def add(stage):
             verdicts = []
-            if not self.chance(0.3 if depth and "given" not in self.gate else 0.08):
+            if not self.dares(0.4 if depth else 0.1):
                 verdicts, view.untested = view.untested, []
             row.append((stage, view.copy(), verdicts))
 
@@ -108,9 +119,9 @@ class Author:
                 add(write(view, depth))
             else:
                 add(self.add_stage("r", router=True) if self.chance(0.1) else self.step(view))
-        if view.unreviewed and self.chance(0.9 if not depth else 0.7 if "given" in self.gate else 0.45):
+        if view.unreviewed and not (self.chance(0.2 if "given" in self.gate else 0.5) if depth else self.slips()):
             add(self.step(view, "review"))
-        if "before" in self.gate and view.approved and self.chance(0.5 if depth else 0.9):
+        if "before" in self.gate and view.approved and self.chance(0.6 if depth else 0.95):
             add(self.step(view, self.gate["before"]))
         if depth and self.pivot and self.chance(0.3):
             add(self.add_stage("r", router=True))
@@ -122,23 +133,25 @@ class Author:
     def next_kind(self, view):
         if view.unreviewed and self.chance(0.5):
             return "review"
-        is_bound = "before" in self.gate and not view.approved
+        is_clear = view.approved and not view.untested and ("given" in self.gate or not view.unreviewed)
+        is_bound = "before" in self.gate and not is_clear
         releases = ["release"] * (3 if not is_bound or self.slips() else 0)
-        return self.rng.choice([self.work] * (1 if "items" in self.gate else 8) + ["review"] * 2 + releases + OTHER_KINDS)
+        works = [self.work] * (1 if "items" in self.gate else 8)
+        return self.rng.choice([*works, "review", *releases, *OTHER_KINDS, *["journal"] * self.dares(1)])
 
     def step(self, view, kind=None):
         self.steps_left -= 1
         kind = kind or self.next_kind(view)
         stage = self.add_stage(kind[:3])
-        wanted, needed = [slot for slot in view.slots if self.chance(0.12)], []
+        wanted, needed = [slot for slot in view.slots if self.dares(0.2)], []
         if kind == self.gate.get("before") and view.approved:
             needed = [] if self.slips() else [self.rng.choice(view.approved)]
-            view.approved = [slot for slot in view.approved if slot not in needed or self.chance(0.25)]
+            view.approved = [slot for slot in view.approved if slot not in needed or self.dares(0.4)]
         if kind == "review":
             wanted += [slot for slot in view.unreviewed if not self.slips()]
             view.approved, view.unreviewed = view.approved + view.unreviewed, []
         wanted = list(dict.fromkeys(needed + wanted))
-        stage["needs"] = [slot for slot in wanted if slot in needed or self.chance(0.7)]
+        stage["needs"] = [slot for slot in wanted if slot in needed or self.dares(1) or self.chance(0.3)]
         stage["optional_needs"] = [slot for slot in wanted if slot not in stage["needs"]]
         same_kind = [slot for slot in view.slots if self.kinds[slot] == kind and not slot.endswith("_item")]
         writable = [slot for slot in same_kind if slot not in view.locked | view.lists or self.slips()]
@@ -168,7 +181,7 @@ class Author:
             view.unreviewed, view.approved = list(left), list(approved)
         view.locked = before.locked
         stage["parallel"] = self.rng.sample(firsts, len(firsts))
-        if self.chance(0.25):
+        if self.chance(0.2):
             stage["at_least"] = self.rng.randint(1, len(firsts))
         return stage
 
@@ -201,7 +214,8 @@ class Author:
             lists = [(slot, field) for field in ([self.gate["items"]] if is_for_the_gate else fields)]
         slot, field = self.rng.choice(lists)
         stage, inner = self.add_stage("e"), view.copy()
-        each = {"artifact": slot, "field": field, "as": f"{stage['id']}_item", "in_order": self.chance(0.5)}
+        odds = 0.8 if "before" in self.gate and not self.gate.keys() & {"given", "per_item"} else 0.5
+        each = {"artifact": slot, "field": field, "as": f"{stage['id']}_item", "in_order": self.chance(odds)}
         self.kinds[each["as"]] = ITEM_KINDS[self.kinds[slot], field]
         inner.slots.append(each["as"])
         inner.unreviewed += [each["as"]] * (field == self.gate.get("items"))
@@ -227,32 +241,34 @@ class Author:
         ways = [(onward, None)]
         if verdicts:
             back = self.rng.choice(row[: max(place, 1)])
-            if self.chance(0.6):
-                back["max_visits"] = self.rng.randint(1, 3)
-            choices = [back["id"], back["id"], "failed", "failed", elsewhere()]
-            if "given" in self.gate:
-                choices[1:2] = ["failed", "done", "done"]
-            ways = [(onward, self.passed(verdicts)), (self.rng.choice(choices), None)]
+            choices = ["failed", "done", "done"] if "before" in self.gate and not self.dares(0.3) else ["failed"]
+            if self.kinds.get(back.get("produces")) == self.work or self.dares(1):
+                choices += [back["id"]] * 2
+                back |= {"max_visits": self.rng.randint(1, 3)} if self.chance(0.6) else {}
+            ways = [
+                (onward, self.passed(verdicts)),
+                (elsewhere() if self.dares(0.25) else self.rng.choice(choices), None),
+            ]
             if self.chance(0.12):
                 # These tests cover every verdict, so the last edge is a spare that no run takes.
                 others = (field_test(verdicts[0], "verdict", None, value) for value in ("fail", "unsure"))
                 ways[1:] = [*((ways[1][0], test) for test in others), (self.rng.choice(["done", "failed"]), None)]
-        elif (test := self.exemption(view)) and self.chance(0.8):
+        elif (onward.startswith("rev") or self.dares(0.5)) and (test := self.exemption(view)) and self.chance(0.8):
             ways = [(beyond, test), (onward, None)]
-        elif self.chance(0.8 if "router" in stage else 0.15) and (test := self.condition(view)):
-            aside = self.rng.choice([beyond, "failed"]) if self.chance(0.5) else elsewhere()
+        elif (self.chance(0.8) if "router" in stage else self.dares(0.25)) and (test := self.condition(view)):
+            aside = (beyond if self.dares(0.8) else "failed") if not self.dares(0.8) else elsewhere()
             ways = self.rng.choice([[(aside, test), (onward, None)], [(onward, test), (aside, None)]])
-        if len(ways) == 2 and self.chance(0.05):
+        if len(ways) == 2 and self.dares(0.1):
             ways[1:] = [(elsewhere(), test) for test in [self.condition(view)] if test and self.chance(0.5)]
         if depth and ways == [("done", None)] and self.chance(0.7):
             ways = []
         if verdicts and "produces" in stage and self.chance(0.12):
             ways.append((self.deputy(stage, ways), {"type": "stage_failed"}))
-        elif self.chance(self.slip_rate if "router" in stage else 0.1 if "produces" in stage else 0.25):
+        elif self.dares(self.slip_rate if "router" in stage else 0.15 if "produces" in stage else 0.5):
             ways.append((self.rng.choice([onward, elsewhere()]), {"type": "stage_failed"}))
-        if self.chance(0.1):
+        if self.dares(0.15):
             stage["max_visits"] = self.rng.randint(1, 2)
-        if any(target in names[: place + 1] for target, _ in ways) and self.chance(0.25):
+        if any(target in names[: place + 1] for target, _ in ways) and self.dares(0.4):
             source = self.rng.choice([other for other in row[: place + 1] if "max_visits" in other] or [stage])
             self.edges.append({"from": source["id"], "to": elsewhere(), "condition": {"type": "visits_exhausted"}})
         self.edges += [{"from": stage["id"], "to": target, "condition": test} for target, test in ways]

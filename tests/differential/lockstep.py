@@ -14,7 +14,7 @@ def positions(thread):
 
 
 class ModelRun:
-    """This runs the model with real values and counted visits. Like the stepper, it starts each step as soon as it can."""
+    """This runs the model with real values and counted visits. Like the stepper, it starts each step at once."""
 
     def __init__(self, outline, gate, limits, inputs):
         self.state = State(outline, watch_for(gate, outline), inputs)
@@ -107,6 +107,10 @@ class Stepper:
     def _add(self, step):
         self._open[step.stage.id, step.owner.item] = step
 
+    @property
+    def refusal(self):
+        return self.interpreter.refusal
+
     def ready(self):
         return {} if self.interpreter.main.end else self._open
 
@@ -136,7 +140,7 @@ class Lockstep:
 
     @property
     def refusal(self):
-        return self.watched.interpreter.refusal
+        return self.watched.refusal
 
     def ready(self):
         return self.free.ready()

@@ -104,7 +104,9 @@ class Outline:
         """Yield each group whose branches or items can run the two stages at the same time."""
         for mine, theirs in zip(self.homes[one], self.homes[other], strict=False):
             if mine != theirs:
-                if mine[0] == theirs[0] and not (theirs in self._all_awaited(mine) or mine in self._all_awaited(theirs)):
+                if mine[0] == theirs[0] and not (
+                    theirs in self._all_awaited(mine) or mine in self._all_awaited(theirs)
+                ):
                     yield mine[0]
                 return
             if self._is_at_once(mine[0]):

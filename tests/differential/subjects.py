@@ -1,4 +1,4 @@
-"""The model of a gate with `given`: a set of marks on places, each of which bars a guarded stage that lists the place."""
+"""The model of a gate with `given` keeps marks on places. A mark bars each guarded stage that lists its place."""
 
 from typing import NamedTuple
 

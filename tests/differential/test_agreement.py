@@ -1,48 +1,50 @@
-"""The analysis, the stepper and the model agree on random plans.
+"""The analysis, the stepper, its monitor and the model agree on random plans. `batches.py` tries many more."""
 
-PLANS sets how many of each sort are tried, and SEED the number of the first, so that shards need not overlap.
-With EVERY, only one plan in so many has its fixes applied and is run.
-"""
-
-import json
-import os
-import random
 from collections import Counter
 
+from differential.batches import draw
 from differential.comparison import OF_NAMES, OF_RUNS, compare
-from differential.flat_plans import flat_plan
-from differential.group_plans import group_plan
+from differential.enumerator import Enumeration, TooManyStates
+from differential.outline import Outline
+from differential.world import ARTIFACTS, CONCURRENT, ITEM_KINDS
 
-PLANS = int(os.environ.get("PLANS", "300"))
-SEED = int(os.environ.get("SEED", "0"))
-MOST_STATES = int(os.environ.get("STATES", "2000"))
-EVERY = int(os.environ.get("EVERY", "1"))
-CHECKED = ("endless-loop", "traces replayed", "fixes applied", "accepted under a gate that binds")
+PLANS = 700
+MOST_STATES = 1000
+CHECKED = (
+    "endless-loop",
+    "traces replayed",
+    "fixes applied",
+    "random runs that the monitor stopped",
+    "plans with their branches reversed",
+    "runs repeated in other orders",
+)
+FEATURES = ("parallel", "for_each", "at_least", "op", "given", "items", "unless", "repeatable", "per_item")
 
 
-def compare_many(draw):
+def test_random_plans():
     seen = Counter()
-    for seed in range(SEED, SEED + PLANS):
-        plan, gates = draw(random.Random(seed))
+    for seed in range(PLANS):
         try:
-            seen += compare(plan, gates, MOST_STATES, seed % EVERY == 0)
+            seen += compare(*draw(seed), MOST_STATES, seed % 2 == 0)
         except Exception as error:
-            error.add_note(f"SEED={seed} PLANS=1\n{json.dumps(plan)}\n{json.dumps(gates)}")
+            error.add_note(f"In tests/, run: python -m differential.batches {seed} {seed + 1} --every 1 --shrink")
             raise
-    print(draw.__name__, dict(sorted(seen.items())))
-    return seen
+    # A generator that has gone stale would let the comparison pass on nothing.
+    binding = [f"accepted under a gate that binds: {feature}" for feature in FEATURES]
+    assert not [name for name in (*OF_NAMES, *OF_RUNS, *CHECKED, *binding) if not seen[name]]
+    assert seen["accepted under a gate that binds"] > PLANS / 8 > seen["too large to enumerate"]
 
 
-def assert_varied(seen, expected):
-    """A generator that has gone stale would let the comparison pass on nothing. A small sample cannot tell."""
-    if PLANS >= 300:
-        assert not [name for name in expected if not seen[name]]
-        assert seen["accepted"] > PLANS / 8 > seen["too large to enumerate"]
-
-
-def test_flat_plans():
-    assert_varied(compare_many(flat_plan), OF_RUNS + CHECKED)
-
-
-def test_plans_with_groups():
-    assert_varied(compare_many(group_plan), OF_NAMES + OF_RUNS + CHECKED)
+def test_the_orders_that_the_enumerator_leaves_out_change_nothing():
+    fewer_states = 0
+    for plan, gates in map(draw, range(150)):
+        outline = Outline(plan, ITEM_KINDS)
+        if outline.faults(gates, CONCURRENT):
+            continue
+        try:
+            full, reduced = (Enumeration(outline, gates, ARTIFACTS, MOST_STATES, reduces) for reduces in (False, True))
+        except TooManyStates:
+            continue
+        assert (reduced.faults.keys(), reduced.is_endless) == (full.faults.keys(), full.is_endless)
+        fewer_states += reduced.states < full.states
+    assert fewer_states > 20

@@ -1,0 +1,113 @@
+"""This command compares the compiler with the model on a range of seeds, and goes on past a disagreement.
+
+Run it in `tests/`, as in `python -m differential.batches 0 100000`. With `--shrink`, it also prints the smallest part
+of each such plan that it can find to disagree in the same way.
+"""
+
+import argparse
+import json
+import random
+import re
+import sys
+import time
+from collections import Counter
+
+from differential.comparison import compare
+from differential.flat_plans import flat_plan
+from differential.group_plans import group_plan
+
+
+def draw(seed):
+    """Return the plan and the gates of a seed. One plan in seven has edges that may lead anywhere."""
+    return (group_plan if seed % 7 else flat_plan)(random.Random(seed))
+
+
+def disagreement(plan, gates, most_states, is_thorough, seen):
+    """Return what the compiler and the model disagree on, if anything, and add what was checked to `seen`."""
+    try:
+        seen.update(compare(plan, gates, most_states, is_thorough))
+    except Exception as error:
+        return f"{type(error).__name__}: {error}"
+    return None
+
+
+def smaller_plans(plan):
+    """Yield the plan without each stage, and then without each edge, input, listed slot or optional key."""
+    for stage in plan["stages"]:
+        targets = [edge["to"] for edge in plan["edges"] if edge["from"] == stage["id"]]
+        for target in dict.fromkeys([*targets, *stage.get("parallel", ()), "done"]):
+            yield _without_stage(plan, stage, target)
+    for key in ("edges", "inputs"):
+        for entry in plan[key]:
+            yield plan | {key: [other for other in plan[key] if other is not entry]}
+    for place, stage in enumerate(plan["stages"]):
+        lists = [key for key in ("needs", "optional_needs") if key in stage]
+        variants = [stage | {key: [s for s in stage[key] if s != slot]} for key in lists for slot in stage[key]]
+        variants += [{k: v for k, v in stage.items() if k != key} for key in ("max_visits", "at_least") if key in stage]
+        for variant in variants:
+            yield plan | {"stages": [*plan["stages"][:place], variant, *plan["stages"][place + 1 :]]}
+
+
+def _without_stage(plan, stage, target):
+    rest = plan | {
+        "stages": [other for other in plan["stages"] if other is not stage],
+        "edges": [edge for edge in plan["edges"] if edge["from"] != stage["id"]],
+    }
+    rest = json.loads(json.dumps(rest).replace(f'"{stage["id"]}"', f'"{target}"'))
+    for other in rest["stages"]:
+        for key in other.keys() & {"needs", "optional_needs", "parallel"}:
+            other[key] = [name for name in other[key] if name not in ("done", "failed", f"{stage['id']}_out")]
+    return rest
+
+
+def shrunk(plan, gates, most_states, problem):
+    def sort_of(text):
+        return re.sub(r"\[\(.*?\)\]|`.*", "", text or "")[:70]
+
+    def persists(plan, gates):
+        return sort_of(disagreement(plan, gates, most_states, True, Counter())) == sort_of(problem)
+
+    gates = next((fewer for fewer in [[], *([gate] for gate in gates)] if persists(plan, fewer)), gates)
+    while smaller := next((each for each in smaller_plans(plan) if persists(each, gates)), None):
+        plan = smaller
+    return plan, gates
+
+
+def table(seen):
+    """Return the counts as text: first those that are kept for each feature, and then the others."""
+    columns = ("drawn", "accepted", "accepted under a gate that binds", "too large to enumerate")
+    features = sorted(name.partition(": ")[2] for name in seen if name.startswith("drawn: "))
+    rows = [("plans with", columns), ("anything", [seen[column] for column in columns])]
+    rows += [(feature, [seen[f"{column}: {feature}"] for column in columns]) for feature in features]
+    lines = [
+        f"{name:20}" + "".join(f"{cell:>{len(c) + 3}}" for c, cell in zip(columns, cells, strict=True))
+        for name, cells in rows
+    ]
+    others = (name for name in sorted(seen) if not name.startswith(columns))
+    return "\n".join([*lines, "", *(f"{name:56}{seen[name]:>8}" for name in others)])
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("start", type=int, help="the first seed")
+    parser.add_argument("stop", type=int, help="the seed after the last")
+    parser.add_argument("--states", type=int, default=600, help="the most states to list for one plan")
+    parser.add_argument("--every", type=int, default=20, help="make the costly checks on one plan in this many")
+    parser.add_argument("--shrink", action="store_true", help="print a small plan for each disagreement")
+    options = parser.parse_args()
+    seen, disagreeing = Counter(), []
+    for seed in range(options.start, options.stop):
+        plan, gates = draw(seed)
+        if problem := disagreement(plan, gates, options.states, seed % options.every == 0, seen):
+            disagreeing.append(seed)
+            print(f"seed {seed}: {problem}", flush=True)
+            if options.shrink:
+                print(json.dumps(shrunk(plan, gates, options.states, problem)), flush=True)
+        if seed % 5000 == 4999:
+            print(f"at seed {seed + 1}, after {time.process_time():.0f} s", file=sys.stderr, flush=True)
+    print(f"{table(seen)}\n\nCPU time: {time.process_time():.0f} s\ndisagreeing seeds: {disagreeing or 'none'}")
+    return 1 if disagreeing else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
