@@ -1,19 +1,20 @@
-"""A saved run in a file, by itself or within an engine's result or status."""
+"""This module reads a saved run from a file, where it stands alone or within an engine's result or status."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Literal
 
 from plan_compiler.base.errors import RunError
-from plan_compiler.base.json_values import ABSENT, Json
+from plan_compiler.base.json_values import Json
 from plan_compiler.base.limits import MAX_STORED_BYTES
 from plan_compiler.base.words import names
 from plan_compiler.cli.console import UsageError
 from plan_compiler.cli.file_arguments import json_in
-from plan_compiler.engines.schedule import status_of
 from plan_compiler.render.subject import History, OpenStep, Visit
 from plan_compiler.runtime.compiled import CompiledPlan
 from plan_compiler.runtime.record import Succeeded
-from plan_compiler.runtime.run import Run, RunHistory
+from plan_compiler.runtime.run import Run
+from plan_compiler.runtime.run_history import RunHistory
 
 
 def saved_run(path: Path, plan: CompiledPlan) -> Run:
@@ -25,19 +26,28 @@ def history_in(path: Path, plan: CompiledPlan) -> History:
     running, waiting = status.get("running") or [], status.get("waiting") or {}
     if not (isinstance(running, list) and all(isinstance(step, str) for step in running) and isinstance(waiting, dict)):
         raise UsageError(f"{path}: `running` is a list of step ids, and `waiting` an object with a question for each")
-    if stale := [step for step in (*running, *waiting) if not run.is_open(step)]:
+    if stale := [step for step in (*running, *waiting) if not (run.is_open(step) or step in run.questions)]:
         raise UsageError(f"{path}: the run under `run` has no open step {names(stale, 'or')}; save both at one time")
+    return history_of(run, status)
+
+
+def history_of(run: Run, status: Mapping[str, Json]) -> History:
+    """Return what the page shows of a run. Only the engine's status can tell which steps are running."""
+    # A run that an older release saved has no questions, and its status names each one by its step.
+    waiting = {step: asked for step, asked in (status.get("waiting") or {}).items() if step not in run.questions}
+    waiting |= {question.step: question.value for question in run.questions.values()}
     history = run.history
-    steps = tuple(_open_steps(history, run.status, set(running), waiting))
-    retried: dict[str, list[str]] = {}
-    for entry in history.retried:
-        retried.setdefault(entry.step, []).append(entry.reason)
-    state = status_of(run, (), waiting)["status"]
+    steps = tuple(_open_steps(history, run.status, set(status.get("running") or ()), waiting))
+    known = run.record.steps.items()
+    retried = {step: [failure.reason for failure in record.taken_back] for step, record in known if record.taken_back}
+    state: Literal["running", "waiting", "done", "failed"] = run.status
+    if state == "running" and all(step.state == "waiting" for step in steps):
+        state = "waiting"
     return History(state, run.reason, history.inputs, tuple(_visits(history)), steps, retried)
 
 
 def _read(path: Path, plan: CompiledPlan) -> tuple[Run, dict[str, Json]]:
-    """The run, and what stands around it."""
+    """Return the run, and what stands around it."""
     data = json_in(path, MAX_STORED_BYTES)
     is_wrapped = isinstance(data, dict) and "run" in data and "run_version" not in data
     try:
@@ -47,14 +57,15 @@ def _read(path: Path, plan: CompiledPlan) -> tuple[Run, dict[str, Json]]:
 
 
 def _visits(history: RunHistory) -> Iterator[Visit]:
-    answered = {
-        due.id: (due.inputs, result.artifact, None)
-        if isinstance(result, Succeeded)
-        else (due.inputs, ABSENT, result.reason)
-        for due, result in history.log
-    }
-    for stage, item, outcome, edge, step in history.trail:
-        yield Visit(stage, item, outcome, edge, step, *answered[step]) if step else Visit(stage, item, outcome, edge)
+    results = {result.step: result for result in history.record.log}
+    for event in history.trail:
+        where = event.stage, event.item, event.outcome, event.edge
+        if event.step is None:
+            yield Visit(*where)
+        elif isinstance(result := results[event.step], Succeeded):
+            yield Visit(*where, event.step, history.inputs_of(event.step), history.artifact_of(result))
+        else:
+            yield Visit(*where, event.step, history.inputs_of(event.step), failure=result.reason)
 
 
 def _open_steps(history: RunHistory, status: str, running: set[str], waiting: dict[str, Json]) -> Iterator[OpenStep]:

@@ -112,8 +112,10 @@ class CompiledPlan(ExecutablePlan):
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Neither a read-only mapping nor a warning's link to its source can be pickled.
-        plain = {"kinds": dict(self.kinds), "stage_fields": dict(self.stage_fields)}
-        fields = attrs.asdict(self, recurse=False) | plain | {"warnings": tuple(for_output(self.warnings))}
+        plain: dict[str, Any] = {"kinds": dict(self.kinds), "stage_fields": dict(self.stage_fields)}
+        fields: dict[str, Any] = (
+            attrs.asdict(self, recurse=False) | plain | {"warnings": tuple(for_output(self.warnings))}
+        )
         return partial(CompiledPlan, **fields), ()
 
     def _repr_svg_(self) -> str | None:

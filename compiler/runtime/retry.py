@@ -39,7 +39,7 @@ def _outwards(frame: Frame) -> Iterator[Frame]:
         yield frame
 
 
-def _awaited_frames(flow: Flow, visit: GroupVisit, with_steps: Container[Frame]) -> Iterator[Frame]:
+def _awaited_frames(flow: Flow, visit: GroupVisit, with_steps: Container[Frame | GroupVisit]) -> Iterator[Frame]:
     """Yield the frames of a group for which a sibling that has had a step waited, directly or through others."""
     busy = [frame for frame in visit.passes if frame and frame in with_steps]
     if each := visit.group.for_each:
@@ -49,7 +49,8 @@ def _awaited_frames(flow: Flow, visit: GroupVisit, with_steps: Container[Frame])
     import networkx as nx
 
     siblings = flow.siblings[visit.group.id]
-    waits = nx.DiGraph((branch, other) for branch, others in siblings.awaited.items() for other in others)
+    waits: nx.DiGraph[object] = nx.DiGraph()
+    waits.add_edges_from((branch, other) for branch, others in siblings.awaited.items() for other in others)
     waits.add_edges_from((visit, other) for frame in busy for other in siblings.awaited[frame.branch])
     before = nx.descendants(waits, visit) if visit in waits else set()
     yield from (frame for frame in busy if frame.branch in before)

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Generic, Literal, Self
 
-from attrs import evolve, frozen
+from attrs import evolve
 from typing_extensions import TypeVar
 
 from plan_compiler.base.errors import InvalidArtifact, RunError
@@ -17,7 +17,7 @@ from plan_compiler.plan.model import DONE, FAILED, Stage
 from plan_compiler.registry.admission import admit_fresh, admit_stored
 from plan_compiler.registry.validators import require_class
 from plan_compiler.runtime.executable import ExecutablePlan
-from plan_compiler.runtime.interpreter import Interpreter, ReadyStep, TraceEvent
+from plan_compiler.runtime.interpreter import Interpreter, ReadyStep
 from plan_compiler.runtime.ready import Queue
 from plan_compiler.runtime.record import (
     Asked,
@@ -38,27 +38,14 @@ from plan_compiler.runtime.record import (
     event_to_dict,
 )
 from plan_compiler.runtime.retry import steps_with_successors
+from plan_compiler.runtime.run_history import RunHistory
 from plan_compiler.runtime.saved_runs import SavedRun, read_saved_run
 from plan_compiler.runtime.step import Step as Step
 from plan_compiler.runtime.step import admit_answer as admit_answer
 from plan_compiler.runtime.step import copy_inputs, copy_json, refusals_for
 
 #: This is `CompiledPlan` for any run that a user has. That class starts runs, so this module cannot import it.
-PlanT = TypeVar("PlanT", bound=ExecutablePlan, covariant=True, default=Any)
-
-
-@frozen
-class RunHistory:
-    """What had happened when it was taken. It shares the run's values, so they are only to be read."""
-
-    inputs: Mapping[str, Json]
-    #: These are the answered steps, in the order of the log.
-    log: tuple[tuple[ReadyStep, StepResult], ...]
-    #: These are the outcomes of all stages, routers and groups included.
-    trail: tuple[TraceEvent, ...]
-    open_steps: tuple[ReadyStep, ...]
-    #: These are the failures that `retry` took back.
-    retried: tuple[Failed, ...]
+PlanT = TypeVar("PlanT", bound=ExecutablePlan, default=Any)
 
 
 class Run(Generic[PlanT]):
@@ -194,10 +181,8 @@ class Run(Generic[PlanT]):
     @property
     def history(self) -> RunHistory:
         """Return what is needed to show the run."""
-        log = tuple((self.offered_step(result.step), result) for result in self._record.log)
-        retried = tuple(event for event in self._record.events if isinstance(event, Failed) and event.taken_back)
-        open_steps = tuple(self._queue.by_id.values())
-        return RunHistory(dict(self._inputs), log, tuple(self._interpreter.trail), open_steps, retried)
+        steps = {step.id: step for step in self._offered}
+        return RunHistory(self._compiled, self._inputs, self._record, steps, tuple(self._interpreter.trail))
 
     def head(self) -> dict[str, Json]:
         """Return the part of the saved run that never changes."""
