@@ -1,4 +1,4 @@
-"""What is handed to a plan's author."""
+"""This package holds the texts that are handed to a plan's author."""
 
 from importlib.resources import files
 

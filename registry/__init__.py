@@ -1,4 +1,4 @@
-"""The kinds of artifact, the gates between them, and what a kind's schema says of a field."""
+"""The registry holds the kinds of artifact and the gates between them, and decides what may enter a slot."""
 
 from plan_compiler.base.errors import RegistryError
 from plan_compiler.registry.gate import Gate

@@ -1,4 +1,4 @@
-"""Read a fresh answer by its schema, and refuse one whose meaning would come from a default."""
+"""This module reads a fresh answer by its schema, and finds where its meaning would come from a default."""
 
 import json
 from collections.abc import Collection, Iterator
@@ -16,7 +16,7 @@ _AMBIGUOUS: Final = "only a default would tell which of several forms this is; g
 
 
 class Reading(NamedTuple):
-    # Both without stand-in nulls, and still to be validated.
+    # Both values have lost the nulls that stand for absent fields, and are still to be validated.
     given: Json
     filled: Json
     problems: tuple[Problem, ...] = ()
@@ -132,7 +132,7 @@ def _shown(path: str) -> str:
 
 
 def _skips_listed_key(branch: Variant, name: str, value: Json) -> bool:
-    """A response format spells out every key of a map that lists them, so a model writes null to skip one."""
+    """Say whether a null skips a key of a map. A response format spells out every key that the map's schema lists."""
     is_optional = value is None and name in branch.listed_keys and name not in branch.required
     return is_optional and not branch.child(name).validator.is_valid(None)
 
@@ -171,7 +171,7 @@ def _letters(name: str) -> str:
 def _undecided(
     branch: Variant, union: list[Variant], given: dict[str, Json], defaults: dict[str, Json]
 ) -> Iterator[str]:
-    """Until a given tag rules the other branches out, no tag comes from a default."""
+    """Yield a problem for each tag that would come from a default, unless a given tag rules the other branches out."""
     if not defaults:
         return
     rivals = [rival for rival in union if rival is not branch and not _is_ruled_out(rival, given)]
@@ -196,7 +196,7 @@ def _is_tag(name: str, branch: Variant, rival: Variant) -> bool:
 
 
 def _chosen(answers: dict[Variant, Reading], value: Json) -> Reading:
-    """The branches come likeliest first."""
+    """Choose among the readings of a value by each branch of a union. The branches are given likeliest first."""
     if len(answers) < 2:
         return next(iter(answers.values()), Reading(value, value))
     fitting = {branch: answer for branch, answer in answers.items() if branch.shape.validator.is_valid(answer.filled)}

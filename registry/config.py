@@ -1,4 +1,4 @@
-"""Find and read `artifacts.config.toml`."""
+"""This module finds and reads `artifacts.config.toml`."""
 
 import json
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -20,7 +20,7 @@ BUNDLED_CONFIG: Final = Path(__file__).parent.parent / CONFIG_NAME
 
 
 def find_config(plan: Path | None) -> Path:
-    """The nearest config upward from the plan, then from the working directory; else the bundled one."""
+    """Return the nearest config upward from the plan, then from the working directory, or else the bundled one."""
     starts = [Path.cwd()] if plan is None else [plan.resolve(), Path.cwd()]
     candidates = (folder / CONFIG_NAME for start in starts for folder in _up_to_repository_root(start))
     # A broken link counts as found: passing over it would drop the project's gates without a word.
@@ -35,7 +35,7 @@ def _up_to_repository_root(start: Path) -> Iterator[Path]:
 
 
 def read_config(path: Path, read: Callable[[Path], bytes]) -> dict[str, Any]:
-    """The arguments of a `Registry`."""
+    """Read a config into the keyword arguments of a `Registry`."""
     config = _parse(path, tomli.loads, read)
     _check_shape(config, published("artifacts_config"))
     kinds = {}

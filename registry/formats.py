@@ -80,7 +80,10 @@ def _unrolled(schema: Schema, converter: Converter) -> Node:
 
 
 class PlanSchema(Schema):
-    """With the response format of one config, which is no part of a digest. It is empty if the config has none."""
+    """This schema of plans carries one config's response format, or "" if it has none.
+
+    The format is no part of a digest.
+    """
 
     def __init__(self, source: SchemaLike, format_text: str) -> None:
         super().__init__(source)
@@ -97,7 +100,7 @@ class PlanSchema(Schema):
 
 
 def planning_in(registry: Registry, kind: Kind) -> Kind:
-    """If its artifacts are plans, it asks for them in this registry's kinds and stage keys."""
+    """Return the kind so that, if its artifacts are plans, it asks for them in this registry's kinds and stage keys."""
     if not kind.schema.describes_plans:
         return kind
     try:

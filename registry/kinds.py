@@ -1,3 +1,5 @@
+"""A kind is the registered type of an artifact, with what the config says of the stages that produce it."""
+
 import math
 
 import attrs
@@ -28,15 +30,15 @@ def require_field(shape: Shape, field: str, owner: str = "the kind") -> None:
 
 @frozen
 class Kind:
-    """A kind of artifact. `schema` is a JSON Schema or a pydantic model class."""
+    """A kind is a type of artifact. Its `schema` is a JSON Schema or a pydantic model class."""
 
     schema: Schema = attrs.field(converter=_checked)
     description: str = attrs.field(default="", kw_only=True)
     llm_emitted: bool = attrs.field(default=True, kw_only=True)
     decides: str | None = attrs.field(default=None, kw_only=True)
-    #: Whether its stages may run at the same time as others.
+    #: Stages of this kind may run at the same time as others.
     concurrent: bool = attrs.field(default=False, kw_only=True)
-    #: Of one step, in any unit.
+    #: One step of this kind costs this much, in any unit.
     cost: float = attrs.field(default=0, kw_only=True)
 
     def __attrs_post_init__(self) -> None:

@@ -1,4 +1,4 @@
-"""pydantic classes and objects. pydantic is imported only once one of its objects is at hand."""
+"""This module turns answers into pydantic objects and back. It imports pydantic only once such an object is at hand."""
 
 import dataclasses
 import json
@@ -14,7 +14,7 @@ from plan_compiler.registry.validation import Refused, missing
 
 
 def validated(model: Any, answer: Json) -> object:
-    """The object that the class makes of an answer."""
+    """Return the object that the class makes of an answer, or raise `Refused`."""
     from pydantic import ValidationError
 
     try:
@@ -27,7 +27,7 @@ def validated(model: Any, answer: Json) -> object:
 
 
 def as_data(artifact: Any, stated: Iterable[str] = (), source: Json = None) -> object:
-    """A model object as its validation schema describes it. It must have been given each `stated` field.
+    """Return a model object as its validation schema describes it. It must have been given each `stated` field.
 
     `model_dump` follows the serialisation schema, whose keys and types may differ. `source` is the answer that the
     object was made from. Anything but a model object is returned as it is.
@@ -124,7 +124,7 @@ def _field(record: Any, name: str, stated: frozenset[str], source: Json) -> Json
 
 
 def _key(name: str, field: Any) -> str:
-    """As pydantic names a field in the validation schema: by its first alias that is a plain key."""
+    """Return a field's key in the validation schema, which pydantic takes from its first alias that is a plain key."""
     alias = getattr(field, "validation_alias", None)
     if alias is None or isinstance(alias, str):
         return alias or name

@@ -1,3 +1,5 @@
+"""A `Registry` is a config once it has been checked, whether it came from a file or from Python."""
+
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
@@ -20,7 +22,7 @@ _MOST_REMEMBERED: Final = 32
 
 
 class Registry:
-    """Everything that a plan is judged against. Read-only, and safe across threads.
+    """A registry holds everything that a plan is judged against. It is read-only, and safe across threads.
 
     Each kind is a `Kind`, a JSON Schema or a pydantic model class. A plan of which a run might pass `max_steps` or
     `max_cost` is rejected.
@@ -114,7 +116,7 @@ class Registry:
 
     @classmethod
     def discover(cls, plan: Path | None = None) -> Registry:
-        """The registry that applies to a plan's file, or to the working directory, when none is given."""
+        """Load the registry that applies to a plan's file, or to the working directory, when none is given."""
         return cls.load(find_config(plan))
 
     def __getstate__(self) -> dict[str, Any]:

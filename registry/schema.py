@@ -1,3 +1,5 @@
+"""A `Schema` is the checked form of a kind's JSON Schema or pydantic class."""
+
 import json
 import pickle
 from collections.abc import Mapping
@@ -14,7 +16,7 @@ from plan_compiler.schemas import published
 
 
 class Model(Protocol):
-    """A pydantic model class, known by its one method so that pydantic is no dependency."""
+    """A pydantic model class is known by this one method, so that pydantic is no dependency."""
 
     def model_json_schema(self) -> dict[str, Any]: ...
 
@@ -23,11 +25,11 @@ SchemaLike: TypeAlias = "Mapping[str, Any] | Model | Schema"
 
 
 class Schema:
-    """A checked JSON Schema. Immutable, and safe across threads."""
+    """This is a JSON Schema that has been checked. It is immutable, and safe across threads."""
 
     def __init__(self, source: SchemaLike, model: type | None = None) -> None:
         written = _written(source)
-        #: The pydantic class whose validators judge a fresh answer.
+        #: The validators of this pydantic class judge a fresh answer.
         self.model: type | None = model or _model(source)
         self._text = json.dumps(written)
         try:
@@ -45,13 +47,13 @@ class Schema:
             raise RegistryError("its references, or a default that holds itself, go too deep") from None
 
     def to_dict(self) -> dict[str, Any]:
-        """A copy of the schema as written, keys in their own order."""
+        """Return a copy of the schema as written, with its keys in their own order."""
         document: dict[str, Any] = json.loads(self._text)
         return document
 
     @cached_property
     def unicode_shape(self) -> Shape:
-        """The shape with its patterns read as pydantic reads them."""
+        """Return the shape with its patterns read as pydantic reads them."""
         document = self.shape.document
         widened = with_unicode_patterns(document.root, document.places)
         try:
@@ -75,14 +77,14 @@ class Schema:
 
     @cached_property
     def declares_nothing(self) -> bool:
-        """Whether it takes an object, and says nothing of its keys or their values."""
+        """Say whether the schema takes an object, and says nothing of its keys or their values."""
         branches = self.shape.branches
         keywords = ("properties", "patternProperties", "additionalProperties")
         said = (value for branch in branches for keyword in keywords for value in branch.stated(keyword))
         return all("object" in branch.types for branch in branches) and all(value in (True, {}) for value in said)
 
     def admit(self, value: Json) -> tuple[Json, list[Problem]]:
-        """A copy of the value with its defaults filled in, and what is wrong with it by the schema alone."""
+        """Return a copy of the value with its defaults filled in, and what is wrong with it by the schema alone."""
         admitted, found = _admit(self.shape, value)
         return (
             _admit(self.unicode_shape, value) if found and self.unicode_shape is not self.shape else (admitted, found)

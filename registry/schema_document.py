@@ -1,4 +1,4 @@
-"""One JSON Schema document: checked once, with its references resolved and its unions spelt out."""
+"""This module checks one JSON Schema document, resolves its references and spells out its unions."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -11,7 +11,7 @@ from plan_compiler.base.errors import RegistryError
 from plan_compiler.base.json_values import Json, Keys, at, plain_copy, pointer
 from plan_compiler.schemas import refuse_to_fetch, validator_for
 
-# Subschemas, by their place in the document, that a value must fit all at once.
+# These are the places in a document of subschemas that a value must fit all at once.
 Parts: TypeAlias = tuple[Keys, ...]
 
 # Unions under `allOf` multiply.
@@ -73,11 +73,11 @@ class SchemaDocument:
         return validator_for({"allOf": references} if parts else {}, self._resources)
 
     def alternatives(self, parts: Iterable[Keys]) -> list[Parts]:
-        """Each way to fit all the parts, with no reference or union left to follow."""
+        """Return each way to fit all the parts, with no reference or union left to follow."""
         return _product(self._expand(place) for place in parts)
 
     def unconditional(self, parts: Iterable[Keys]) -> Iterator[dict[str, Json]]:
-        """The subschemas that hold whichever alternative is taken, outermost first."""
+        """Yield the subschemas that hold whichever alternative is taken, outermost first."""
         for place in parts:
             if isinstance(node := self.node(place), dict):
                 yield node
@@ -97,7 +97,7 @@ class SchemaDocument:
             elif "$ref" in node and self._ref_hides_siblings:
                 factors = [self._expand(self._target(place))]
             elif node.get("not") in ({}, True):
-                # How zod writes a value that cannot occur.
+                # This is how zod writes a value that cannot occur.
                 factors = [[]]
             else:
                 factors = [[(place,)], *map(self._expand, self._conjuncts(place))]
@@ -180,7 +180,7 @@ def _product(factors: Iterable[list[Parts]]) -> list[Parts]:
 
 
 def with_unicode_patterns(schema: Json, places: Iterable[Keys]) -> Json:
-    """A copy. `places` are those of its subschemas."""
+    """Return a copy of a schema whose patterns match any script. `places` are those of its subschemas."""
     schema = plain_copy(schema)
     for node in [at(schema, place) for place in places]:
         if "pattern" in node:
@@ -191,7 +191,7 @@ def with_unicode_patterns(schema: Json, places: Iterable[Keys]) -> Json:
 
 
 def as_written(message: str) -> str:
-    """A message with the author's own patterns in it."""
+    """Return a validator's message with the author's own patterns in place of the widened ones."""
     for short, spelt_out in (*_ALONE.items(), *_ANYWHERE.items()):
         message = message.replace(spelt_out, short)
     return message

@@ -1,4 +1,4 @@
-"""What a schema says of a value and of the fields beneath it.
+"""This module answers questions about the values that a schema allows, and about the fields beneath them.
 
 Types, `enum`, `const`, numeric bounds, `properties`, `required`, `additionalProperties` and `default`
 are followed exactly. Every other keyword is taken to allow any value, and `oneOf` is read as `anyOf`.
@@ -52,7 +52,7 @@ _LONGEST_SAMPLE: Final = 200
 
 
 class Shape:
-    """The values that fit some subschemas at once: a union of branches, unfolded on demand."""
+    """A shape is the set of values that fit some subschemas at once. It is a union of branches, unfolded on demand."""
 
     def __init__(self, document: SchemaDocument, parts: Parts, known: dict[Parts, Shape]) -> None:
         self.document = document
@@ -62,7 +62,10 @@ class Shape:
         self._items: dict[str, Shape | None] = {}
 
     def of(self, parts: Parts) -> Shape:
-        """One object for each shape of a document, so that a recursive schema unfolds finitely."""
+        """Return the one shape of this document for those parts.
+
+        Sharing it makes a recursive schema unfold finitely.
+        """
         return self._known.get(parts) or self._known.setdefault(parts, Shape(self.document, parts, self._known))
 
     @cached_property
@@ -75,7 +78,7 @@ class Shape:
 
     @cached_property
     def default(self) -> Json:
-        """The stated default if it is valid, or else ABSENT."""
+        """Return the stated default if it is valid, or else ABSENT."""
         value = self.annotation("default")
         return value if value is not ABSENT and self.validator.is_valid(value) else ABSENT
 
@@ -85,7 +88,7 @@ class Shape:
 
     @cached_property
     def example(self) -> Json:
-        """A shallowest value of this shape, or ABSENT if it has none."""
+        """Return a shallowest value of this shape, or ABSENT if it has none."""
         return _first(self.example_within(depth) for depth in range(MAX_DEPTH))
 
     def example_within(self, depth: int) -> Json:
@@ -95,7 +98,10 @@ class Shape:
         return self._examples[depth]
 
     def branches_for(self, value: Json) -> list[Variant]:
-        """Those that could hold the value, judged by its top level. One whose tag and keys fit comes first."""
+        """Return the branches that could hold the value, judged by its top level.
+
+        One whose tag and keys fit comes first.
+        """
         if not isinstance(value, dict | list):
             return [branch for branch in self.branches if branch.allows(value)]
         found = [branch for branch in self.branches if type_name(value) in branch.types]
@@ -113,7 +119,7 @@ class Shape:
         return False
 
     def declaring(self, field: str) -> list[Shape]:
-        """The shapes that a dotted path has in the branches that declare it, or that make it a list's length."""
+        """Return the shapes that a dotted path has in the branches that declare it, or that make it a list's length."""
         shapes = self._declaring(field.split("."))
         *path, last = field.split(".")
         if shapes or last != LENGTH:
@@ -121,21 +127,24 @@ class Shape:
         return [branch.length for shape in self._declaring(path) for branch in shape.branches if branch.is_list]
 
     def branches_at(self, field: str) -> list[Variant]:
-        """What a dotted path may hold, in the branches that declare it."""
+        """Return what a dotted path may hold, in the branches that declare it."""
         return [branch for shape in self.declaring(field) for branch in shape.branches]
 
     def listed_values(self, field: str) -> list[Json]:
-        """The values of a field that can be named one by one."""
+        """Return the values of a field that can be named one by one."""
         branches = self.branches_at(field)
         listed = [value for branch in branches for value in branch.values or ()]
         return listed + [v for v in (True, False, None) if any(b.allows(v) for b in branches) and v not in listed]
 
     def is_length(self, field: str) -> bool:
-        """Whether the path counts a list's items. A property that is declared under that name comes first."""
+        """Say whether the path counts a list's items.
+
+        It does not if any branch declares a property of that name there.
+        """
         return field.rpartition(".")[2] == LENGTH and not self._declaring(field.split("."))
 
     def items_of(self, field: str) -> Shape | None:
-        """What an item of the list at that path may be. None if it is never declared as a list."""
+        """Return the shape of an item of the list at that path, or None if no branch declares a list there."""
         if field not in self._items:
             items = (item for branch in self._lists_at(field) for item in branch.item_branches())
             is_declared = any(branch.is_list for branch in self.branches_at(field))
@@ -143,7 +152,7 @@ class Shape:
         return self._items[field]
 
     def longest_list(self, field: str) -> int | None:
-        """None if the schema sets no limit."""
+        """Return the most items that the list at that path can have, or None if the schema sets no limit."""
         limits = [min(branch.stated("maxItems"), default=None) for branch in self._lists_at(field)]
         return None if None in limits else int(max(filter(None, limits), default=0))
 
@@ -157,7 +166,7 @@ class Shape:
         return shapes
 
     def _lists_at(self, field: str) -> list[Variant]:
-        """In any branch: one that does not declare the field may still allow it."""
+        """Return the lists that the path may hold in any branch. One that does not declare it may still allow it."""
         branches = list(self.branches)
         for name in field.split("."):
             inner = (found for branch in branches if "object" in branch.types for found in branch.field_branches(name))
@@ -165,7 +174,7 @@ class Shape:
         return [branch for branch in branches if branch.is_list]
 
     def fields(self, limit: int = 200) -> list[str]:
-        """Declared dotted paths, shallowest first. A recursive field is listed but not entered again."""
+        """Return the declared dotted paths, shallowest first. A recursive field is listed but not entered again."""
         found: dict[str, None] = {}
         queue: list[tuple[str, tuple[Shape, ...]]] = [("", (self,))]
         for prefix, shapes in queue:
@@ -180,7 +189,7 @@ class Shape:
 
 
 class _Union(Shape):
-    """The values of any of several shapes. It has no validator of its own."""
+    """This shape holds the values of any of several branches. It has no validator of its own."""
 
     def __init__(self, owner: Shape, members: Iterable[Variant]) -> None:
         super().__init__(owner.document, (), owner._known)
@@ -188,7 +197,7 @@ class _Union(Shape):
 
 
 class Variant:
-    """One alternative of a shape."""
+    """A variant is one branch of a shape: a set of subschemas with no union or reference left in it."""
 
     def __init__(self, owner: Shape, parts: Parts) -> None:
         self.shape = owner.of(parts)
@@ -204,7 +213,7 @@ class Variant:
 
     @cached_property
     def values(self) -> list[Json] | None:
-        """All the values, if `enum` or `const` lists them."""
+        """Return all the values if `enum` or `const` lists them, or else None."""
         lists = self.stated("enum") + [[value] for value in self.stated("const")]
         if not lists:
             return None
@@ -213,7 +222,7 @@ class Variant:
 
     @cached_property
     def listed_keys(self) -> dict[str, None]:
-        """The keys that an object may have, if `propertyNames` lists them."""
+        """Return the keys that an object may have, if `propertyNames` lists them."""
         names = self.shape.of(tuple((*p, "propertyNames") for p, node in self.nodes.items() if "propertyNames" in node))
         if any(branch.values is None for branch in names.branches):
             return {}
@@ -225,7 +234,7 @@ class Variant:
 
     @property
     def leading_items(self) -> int:
-        """How many of a list's first items have a schema of their own."""
+        """Count the first items of a list that have a schema of their own."""
         tuples = self.stated("prefixItems") + self.stated("items")
         return max((len(stated) for stated in tuples if isinstance(stated, list)), default=0)
 
@@ -237,7 +246,7 @@ class Variant:
         return self._fits(value) if self.values is None else comparable(value) in self._identities
 
     def misfits(self, value: Json) -> tuple[int, int]:
-        """How many of an object's fields have a value that is not allowed, and how many are missing."""
+        """Count the fields of an object whose value is not allowed, and the required ones that are missing."""
         fields = value if isinstance(value, dict) else {}
         scalars = {name: item for name, item in fields.items() if isinstance(item, str | int | float)}
         wrong = sum(not self.child(name).branches_for(item) for name, item in scalars.items())
@@ -296,12 +305,12 @@ class Variant:
 
     @cached_property
     def always_present(self) -> dict[str, None]:
-        """The fields that are required, or that have a default to be filled in."""
+        """Return the fields that are required, or that have a default to be filled in."""
         defaulted = (name for name in self.declared if self.child(name).default is not ABSENT)
         return self.required | dict.fromkeys(defaulted)
 
     def samples(self, tested: Collection[Scalar] = (), depth: int = MAX_DEPTH) -> Iterator[Json]:
-        """Values of this branch: at least one for each answer that tests against `tested` can give."""
+        """Yield values of this branch, at least one for each outcome that tests against `tested` can have."""
         if self.values is not None:
             yield from self.values
             return
@@ -349,7 +358,7 @@ def can_hold(test: FieldTest, branches: Iterable[Variant]) -> bool:
 
 
 def allowed_values(branches: Iterable[Variant], most: int | None = None) -> str:
-    """In words, such as `"app", "infra" or null`."""
+    """Describe the values of some branches in words, such as `"app", "infra" or null`."""
     choices: list[str] = []
     for branch in branches:
         if branch.values is not None:
@@ -383,7 +392,7 @@ def _first(values: Iterator[Json]) -> Json:
 
 
 def _numbers_around(cuts: list[Json]) -> Iterator[float]:
-    """Each cut, and an integer and a number in each gap that holds one. The plainest come first."""
+    """Yield each cut, and an integer and a number in each gap that holds one. The plainest come first."""
     cuts = sorted({0, *cuts})
     for cut in sorted(cuts, key=abs):
         yield from (math.floor(cut), math.floor(cut) + 1, math.ceil(cut) - 1, cut)

@@ -1,4 +1,4 @@
-"""The subset of JSON Schema that structured-output providers share.
+"""This module converts a shape to the subset of JSON Schema that structured-output providers share.
 
 Every object is closed and requires all its keys, nothing is referred to, and the order of keys is the order
 in which a model writes them.
@@ -29,7 +29,7 @@ _NULL: Final = {"type": "null"}
 
 # OpenAI refuses a format that is past one of these limits, or has such a character in a name or an enum.
 _MOST_ENUM_VALUES: Final = 1000
-# Of names and enum values together.
+# This limit counts names and enum values together.
 _MOST_CHARACTERS: Final = 120_000
 # An enum of more values than the first has at most the second in characters.
 _LONG_ENUM, _MOST_IN_A_LONG_ENUM = 250, 15_000
@@ -58,11 +58,11 @@ class Converter:
         self._required = [path.replace(EACH_ITEM, "[].") for path in demands.stated] + self._lists
         self._repeats = repeats
         self._properties = 0
-        # For each optional field: how little it loses by being required, where it is, and its form without null.
+        # An optional field is noted as: whether it is a list, its object's fields, its name, its form without null.
         self._nullable: list[tuple[bool, dict[str, Node], str, Node]] = []
 
     def convert(self, shape: Shape, path: str = "", above: tuple[Shape, ...] = (), level: int = 0) -> Node | None:
-        """None if the shape has no value within the levels that are left."""
+        """Return the format of a shape, or None if it has no value within the levels that are left."""
         return _union(shape, self._alternatives(shape, path, above, level))
 
     def add_field(
@@ -75,7 +75,7 @@ class Converter:
         above: tuple[Shape, ...],
         level: int,
     ) -> bool:
-        """False if the field is required and cannot be written."""
+        """Add a field's format to `fields`. Return False if the field is required and cannot be written."""
         self._properties += 1
         if self._properties > MOST_PROPERTIES:
             raise TooBig(f"it unfolds into more than {MOST_PROPERTIES:,} properties")
@@ -90,7 +90,10 @@ class Converter:
         return True
 
     def within_limits(self, root: Node) -> Node:
-        """Past the limit on unions, optional fields become required: lists first."""
+        """Return the format within the providers' limits.
+
+        Past that on unions, optional fields become required, lists first.
+        """
         demotions = sorted(self._nullable, key=lambda entry: entry[0])
         while (excess := _unions(root) - MOST_UNIONS) > 0:
             if not demotions:
@@ -98,7 +101,7 @@ class Converter:
             for _, fields, name, plain in demotions[-excess:]:
                 fields[name] = plain
             del demotions[-excess:]
-        # Through text, so that no two places share a node.
+        # The copy goes through text, so that no two places share a node.
         return _within_openai_limits(json.loads(json.dumps(root)))
 
     def _alternatives(
@@ -165,7 +168,10 @@ def _named(path: str) -> str:
 
 
 def _tags(shape: Shape) -> list[str]:
-    """The field that tells a union's objects apart. A model should pick the branch before it writes the rest."""
+    """Return the field that tells a union's objects apart, if any.
+
+    A model should pick the branch before it writes the rest.
+    """
     objects = [branch for branch in shape.branches if branch.declared]
     for name in objects[0].declared if len(objects) > 1 else ():
         inner = [branch for outer in objects for branch in outer.child(name).branches]
@@ -229,7 +235,7 @@ def nodes_in(node: Json) -> Iterator[Json]:
 
 
 def _within_openai_limits(root: dict[str, Json]) -> dict[str, Json]:
-    """Changes it in place. Raises `RegistryError` if that cannot be done."""
+    """Change a format in place so that OpenAI takes it, or raise `RegistryError` if that cannot be done."""
     nodes = list(nodes_in(root))
     names = [name for node in nodes for name in node.get("properties", ())]
     if refused := next((name for name in names if not _REFUSED_CHARACTERS.isdisjoint(name)), None):
@@ -252,7 +258,7 @@ def _within_openai_limits(root: dict[str, Json]) -> dict[str, Json]:
 
 
 def _part_first_keys(objects: list[Json]) -> None:
-    """Each object of a union starts with a key, or with a value of a tag, that no other starts with."""
+    """Reorder the objects of a union so that each starts with a key, or a value of a tag, that no other starts with."""
     placed: list[tuple[str, Json]] = []
     for branch in sorted(objects, key=lambda branch: len(branch["properties"])):
         fields = branch["properties"]

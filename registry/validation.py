@@ -64,19 +64,20 @@ def _beneath(branch: Variant, value: Json, keys: Keys) -> Iterator[Problem]:
 
 
 def _shortened(message: str) -> str:
-    """A message quotes the whole value first and gives the reason last."""
+    """Cut the middle out of a long message, which quotes the whole value first and gives the reason last."""
     half = _LONGEST_PROBLEM // 2
     return message if len(message) <= _LONGEST_PROBLEM else f"{message[:half]} ... {message[-half:]}"
 
 
 class Conformed(NamedTuple):
-    # It may share parts with what was given, and is still to be validated.
+    # The value may share parts with what was given, and is still to be validated.
     value: Json
-    # False if no branch of some union takes the value with that branch's defaults in it.
+    # This is false if no branch of some union takes the value with that branch's defaults in it.
     has_a_branch: bool = True
 
 
 def conform(shape: Shape, value: Json) -> Conformed:
+    """Bring a value to the form that the analysis assumes: defaults filled in, and stand-in nulls removed."""
     # The branches of a recursive union share their children; without this the work doubles at each level.
     done: dict[tuple[Shape, int], Conformed] = {}
 
@@ -108,7 +109,10 @@ def conform(shape: Shape, value: Json) -> Conformed:
 
 
 def stands_for_absent(branch: Variant, name: str, value: Json) -> bool:
-    """Strict response formats have no optional fields, so a model writes null for one."""
+    """Say whether a null stands for an absent field.
+
+    Strict response formats have no optional fields, so a model writes that.
+    """
     if value is not None or name not in branch.declared:
         return False
     child = branch.child(name)
@@ -116,14 +120,17 @@ def stands_for_absent(branch: Variant, name: str, value: Json) -> bool:
 
 
 def stands_for_empty(branch: Variant, value: list[Json]) -> bool:
-    """Where a response format cuts a recursive list off, it can offer only nulls to put in it."""
+    """Say whether a list of nulls stands for an empty one.
+
+    Where a format cuts a recursive list off, it can offer only nulls.
+    """
     if not value or any(item is not None for item in value):
         return False
     return branch.item(0).is_recursive and not branch.item(0).validator.is_valid(None)
 
 
 def _best(results: dict[Variant, Conformed], value: Json) -> Conformed:
-    """The branches come likeliest first."""
+    """Choose among the results for each branch of a union. The branches are given likeliest first."""
     if len(results) < 2:
         return next(iter(results.values()), Conformed(value))
     valid = [r for branch, r in results.items() if r.has_a_branch and branch.shape.validator.is_valid(r.value)]

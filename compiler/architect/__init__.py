@@ -1,1 +1,1 @@
-"""The architect's side: its prompt, and the loop that hands back each rejection."""
+"""This package writes the architect's prompt, and runs the loop that hands each rejection back to it."""

@@ -1,4 +1,4 @@
-"""What an architect is told of the run whose plan it revises. Whatever a stage wrote goes in as short JSON data."""
+"""This module tells an architect about the run whose plan it revises. What a stage wrote goes in as short JSON data."""
 
 import json
 from collections.abc import Iterator
@@ -16,14 +16,14 @@ from plan_compiler.runtime.run import Run
 _MOST_STEPS: Final = 20
 _MOST_FIELDS: Final = 12
 _MOST_ITEMS: Final = 3
-# In characters, roughly.
+# These sizes are rough numbers of characters.
 _ROOM_FOR_A_STEP: Final = 600
 _ROOM_FOR_A_REASON: Final = 2000
 _LEAST_ROOM: Final = 40
 
 
 def revision_request(run: Run, why: str) -> str:
-    """The end of the prompt. Only the plan in it, and the list of its stages that have run, grow with the input."""
+    """Return the end of the prompt for a revision. Only the plan and its list of stages grow with the run."""
     if not isinstance(run, Run):
         raise TypeError(f"a revision continues a `Run`, not a {type(run).__name__}; `resume` a saved one first")
     if not isinstance(why, str) or not why.strip():
@@ -38,7 +38,7 @@ def revision_request(run: Run, why: str) -> str:
 
 
 def _as_an_architect_writes(plan: CompiledPlan) -> Json:
-    """The first stage starts, and a key of the format that says nothing is left out."""
+    """Return the plan as data, with its start listed first and without the keys that say nothing."""
     data = plan.to_dict()
     stages = sorted(data["stages"], key=lambda stage: stage["id"] != data["start"])
     for stage in stages:
@@ -61,7 +61,10 @@ def _account(run: Run) -> Iterator[Json]:
 
 
 def _abridged(value: Json, room: int) -> Json:
-    """Each field gets its share, so that a long summary does not push a verdict out."""
+    """Shorten a value to about `room` characters.
+
+    Each field gets a share, so that a long summary leaves room for a verdict.
+    """
     if len(json.dumps(value, ensure_ascii=False)) <= max(room, _LEAST_ROOM):
         return value
     if isinstance(value, str):
@@ -77,7 +80,7 @@ def _abridged(value: Json, room: int) -> Json:
 
 
 def _line(value: Json) -> str:
-    """Nothing in it can start a line, close the fence around it or pass for a tag."""
+    """Write a value as one line of JSON in which nothing can close the fence around it or pass for a tag."""
     text = json.dumps(value, ensure_ascii=False)
     return "".join(
         f"\\u{ord(char):04x}" if char == "<" else char if char.isprintable() else json.dumps(char)[1:-1]

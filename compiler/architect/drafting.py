@@ -1,4 +1,4 @@
-"""The repair loop, apart from how a model is called."""
+"""This module holds the loop that asks for a plan until one compiles. The caller decides how a model is called."""
 
 from collections.abc import Awaitable, Callable, Iterator
 from typing import TypeAlias
@@ -46,7 +46,7 @@ class Conversation:
         return [dict(message) for message in self._messages]
 
     def take_reply(self, reply: object) -> CompiledPlan | None:
-        """The plan, or None if the architect is to be asked again."""
+        """Compile a reply. Return its plan, or None if the architect is to be asked again."""
         # A provider gives None for a refusal.
         reply = "" if reply is None else reply
         if not isinstance(reply, str):
@@ -70,7 +70,10 @@ class Conversation:
 
 
 def stages_without_a_prompt(report: Report, parent: CompiledPlan | None) -> Iterator[Fault]:
-    """On the plan as written, so that it is said in the first round. A tool's stage needs none."""
+    """Yield a fault for each model's stage that has no prompt.
+
+    It reads the plan as written, so that the first round reports it.
+    """
     data, kinds = report.document.data, report.criteria.registry.kinds
     excused = [stage.id for stage in parent.stages if stage.is_step and not stage.prompt.strip()] if parent else []
     tools = [name for name, kind in kinds.items() if not kind.llm_emitted]

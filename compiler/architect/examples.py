@@ -1,4 +1,4 @@
-"""Example plans in a registry's own kinds. Each is judged before it is shown."""
+"""This module builds the prompt's example plans from a registry's own kinds. Each is judged before it is shown."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -46,7 +46,10 @@ def example_plans(registry: Registry) -> list[Json]:
 
 
 def _grouped_plans(registry: Registry, listers: list[str], workers: list[str], judges: list[str]) -> Iterator[Json]:
-    """The richest first: a list whose items are each checked by two stages at once."""
+    """Yield candidates for the example with groups.
+
+    The richest comes first: a list whose items are each checked by two stages at once.
+    """
     shapes = {name: registry.kinds[name].schema.shape for name in listers if not registry.kinds[name].decides}
     lists = [
         (name, field)
@@ -165,7 +168,7 @@ def _plan(registry: Registry, work: list[str], check: str | None) -> Json:
 
 
 def _sequence(registry: Registry, kinds: list[str]) -> list[tuple[str, Gate | None]]:
-    """The kinds in order, with a check put in wherever a gate calls for one."""
+    """Return the kinds in order, with a check put in wherever a gate calls for one."""
     sequence: list[tuple[str, Gate | None]] = []
 
     def unmet(guarded: str | None) -> Iterator[Gate]:

@@ -1,4 +1,4 @@
-"""The inputs that a caller offers, each by the name of a kind or by a pydantic class."""
+"""A caller offers inputs to the architect, each by the name of a kind or by a pydantic class."""
 
 from collections.abc import Iterator, Mapping
 from typing import TypeAlias
@@ -17,7 +17,10 @@ Inputs: TypeAlias = Mapping[str, str | Model]
 
 
 def criteria_for(registry: Registry, inputs: Inputs | None, strict: bool, run: Run | None = None) -> Criteria:
-    """A class that is not registered becomes a kind under its own name. So does the kind of a run's input."""
+    """Return what to judge a plan by.
+
+    An unregistered class, or the kind of a run's input, becomes a kind for inputs only.
+    """
     if run is not None and not isinstance(run, Run):
         raise TypeError(f"a revision continues a `Run`, not a {type(run).__name__}; `resume` a saved one first")
     if not isinstance(inputs, Mapping | None):

@@ -1,4 +1,4 @@
-"""The architect's prompt, filled from a registry. A local model sees nothing else of the format."""
+"""This module fills the architect's prompt from a registry. A local model sees nothing else of the plan format."""
 
 import json
 from collections.abc import Iterable, Iterator, Mapping
@@ -35,7 +35,7 @@ _MOST_ITEM_FIELDS: Final = 20
 def architect_prompt(
     registry: Registry, goal: str, inputs: Mapping[str, str], input_kinds: Mapping[str, Kind] | None = None
 ) -> str:
-    """`input_kinds` may have kinds that no stage can have."""
+    """Return the whole prompt. `input_kinds` may hold kinds that the registry lacks, for inputs only."""
     concurrent = [f"`{name}`" for name, kind in registry.stage_kinds.items() if kind.concurrent]
     return Template(bundled_text("architect_freestyle.md")).substitute(
         kinds="\n".join(line for name, kind in registry.stage_kinds.items() for line in describe_kind(name, kind)),
@@ -136,7 +136,10 @@ def _describe_fields(kind: Kind) -> Iterator[str]:
 
 
 def _values(shape: Shape, field: str, depth: int = 0) -> str:
-    """With what a list holds, since a `for_each` can test the fields of an item."""
+    """Describe a field's values in words.
+
+    A list's items are described too, since a `for_each` can test their fields.
+    """
     text, items = allowed_values(shape.branches_at(field)), shape.items_of(field)
     if items is None or depth >= _DEEPEST_ITEMS:
         return text
@@ -170,7 +173,7 @@ def describe_stage_fields(registry: Registry) -> Iterator[str]:
 
 
 def plan_text(plan: Json) -> str:
-    """JSON with a line for each stage and edge."""
+    """Write a plan as JSON with a line for each stage and each edge."""
 
     def member(key: str, value: Json) -> str:
         if not isinstance(value, list) or not value:

@@ -1,4 +1,4 @@
-"""The code of each rule, and which of them only warn."""
+"""Each rule has a code. Those in `WARNINGS` only warn."""
 
 from enum import StrEnum
 from typing import Final

@@ -79,7 +79,7 @@ ALWAYS: Final = Always()
 
 
 def tests_in(condition: Condition, keys: Keys = ()) -> Iterator[tuple[Keys, Test]]:
-    """Each test of a slot, in written order, with its place in the condition."""
+    """Yield each test of a slot, in written order, with its place in the condition."""
     if isinstance(condition, Test):
         yield keys, condition
     elif isinstance(condition, Not):

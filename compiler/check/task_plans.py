@@ -1,4 +1,4 @@
-"""Plans that are lists of tasks, v3 and OpenPlanr: each is lowered to a native plan and judged as one."""
+"""A v3 or OpenPlanr plan is a list of tasks. This module lowers it to a native plan, and judges that."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -37,7 +37,7 @@ def judge_native(document: Document, criteria: Criteria, *, is_stated: bool = Fa
 
 
 def read_tasks(plan: Path | Document) -> tuple[WorkGraph, Sequence[Fault]]:
-    # These readers bring in cattrs, YAML and Markdown, which a native plan should not wait for.
+    # These readers bring in YAML and Markdown, which a native plan should not wait for.
     if isinstance(plan, Path):
         from plan_compiler.read.openplanr.spec_reader import read_openplanr
 
@@ -53,7 +53,7 @@ def read_tasks(plan: Path | Document) -> tuple[WorkGraph, Sequence[Fault]]:
 
 
 def judge_tasks(report: Report, graph: WorkGraph, faults: Sequence[Fault], parallel: bool) -> Report:
-    """The report with the reader's faults and, if those allow, with what the lowered plan is found to be."""
+    """Return the report with the reader's faults and, if none is an error, with those of the lowered plan."""
     if parallel and all(fault.is_warning for fault in faults):
         faults = with_races(graph.work, faults)
     report = evolve(report, phases=(report.criteria.graded(faults),), tasks=as_tasks(graph.work))
@@ -69,7 +69,10 @@ def judge_tasks(report: Report, graph: WorkGraph, faults: Sequence[Fault], paral
 
 @lru_cache(maxsize=32)
 def _registry_for_lowered_plans(config: Registry) -> Registry:
-    """The work may run at once because its file lists are checked for races. The config's budgets still bind it."""
+    """Return the registry for tasks.
+
+    They may run at once, as their file lists are checked for races. The config's budgets bind them.
+    """
     cost = config.kinds[WORK_KIND].cost if WORK_KIND in config.kinds else 0
     kinds = {WORK_KIND: Kind(published(f"kinds/{WORK_KIND}"), concurrent=True, cost=cost)}
     # A task that needs another builds on its work, and is no revision of it.

@@ -1,1 +1,1 @@
-"""What is wrong with a plan: faults as checks yield them, diagnostics as users see them, and the report."""
+"""This package says what is wrong with a plan. Checks yield faults, users see diagnostics, and a report holds both."""

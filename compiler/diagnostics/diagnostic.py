@@ -1,4 +1,4 @@
-"""A fault as users see it. What takes a pass over the plan is worked out when first asked for."""
+"""A diagnostic is a fault as users see it. Whatever takes a pass over the plan is worked out when it is first read."""
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
@@ -16,7 +16,7 @@ _MOST_STEPS_TOLD: Final = 12
 
 
 class Diagnostic:
-    """One fault of a plan. An attribute that does not apply is None."""
+    """A diagnostic describes one fault of a plan. An attribute that does not apply is None."""
 
     def __init__(self, fault: Fault, document: Document, find_fix: Callable[[], Fix | None] | None = None) -> None:
         self.code: Final[str] = fault.code.value
@@ -29,7 +29,7 @@ class Diagnostic:
 
     @property
     def pointer(self) -> str | None:
-        """Into the JSON as written, so it starts with the key that the plan stands under, if any."""
+        """Return a JSON Pointer into the text as written. It starts with the key that the plan stands under, if any."""
         return None if self._keys is None else pointer((*self._root, *self._keys))
 
     @property
@@ -75,12 +75,12 @@ class Diagnostic:
 
     @cached_property
     def trace(self) -> tuple[TraceInput | TraceStep, ...] | None:
-        """A shortest run that shows the fault."""
+        """Return a shortest run that shows the fault."""
         return self._trace.steps if self._trace else None
 
     @cached_property
     def run(self) -> tuple[str, ...]:
-        """The trace in words, a numbered sentence for each step."""
+        """Return the trace in words, with a numbered sentence for each step."""
         if self.trace is None:
             return ()
         steps = [step_in_words(step) for step in self.trace] or [f"the run starts at {quote(self.stage or '')}"]
@@ -90,7 +90,7 @@ class Diagnostic:
 
     @cached_property
     def ending(self) -> str:
-        """How the traced run goes wrong."""
+        """Say in words how the traced run goes wrong."""
         ending = self._fault.ending
         if isinstance(ending, str):
             return ending
@@ -98,7 +98,7 @@ class Diagnostic:
 
     @cached_property
     def fix(self) -> Fix | None:
-        """A patch that has been shown to remove the fault."""
+        """Return a patch that has been shown to remove the fault, if there is one."""
         fix = self._find_fix() if self._find_fix else None
         return fix and fix.under(self._root)
 
@@ -110,7 +110,7 @@ class Diagnostic:
         }
 
     def brief(self) -> "Diagnostic":
-        """The same without trace, fix or nearest names."""
+        """Return a copy that has no trace, no fix and no nearest names."""
         return _restore({**vars(self), "help": self._plain_help, "trace": None, "run": (), "ending": "", "fix": None})
 
     def __repr__(self) -> str:
@@ -126,7 +126,7 @@ class Diagnostic:
 
 
 def for_output(diagnostics: Iterable[Diagnostic]) -> Iterator[Diagnostic]:
-    """Details for thousands of diagnostics would take quadratic time, so only the first have them."""
+    """Yield the diagnostics with details for only the first, since details for thousands would take quadratic time."""
     return (found if number < MOST_DETAILED else found.brief() for number, found in enumerate(diagnostics))
 
 

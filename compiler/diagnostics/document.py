@@ -1,4 +1,4 @@
-"""A plan's data, with a way back from any part of it to its place in the text."""
+"""A document is a plan's data, with a way back from any part of it to its place in the text."""
 
 from collections.abc import Callable
 from typing import Literal
@@ -18,7 +18,7 @@ class Document:
     source: Source | None = None
     positions: Callable[[], Position] | None = None
     repeated_keys: tuple[Fault, ...] = ()
-    #: The keys that `data` stands under, as in {"plan": {...}}.
+    #: In the text, `data` stands under these keys, as in {"plan": {...}}.
     root: Keys = ()
 
     def span(self, keys: Keys, at_key: bool = False) -> Span | None:
@@ -32,7 +32,7 @@ class Document:
 
     @property
     def is_wrapped(self) -> bool:
-        """Whether prose, a code fence or an outer object stands around the JSON."""
+        """Say whether prose, a code fence or an outer object stands around the JSON."""
         span = self.span(()) if self.syntax == "json" else None
         return span is not None and span.source.text[span.start : span.end] != span.source.text.strip()
 
@@ -40,7 +40,10 @@ class Document:
         return fault.span or (None if fault.keys is None else self.span(fault.keys, fault.at_key))
 
     def source_order(self) -> Callable[[Fault], tuple[str, list[int]]]:
-        """A sort key for faults. JSON keeps its order in the data, which spares a scan of the text."""
+        """Return a key that sorts faults as they stand in the text.
+
+        JSON keeps its order in the data, which spares a scan.
+        """
         places: dict[int, dict[str | int, int]] = {}
 
         def order(fault: Fault) -> tuple[str, list[int]]:

@@ -1,3 +1,5 @@
+"""A fix is a JSON Patch with a description. The functions here write the operations of a patch."""
+
 from functools import cached_property
 
 from attrs import frozen
@@ -8,7 +10,7 @@ from plan_compiler.base.json_values import Json, Keys, plain_copy, pointer
 @frozen(slots=False)
 class Fix:
     description: str
-    #: RFC 6902, against the plan as written.
+    #: The patch follows RFC 6902, and applies to the plan as written.
     patch: list[dict[str, Json]]
 
     @cached_property
@@ -19,7 +21,7 @@ class Fix:
         return hash(self._patch_text)
 
     def under(self, root: Keys) -> "Fix":
-        """The same for a plan that stands under these keys."""
+        """Return the same fix for a plan that stands under these keys."""
         patch = [
             step | {key: pointer(root) + step[key] for key in ("from", "path") if key in step} for step in self.patch
         ]

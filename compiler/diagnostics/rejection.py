@@ -1,4 +1,4 @@
-"""The exception for a plan with errors, and what it tells the architect."""
+"""A plan with errors raises `ExecutionPlanRejected`, which also words the feedback for the architect."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -17,7 +17,7 @@ _MOST_WARNINGS_TOLD: Final = 3
 @frozen
 class Attempt:
     reply: str
-    #: None for the reply that compiled.
+    #: This is None for the reply that compiled.
     rejection: "ExecutionPlanRejected | None"
 
 
@@ -29,16 +29,19 @@ class ExecutionPlanRejected(PlanCompilerError):
         look_ahead: Callable[[], Iterable[Diagnostic]] = tuple,
     ) -> None:
         super().__init__()
-        #: Errors and warnings, in source order.
+        #: These are the errors and warnings, in source order.
         self.diagnostics = tuple(diagnostics)
-        #: The registry that the plan was judged against.
+        #: This names the registry that the plan was judged against.
         self.config = config
-        #: On the rejection that ends a draft: every attempt, this one last.
+        #: The rejection that ends a draft holds every attempt here, its own last.
         self.attempts: tuple[Attempt, ...] = ()
         self._look_ahead = look_ahead
 
     def feedback(self) -> str:
-        """Text to hand back to the architect. It adds the errors that these ones keep out of sight."""
+        """Return the text to hand back to the architect.
+
+        It adds the errors that the reported ones keep out of sight.
+        """
         parts = [str(self)]
         if self._later:
             parts += ["Once that is corrected, the plan would still be rejected for this:", *_paragraphs(self._later)]
@@ -70,7 +73,7 @@ def _paragraphs(diagnostics: list[Diagnostic], most: int = MOST_TOLD) -> Iterato
 
 
 def _varied(errors: list[Diagnostic], most: int) -> list[Diagnostic]:
-    """The first of each code, then the second of each, and so on, back in source order."""
+    """Pick the first error of each code, then the second of each, and so on. Return those picked in source order."""
     seen: Counter[str] = Counter()
     ranks = []
     for place, found in enumerate(errors):

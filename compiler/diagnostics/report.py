@@ -1,4 +1,4 @@
-"""What is known of one plan, accepted or not. Every output format is made from this."""
+"""A report holds all that is known of one plan, accepted or not. Every output format is made from it."""
 
 from collections.abc import Callable, Iterable, Mapping
 from enum import IntEnum
@@ -28,15 +28,15 @@ class Phase(IntEnum):
 
 @frozen
 class Criteria:
-    """What a plan is judged against."""
+    """The criteria are what a plan is judged against."""
 
     registry: Registry
-    # The inputs that the caller will supply, by kind; None if the caller has not said.
+    # This maps each input that the caller will supply to its kind. It is None if the caller has not said.
     offered: Mapping[str, str] | None = None
     strict: bool = False
 
     def graded(self, faults: Iterable[Fault]) -> tuple[Fault, ...]:
-        """With each warning dropped, kept or made an error, as the config and `strict` have it."""
+        """Return the faults with each warning dropped, kept or made an error, as the config and `strict` have it."""
         levels = self.registry.warnings
         return tuple(
             evolve(fault, warns=False) if self.strict or levels.get(fault.code) == "error" else fault
@@ -47,18 +47,18 @@ class Criteria:
 
 @frozen
 class Reach:
-    """What some run does."""
+    """This holds the stages that some run enters, and the edges that some run takes."""
 
     stages: frozenset[str]
-    #: By index.
+    #: Each edge is given by its index.
     edges: frozenset[int]
-    #: The stages that can succeed with none of their edges true.
+    #: These stages can succeed with none of their edges true.
     unhandled: frozenset[str]
 
 
 @frozen
 class Task:
-    """A chunk or a task as it was written, whatever its faults."""
+    """A task is a v3 chunk or an OpenPlanr task as it was written, whatever its faults."""
 
     depends_on: tuple[str, ...]
     prompt: str
@@ -70,22 +70,22 @@ class Task:
 class Report:
     document: Document
     criteria: Criteria
-    # The faults of each phase that ran.
+    # This holds the faults of each phase that ran.
     phases: tuple[tuple[Fault, ...], ...]
-    # None until the read phase has passed, and until the runs have been explored.
+    # The flow is None until the read phase has passed, and the reach until the runs have been explored.
     flow: Flow | None = None
     reach: Reach | None = None
     analysis_steps: int = 0
-    # What to call the plan and its registry.
+    # Messages call the plan and its registry by these names.
     source: str = ""
     config: str = ""
     format: Format = "native"
     find_fix: Callable[[Phase, Fault], Fix | None] | None = None
-    # For a plan that was lowered from another format: where each stage is written.
+    # For a plan that was lowered from another format, this says where each stage is written.
     origins: Mapping[str, Name] = MappingProxyType({})
-    # For a format that is a dependency graph: its tasks, by id.
+    # For a format that is a dependency graph, this holds its tasks by id.
     tasks: Mapping[str, Task] | None = None
-    # From checks against things outside the plan: a lock, a baseline, a repository.
+    # These faults come from checks against something outside the plan: a lock, a baseline or a repository.
     external: tuple[Fault, ...] = ()
 
     @property
@@ -94,7 +94,7 @@ class Report:
 
     @cached_property
     def faults(self) -> list[tuple[Phase, Fault]]:
-        """Those of the plan itself, in source order."""
+        """Return the faults of the plan itself, in source order."""
         found = [(phase, fault) for phase, faults in zip(Phase, self.phases, strict=False) for fault in faults]
         order = self.document.source_order()
         return sorted(found, key=lambda entry: order(entry[1])) if len(found) > 1 else found
@@ -109,7 +109,7 @@ class Report:
         return evolve(self, external=(*self.external, *self.criteria.graded(faults)))
 
     def as_written(self, fault: Fault) -> Fault:
-        """A fault that is placed in the native plan, placed in the user's own files."""
+        """Move a fault from its place in the lowered plan to its place in the user's own files."""
         if self.format == "native":
             return fault
         origin = self.origins.get(fault.stage or "", Name(""))

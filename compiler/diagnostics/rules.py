@@ -1,4 +1,4 @@
-"""The rules with their examples: the one source of `--print rules`, docs/rules.md and SARIF's descriptions."""
+"""This module reads rules.toml, the one source of `--print rules`, docs/rules.md and SARIF's descriptions."""
 
 import difflib
 from collections.abc import Iterator
@@ -17,10 +17,10 @@ class RuleEntry:
     group: str
     catches: str
     why: str
-    # The text of each file, by name.
+    # These map the name of each file of the example to its text.
     wrong: dict[str, str]
     right: dict[str, str]
-    # What the example needs beside the plan: an addition to the bundled config, and the command's flags.
+    # Beside the plan, the example may need an addition to the bundled config, and flags for the command.
     config: str = ""
     flags: str = ""
 

@@ -1,4 +1,4 @@
-"""The native plan format: check its shape, then resolve its shorthands."""
+"""This module checks the shape of a native plan, with advice for the forms that other tools use."""
 
 import copy
 import json
@@ -93,7 +93,7 @@ def plan_schema(registry: Registry) -> Json:
 
 
 def extra_keys(stage: Json, registry: Registry) -> str:
-    """A checked stage's declared keys, with their defaults, as JSON text."""
+    """Return the keys of a checked stage that the config declares, with their defaults, as JSON text."""
     values = {}
     for name, schema in registry.stage_fields.items():
         value = stage[name] if _is_given(stage, name, registry) else schema.shape.default
@@ -127,7 +127,7 @@ def _refuse_other_versions(version: Json) -> None:
 
 
 def _stands_beside_for_each(data: Json, fault: Fault) -> bool:
-    """A key that is missing because it is written one level up, where it has a fault of its own."""
+    """Say whether a key is missing from `for_each` because it stands one level up, where it has a fault of its own."""
     match fault.place, fault.subject:
         case ("stages", int(index), "for_each"), ("missing", key):
             return key in data["stages"][index]
@@ -135,7 +135,7 @@ def _stands_beside_for_each(data: Json, fault: Fault) -> bool:
 
 
 def _group_advice(data: Json, fault: Fault) -> str | None:
-    """For the ways in which other tools write a fan-out."""
+    """Return advice for a fan-out or a join that is written as other tools write it."""
     if fault.code != Code.INVALID_SHAPE:
         return None
     match fault.place:
@@ -173,7 +173,10 @@ def _kind_conflicts(data: dict[str, Json]) -> Iterator[Fault]:
 
 
 def _roles(stage: dict[str, Json]) -> list[str]:
-    """The keys that make it a router or a group. In `"parallel": true`, the value is at fault and not the rest."""
+    """Return the keys that make a stage a router or a group.
+
+    `"parallel": true` does not, so only that value is at fault.
+    """
     return [key for key, form in _ROLES.items() if stage.get(key) and isinstance(stage[key], form)]
 
 
@@ -239,7 +242,10 @@ def _extra_key_faults(data: dict[str, Json], registry: Registry) -> Iterator[Fau
 
 
 def _is_given(stage: dict[str, Json], name: str, registry: Registry) -> bool:
-    """Null stands for an optional key that is left out. For a required key it is a value."""
+    """Say whether a stage has one of the config's keys.
+
+    Null leaves an optional key out, but is a value for a required one.
+    """
     return name in stage and (stage[name] is not None or name in registry.required_stage_fields)
 
 

@@ -1,4 +1,4 @@
-"""A published schema's verdict on some data, as faults. The schema's titles and descriptions supply the words."""
+"""This module turns a published schema's verdict on some data into faults, worded by its titles and descriptions."""
 
 from collections.abc import Iterator, Mapping
 from typing import Final
@@ -16,7 +16,7 @@ _STAND_INS: Final = {"produces": ("produces", "router", "parallel", "for_each")}
 
 class ShapeChecker:
     def __init__(self, schema: Json, misplaced: Mapping[tuple[str, str], str] | None = None) -> None:
-        """`misplaced` has advice for an unknown key, by the title of its object and its name."""
+        """Prepare a checker. `misplaced` has advice for an unknown key, by the title of its object and its name."""
         self._schema = schema
         self._misplaced = misplaced or {}
         self._validator = validator_for(schema)
@@ -73,7 +73,7 @@ class ShapeChecker:
 
 
 def _true_keys(data: Json, path: list[str | int]) -> Keys:
-    """The validator gives a key of digits as a number."""
+    """Return the keys of an error's place as the data has them. The validator gives a key of digits as a number."""
     keys: list[str | int] = []
     for key in path:
         keys.append(str(key) if isinstance(data, dict) else key)

@@ -1,1 +1,4 @@
-"""Repairs. The proposers guess; `verify` keeps a guess only once the patched plan has been judged again."""
+"""This package repairs plans.
+
+The `*_fixes` modules guess, and `verify` keeps a guess only if the patched plan is judged better.
+"""

@@ -1,4 +1,4 @@
-"""Which fixes can be applied, and judged, together."""
+"""This module decides which fixes can be applied and judged together."""
 
 from collections.abc import Hashable, Iterable, Iterator
 from typing import Final, TypeAlias
@@ -13,7 +13,7 @@ _KEYS_THAT_DO_NOT_ROUTE: Final = frozenset({"needs", "optional_needs", "max_visi
 
 
 class Batch:
-    """Fixes of which none changes or shifts what another one points at."""
+    """A batch holds fixes of which none changes or shifts what another one points at."""
 
     def __init__(self) -> None:
         self.fixes: list[Fix] = []
@@ -21,7 +21,7 @@ class Batch:
         self._above: set[_Path] = set()
 
     def admits(self, fix: Fix) -> bool:
-        """Adds the fix if it can join."""
+        """Add the fix to the batch if it can join, and say whether it did."""
         places = list(_places(fix))
         above = {place[:length] for place in places for length in range(len(place) + 1)}
         if not (self._above.isdisjoint(places) and self._taken.isdisjoint(above)):
@@ -33,12 +33,15 @@ class Batch:
 
 
 def sort_of(fix: Fix) -> Hashable:
-    """The same for fixes that do the same in different places. One cannot then make up for the harm of another."""
+    """Return a key shared by fixes that do the same thing in different places.
+
+    One such fix cannot hide the harm of another.
+    """
     return frozenset((step["op"], *(key for key in _path(step["path"])[:3] if not key.isdigit())) for step in fix.patch)
 
 
 def reroutes(fix: Fix) -> bool:
-    """Whether runs may go elsewhere afterwards, and so uncover or hide a fault anywhere in the plan."""
+    """Say whether the fix may send runs elsewhere, and so uncover or hide a fault anywhere in the plan."""
     return not all(
         step["value"]["to"] == FAILED and "condition" not in step["value"]
         if step["path"] == "/edges/-"
@@ -52,7 +55,7 @@ def stages_changed(fix: Fix) -> Iterator[int]:
 
 
 def patched(data: Json, fixes: Iterable[Fix]) -> Json:
-    """A copy that shares with `data` whatever the fixes leave alone."""
+    """Return a patched copy of `data`, which shares with it whatever the fixes leave alone."""
     import jsonpatch
 
     data = data.copy()

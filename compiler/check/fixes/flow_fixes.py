@@ -25,7 +25,7 @@ def chain_stages(fault: Fault, scope: Scope) -> Iterator[Fix]:
 
 @once_per_plan
 def _chain(scope: Scope) -> Fix | None:
-    """One patch links every stranded stage to the one listed before it."""
+    """Return one fix that links every unreachable stage to the stage listed before it."""
     flow, stages = scope.flow, _outside_groups(scope)
     finishing = _stranded_with_an_end(flow)
     patch, linked = [], []
@@ -76,7 +76,10 @@ def revive_edge(fault: Fault, scope: Scope) -> Iterable[Fix]:
 
 
 def _drop_repeated_end(fault: Fault, scope: Scope) -> Iterator[Fix]:
-    """What is left of the edges from one branch to several siblings, once each has been led to `done`."""
+    """Propose to keep one of a stage's edges to `done`.
+
+    Several remain once its edges to siblings have been led there.
+    """
     edge, flow = _edge_of(fault), scope.flow
     ends = [other for other in flow.edges(edge.source) if other.target == DONE and other.condition is ALWAYS]
     if flow.branch_of[edge.source].group and len(ends) > 1 and edge in ends:
@@ -85,7 +88,7 @@ def _drop_repeated_end(fault: Fault, scope: Scope) -> Iterator[Fix]:
 
 
 def _catch_failure(fault: Fault, scope: Scope) -> Iterator[Fix]:
-    """`artifact_validated` is always true after a success, so the other branch was meant for a failure."""
+    """Propose `stage_failed` for the edge opposite an `artifact_validated`, which is always true after a success."""
     edge = _edge_of(fault)
     filled = Validated(scope.flow.stages[edge.source].produces)
     follows_it = any(other.condition == filled for other in _tried_before(scope.flow, edge))
@@ -95,7 +98,7 @@ def _catch_failure(fault: Fault, scope: Scope) -> Iterator[Fix]:
 
 
 def _move_shadowed_edge(fault: Fault, scope: Scope) -> Iterator[Fix]:
-    """The shortest move first, so that the edge passes no more edges than it has to."""
+    """Propose to move an edge ahead of those that shadow it. The shortest move comes first."""
     edge = _edge_of(fault)
     if edge.condition is ALWAYS or edge.outcome != "succeeded":
         return
@@ -126,7 +129,7 @@ def make_need_optional(fault: Fault, scope: Scope) -> Iterator[Fix]:
 
 
 def _is_a_list_with_gaps(scope: Scope, name: str, slot: str) -> bool:
-    """Rather than one whose group a run can pass by."""
+    """Say whether the slot is per item in a group that lies on every way to the stage, so that only items lack it."""
     home, branch = scope.flow.slots.homes.get(slot), scope.flow.branch_of[name]
     group = _seen_from(scope.flow, branch, home.start) if home else None
     if home is None or group is None or branch.is_within(home):
@@ -161,7 +164,7 @@ def _comes_in_a_later_pass(scope: Scope, name: str, slot: str) -> bool:
 
 
 def _seen_from(flow: Flow, branch: Branch, name: str) -> str | None:
-    """The stage itself if it is the branch's own, or the branch's group that holds it."""
+    """Return the stage itself if it is the branch's own, or else the branch's group that holds it, if any."""
     for around in flow.branch_of[name].lineage:
         if around is branch:
             return name
@@ -170,7 +173,7 @@ def _seen_from(flow: Flow, branch: Branch, name: str) -> str | None:
 
 
 def state_limit(fault: Fault, scope: Scope) -> Iterator[Fix]:
-    """The default limit, written on each stage that an edge of the group leads back to."""
+    """Propose to write the default limit on each stage that an edge of the loop leads back to."""
     flow = scope.flow
     group = _unbounded_groups(scope)[fault.stage or ""]
     returns = [
@@ -195,14 +198,17 @@ def _can_finish(scope: Scope) -> bool:
 
 @once_per_plan
 def _outside_groups(scope: Scope) -> list[Stage]:
-    """As listed: the main flow's stages, and the stranded ones that start no branch."""
+    """Return the main flow's stages, and the unreachable ones that start no branch, in listed order."""
     flow, starts = scope.flow, {start for stage in scope.plan.stages for start in stage.starts}
     return [s for s in scope.plan.stages if flow.branch_of.get(s.id, flow.main) is flow.main and s.id not in starts]
 
 
 @once_per_plan
 def _dominated(scope: Scope, branch: Branch) -> dict[str, range]:
-    """A range for each stage of the branch. It holds the ranges of the stages that no path reaches without it."""
+    """Number the branch's dominator tree.
+
+    A stage's range holds the ranges of the stages that no path reaches without it.
+    """
     start = branch.start
     parents = nx.immediate_dominators(scope.flow.graph, start)
     # A stage comes after its dominators in this order.
@@ -236,7 +242,7 @@ def _leads_to_done(edges: Iterable[Edge]) -> bool:
 
 
 def _stranded_with_an_end(flow: Flow) -> set[str]:
-    """A stranded stage that only gives up, or only leads back into the plan, is no next step."""
+    """Return the unreachable stages that could finish the run. One that only gives up or leads back is no next step."""
     stranded = flow.stages.keys() - flow.position.keys()
     last = [name for name in stranded if not flow.edges(name) or _leads_to_done(flow.edges(name))]
     # Whatever leads to a stranded stage is stranded too.
@@ -244,7 +250,7 @@ def _stranded_with_an_end(flow: Flow) -> set[str]:
 
 
 def _is_the_only_finish(scope: Scope, name: str) -> bool:
-    """If every edge to the stage is a first choice after a success, it is no rollback or escalation."""
+    """Say whether only this stage can finish the run, and every edge to it is a first choice after a success."""
     flow = scope.flow
     if _can_finish(scope) or sum(not flow.edges(other) for other in flow.main.order) > 1:
         return False
@@ -267,7 +273,7 @@ def pass_on_the_feedback(fault: Fault, scope: Scope) -> Iterator[Fix]:
 
 
 def lead_back_to_the_work(fault: Fault, scope: Scope) -> Iterator[Fix]:
-    """To the latest stage before the check that wrote what it judges, which is then given the answer."""
+    """Propose to lead the edge back to the latest writer of what the check judges, and to give it the answer."""
     flow, edge, check = scope.flow, fault.subject, scope.flow.stages[fault.stage or ""]
     assert isinstance(edge, Edge)
     writers = {name for slot in check.needs for name in flow.slots.writers.get(slot, ())}
@@ -283,7 +289,7 @@ def lead_back_to_the_work(fault: Fault, scope: Scope) -> Iterator[Fix]:
 
 
 def end_failed(fault: Fault, scope: Scope) -> Iterator[Fix]:
-    """After the last of the stages that only the handler leads to, so that all of the clean-up still runs."""
+    """Propose to end `failed` after the last stage that only the handler leads to, so that the clean-up runs."""
     flow, name = scope.flow, fault.stage or ""
     while len(onward := flow.edges(name)) == 1 and flow.sources.get(onward[0].target, {}).keys() == {name}:
         if onward[0].target in (fault.stage, flow.plan.start):

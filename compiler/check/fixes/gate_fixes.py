@@ -54,7 +54,7 @@ def _tighten_thresholds(scope: Scope, gate: Gate, steps: Sequence[TraceStep]) ->
     passed, taken = {step.stage for step in steps}, {step.edge.index for step in steps if step.edge}
     near = [keys for keys, (source, _) in loose.items() if source in passed]
     # A test on an edge that the run takes is the likeliest cause, and next the latest one that it passes over.
-    likeliest = sorted(reversed(near), key=lambda keys: keys[1] not in taken)[:2]
+    likeliest = sorted(near, key=lambda keys: keys[1] in taken)[::-1][:2]
     choices = [*((keys,) for keys in likeliest), tuple(near), tuple(loose)] if near else []
     for chosen in dict.fromkeys(choices):
         tests = {keys: loose[keys][1] for keys in chosen}

@@ -16,7 +16,7 @@ from plan_compiler.plan.structure import start_edges
 
 
 def end_the_branch(fault: Fault, scope: Scope) -> Iterator[Fix]:
-    """For edges that leave their branch to go where the run goes anyway once the branch has ended."""
+    """Propose `done` for edges that leave their branch to go where the run goes anyway once the branch has ended."""
     if not isinstance(edge := fault.subject, Edge):
         return
     flow, target = scope.flow, edge.target
@@ -44,7 +44,7 @@ def end_the_branch(fault: Fault, scope: Scope) -> Iterator[Fix]:
 
 
 def unwire_the_fork(fault: Fault, scope: Scope) -> Iterator[Fix]:
-    """For a group with edges to its own branches, and perhaps with their way back or their join wired too."""
+    """Propose to remove a group's edges to its own branches, and to mend a wired join or way back too."""
     if not isinstance(name := fault.subject, str):
         return
     if fix := _unwired(scope, name):
@@ -86,7 +86,7 @@ def _unwired(scope: Scope, name: str) -> Fix | None:
 
 
 def start_at_the_group(fault: Fault, scope: Scope) -> Iterator[Fix]:
-    """For a group that is listed after its stages, so that the run starts at one of those."""
+    """Propose to start at a group that is listed after its stages, where the run now starts at one of those."""
     group = scope.flow.stages[fault.stage or ""]
     is_stated = scope.data.get("start") is not None or any(start_edges(scope.data))
     if scope.plan.start in group.starts and not scope.flow.sources[group.id] and not is_stated:
@@ -109,7 +109,7 @@ def name_the_list(fault: Fault, scope: Scope) -> Iterator[Fix]:
 
 
 def name_the_slot(fault: Fault, scope: Scope) -> Iterator[Fix]:
-    """For a test on a group's edge that names no slot: those of its branches that have the field."""
+    """Propose a slot for a test on a group's edge that names none: each slot of its branches that has the field."""
     test, flow = fault.subject, scope.flow
     if isinstance(test, FieldEquals | FieldCompare) and fault.stage in flow.branches:
         for slot in flow.siblings[fault.stage].writers:
@@ -120,7 +120,7 @@ def name_the_slot(fault: Fault, scope: Scope) -> Iterator[Fix]:
 
 
 def add_the_branch(fault: Fault, scope: Scope) -> Iterator[Fix]:
-    """For a stage that nothing leads to, though a branch of a parallel group reads its slot."""
+    """Propose to make a branch of a stage that nothing leads to, if a branch of a parallel group reads its slot."""
     flow = scope.flow
     stage = flow.stages[fault.stage or ""]
     if stage.id not in flow.position and not flow.sources[stage.id]:
@@ -135,7 +135,10 @@ def add_the_branch(fault: Fault, scope: Scope) -> Iterator[Fix]:
 
 @once_per_plan
 def _leaving(scope: Scope) -> dict[tuple[str, str], list[Edge]]:
-    """The edges that leave a branch, by its group and their target. So do all that lead to a shared stage."""
+    """Return the edges that leave a branch, by its group and their target.
+
+    Every edge to a shared stage counts as one.
+    """
     flow, found = scope.flow, dict[tuple[str, str], list[Edge]]()
     inner = [(e, b) for e in flow.plan.edges if (b := flow.branch_of.get(e.source)) and e.target in flow.branch_of]
     crossed = {edge.target for edge, branch in inner if flow.branch_of[edge.target] is not branch}

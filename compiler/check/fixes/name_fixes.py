@@ -16,7 +16,7 @@ from plan_compiler.diagnostics.fix import Fix, add, move, remove, replace
 from plan_compiler.plan.model import DONE, Stage
 from plan_compiler.read.native import FOR_EACH_KEYS
 
-# Few enough digits to be read exactly.
+# A number here has few enough digits to be read exactly.
 _SCALAR: Final = re.compile(r"true|false|-?(?:0|[1-9][0-9]{0,8})(?:\.[0-9]{1,6})?")
 _SCALAR_KEYS: Final = (
     "max_visits",
@@ -79,7 +79,7 @@ def respell_slot(fault: Fault, scope: Scope) -> Iterator[Fix]:
 
 
 def declare_field(fault: Fault, scope: Scope) -> Iterator[Fix]:
-    """Either the field is misspelt or the stage has the wrong kind."""
+    """Propose fixes for an undeclared field: either the field is misspelt, or the stage has the wrong kind."""
     assert isinstance(fault.subject, tuple)
     slot, field = fault.subject
     shape = scope.flow.slots.shape(slot, scope.registry.kinds)
@@ -96,7 +96,7 @@ def declare_field(fault: Fault, scope: Scope) -> Iterator[Fix]:
 
 
 def _plain_path(slot: str, field: str, *, is_list: bool) -> str:
-    """Without the slot's name in front, or the marks of JSONPath and jq."""
+    """Return the path without the slot's name in front, and without the marks of JSONPath and jq."""
     path = field.removeprefix("$").removeprefix(".").removeprefix(f"{slot}.")
     return path.removesuffix("[]").removesuffix("[*]") if is_list else path
 
@@ -105,7 +105,7 @@ def count_the_list(fault: Fault, scope: Scope) -> Iterator[Fix]:
     if isinstance(test := fault.subject, FieldCompare):
         shape, length = scope.flow.slots.shape(test.artifact, scope.registry.kinds), f"{test.field}.length"
         items = shape.items_of(test.field) if shape else None
-        # Of a list of numbers, each item may as well be meant.
+        # In a list of numbers, the test may as well be meant for each item.
         if items and not any(branch.allows(test.value) for branch in items.branches):
             yield Fix(f"compare {quote(length)}", [replace((*fault.place[:-1], "field"), length)])
 
@@ -142,7 +142,10 @@ def _has_untested_slot(scope: Scope, field: str) -> bool:
 
 @once_per_plan
 def _read_by_name(scope: Scope) -> set[str | None]:
-    """A test with no `artifact` follows its stage's slot under any name."""
+    """Return the slots that the plan reads by name.
+
+    A test with no `artifact` follows its stage's slot under any name.
+    """
     needed = (slot for stage in scope.plan.stages for slot in (*stage.required_slots, *stage.optional_needs))
     tests = (
         keys for edge in scope.plan.edges for keys, _ in tests_in(edge.condition, ("edges", edge.index, "condition"))

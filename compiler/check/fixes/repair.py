@@ -1,4 +1,4 @@
-"""Apply verified fixes, a batch at a time, until none is left."""
+"""This module applies verified fixes, a batch at a time, until none is left."""
 
 import json
 from typing import Final
@@ -18,7 +18,10 @@ _BUDGET: Final = 5 * FIX_BUDGET
 
 
 class Repair:
-    """Made by repairing a plan: `fixes` are those applied, and `report` is on the result."""
+    """Making a `Repair` repairs the plan of a report.
+
+    `fixes` are those that were applied, and `report` is on the result.
+    """
 
     def __init__(self, report: Report) -> None:
         self.report, self.budget = report, _BUDGET
@@ -26,12 +29,12 @@ class Repair:
         self._seen = {json.dumps(report.document.data)}
         while self._advance():
             pass
-        #: False if the budget ran out while faults were still to be looked at.
+        #: This is false if the budget ran out while faults were still to be looked at.
         self.is_complete = self.budget > 0 or not self.report.faults
 
     def _advance(self) -> bool:
-        """Apply one batch. False if no fix is left."""
-        # Errors first: mending one often takes warnings with it.
+        """Apply one batch of fixes. Return False if no fix is left."""
+        # Errors come first, since mending one often takes warnings with it.
         for (phase, _), faults in sorted(by_code(self.report).items(), key=lambda entry: entry[1][0].is_warning):
             fixer = Fixer(self.report, self.budget, stand_alone=False)
             claims: dict[Fix, list[Fault]] = {}

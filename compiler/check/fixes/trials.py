@@ -1,4 +1,7 @@
-"""Whether proposed fixes work. Many are judged in one patched plan, and only a batch in doubt is split."""
+"""This module finds out whether proposed fixes work.
+
+Many are judged in one patched plan, and only a batch in doubt is split.
+"""
 
 import json
 from collections import Counter
@@ -13,7 +16,7 @@ from plan_compiler.diagnostics.faults import Fault
 from plan_compiler.diagnostics.fix import Fix
 from plan_compiler.diagnostics.report import Phase, Report
 
-# The faults that each fix is to remove. Several often share one.
+# This maps each fix to the faults that it is to remove. Several faults often share a fix.
 Claims: TypeAlias = Mapping[Fix, Sequence[Fault]]
 
 _LEAST_COST: Final = 400
@@ -21,19 +24,19 @@ _CHARACTERS_PER_STEP: Final = 5
 
 
 def cost_of(report: Report) -> int:
-    """Roughly what it takes to patch this plan and judge it again, in steps of the analysis."""
+    """Estimate what it takes to patch this plan and judge it again, in steps of the analysis."""
     return report.analysis_steps + _LEAST_COST + len(json.dumps(report.document.data)) // _CHARACTERS_PER_STEP
 
 
 class Effect:
-    """What became of the faults of a plan, up to a phase, when it was patched."""
+    """An effect says what became of the faults of a plan, up to some phase, when the plan was patched."""
 
     def __init__(self, before: Report, after: Report, phase: Phase) -> None:
         known = Counter(map(_signature, _faults(before, phase)))
         self._removed = known - Counter(map(_signature, _faults(after, phase)))
         errors = [fault for fault in _faults(after, phase) if not fault.is_warning]
         added = Counter(map(_signature, errors)) - known
-        #: The stages that were harmed, and None for harm that is at no stage.
+        #: These stages were harmed. None stands for harm that is at no stage.
         self.harmed = {fault.stage for fault in errors if _signature(fault) in added} | _taken_out_of_gates(
             before, after
         )
@@ -44,7 +47,7 @@ class Effect:
         return _signature(fault) in self._removed
 
     def is_clear(self, claims: Claims) -> bool:
-        """Whether there is no harm, and no doubt which fix removed which of two like faults."""
+        """Say whether the fixes did no harm, and it is clear which of them removed which of two like faults."""
         claimed = Counter(mark for faults in claims.values() for mark in set(map(_signature, faults)))
         return not self.harmed and not any(0 < self._removed[mark] < count for mark, count in claimed.items())
 
@@ -52,13 +55,16 @@ class Effect:
 class Trials:
     def __init__(self, report: Report, budget: int, stand_alone: bool) -> None:
         self._report, self._stand_alone = report, stand_alone
-        #: The steps that are left, for all the faults of the plan together.
+        #: This many steps are left, for all the faults of the plan together.
         self.budget = budget
-        # None for a fix that does harm.
+        # The effect is None for a fix that does harm.
         self._effects: dict[tuple[Phase, Fix], Effect | None] = {}
 
     def outcomes(self, phase: Phase, proposals: Sequence[tuple[Fault, Fix]]) -> list[bool | None]:
-        """Whether each fix removes its fault and does no harm; None if the budget ran out first."""
+        """Say of each fix whether it removes its fault and does no harm.
+
+        The answer is None if the budget ran out first.
+        """
         claims: dict[Fix, list[Fault]] = {}
         for fault, fix in proposals:
             claims.setdefault(fix, []).append(fault)

@@ -1,4 +1,4 @@
-"""Find the one fix that a fault has: what is proposed for it, and which of that holds up."""
+"""This module finds the one fix that a fault has, by trying what is proposed for it."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
@@ -49,7 +49,10 @@ _RANKED: Final[Mapping[Code, Callable[[Fault, Scope], Iterable[Fix]]]] = {
 
 class Fixer:
     def __init__(self, report: Report, budget: int = FIX_BUDGET, *, stand_alone: bool = True) -> None:
-        """Without `stand_alone`, a fix may hold only beside others, and the caller has to judge what it applies."""
+        """Prepare to fix a report's faults.
+
+        Without `stand_alone`, a fix may hold only beside others, so the caller must judge the result.
+        """
         self._report = report
         self.trials = Trials(report, budget, stand_alone)
         self._found: dict[int, Fix | None] = {}
@@ -61,7 +64,10 @@ class Fixer:
         return self._found[id(fault)]
 
     def fixes_for(self, phase: Phase, faults: Sequence[Fault]) -> list[Fix | None]:
-        """The first proposals of all the faults are tried together, then the second ones, and so on."""
+        """Return each fault's fix, or None.
+
+        The first proposals of all the faults are tried together, then the second ones, and so on.
+        """
         untried = [self._proposals(fault) for fault in faults]
         working: list[list[Fix]] = [[] for _ in faults]
         while turn := {place: proposals.pop(0) for place, proposals in enumerate(untried) if proposals}:
@@ -78,7 +84,10 @@ class Fixer:
 
     @cached_property
     def _groups(self) -> dict[int, list[Fault]]:
-        """For each fault, those that are settled with it. The first group of a code is all that gets printed."""
+        """Map each fault to those whose fixes are found with its own.
+
+        Only the first group of a code is ever printed.
+        """
         groups: dict[int, list[Fault]] = {}
         for faults in by_code(self._report).values():
             start, end = 0, MOST_DETAILED
@@ -107,7 +116,7 @@ class Fixer:
 
 
 def by_code(report: Report) -> dict[tuple[Phase, Code], list[Fault]]:
-    """In source order."""
+    """Group a report's faults by phase and code, each group in source order."""
     groups: dict[tuple[Phase, Code], list[Fault]] = {}
     for phase, fault in report.faults:
         groups.setdefault((phase, fault.code), []).append(fault)

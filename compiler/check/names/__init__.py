@@ -1,1 +1,1 @@
-"""The names phase: whether each stage, slot, kind and field that a plan mentions exists."""
+"""The names phase checks that each stage, slot, kind and field that a plan mentions exists."""

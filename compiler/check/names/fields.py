@@ -1,4 +1,4 @@
-"""Field tests, each judged alone against the kind of the slot that it reads."""
+"""These checks judge each field that a plan tests or goes through, by itself, against the kind of its slot."""
 
 import re
 from collections.abc import Iterator
@@ -113,7 +113,7 @@ def bad_lists(scope: Scope) -> Iterator[Fault]:
 
 
 class _Fields:
-    """What the shapes of one plan say of their fields, each worked out once."""
+    """This caches what the shapes of one plan say of their fields."""
 
     def __init__(self, scope: Scope) -> None:
         self._registry = scope.registry
@@ -156,7 +156,7 @@ class _Fields:
 
 
 def _list_crossed(shape: Shape, field: str) -> str | None:
-    """The list whose items have the rest of the path, as in `tasks.size` or `tasks[0].size`."""
+    """Return the list whose items have the rest of the path, as `tasks` is for `tasks.size` or `tasks[0].size`."""
     parts = re.sub(r"\[[\d*]*]|\.[\d*]+(?=\.)", "", field).split(".", MAX_DEPTH)
     for place in range(1, len(parts)):
         items = shape.items_of(path := ".".join(parts[:place]))
@@ -171,7 +171,7 @@ def _type_of(owner: Input | Stage) -> str:
 
 
 def kinds_declaring(registry: Registry, field: str) -> list[str]:
-    """Kinds that decide by the field come first."""
+    """Return the kinds that a stage may have and that declare the field. Those that decide by it come first."""
     found = [name for name, kind in registry.stage_kinds.items() if kind.declares(field)]
     return sorted(found, key=lambda name: registry.kinds[name].decides != field)
 
@@ -181,7 +181,7 @@ def _contested(scope: Scope) -> set[str]:
 
 
 def _field_tests(scope: Scope) -> Iterator[tuple[Edge, Keys, FieldTest, Input | Stage, Shape]]:
-    """Those whose slot has one known shape. The others have a fault of their own."""
+    """Yield the field tests whose slot holds one value of a known shape. The others have a fault of their own."""
     contested, slots, kinds = _contested(scope), scope.flow.slots, scope.registry.kinds
     for edge in scope.plan.edges:
         if edge.index not in scope.flow.tests:

@@ -1,4 +1,4 @@
-"""Groups: each stage in one branch, and each slot used only where it has one value."""
+"""These checks see that each stage lies in one branch, and that each slot is used only where it has one value."""
 
 from collections.abc import Iterator
 

@@ -14,14 +14,14 @@ _Function = TypeVar("_Function", bound=Callable[..., object])
 
 
 class Scope:
-    """A plan with everything that its names may refer to."""
+    """A scope is a plan together with everything that its names may refer to."""
 
     def __init__(self, flow: Flow, data: Json, registry: Registry, offered: Mapping[str, str] | None) -> None:
         self.flow, self.plan = flow, flow.plan
-        #: The plan as written, for telling which spelling a pointer has to follow.
+        #: This is the plan as written, which tells which spelling a pointer has to follow.
         self.data = data
         self.registry = registry
-        #: The inputs that the caller will supply, by kind; None if the caller has not said.
+        #: This maps each input that the caller will supply to its kind. It is None if the caller has not said.
         self.offered = offered
 
     @cached_property
@@ -47,7 +47,7 @@ class Scope:
 
     @cached_property
     def groups_are_sound(self) -> bool:
-        """Whether the plan has groups, and it is clear what lies in each and which slot each name means."""
+        """Say whether the plan has groups, and it is clear what lies in each and which slot each name means."""
         flow = self.flow
         if not flow.branches or flow.too_deep or flow.slots.redeclared:
             return False
@@ -65,7 +65,7 @@ class Scope:
         return ("stages", index, "produces", "name") if nested else ("stages", index, "produces")
 
     def kind_keys(self, index: int) -> Keys:
-        """Where a stage's kind comes from."""
+        """Return the place in the plan that a stage's kind comes from."""
         if self.data["stages"][index].get("kind") is not None:
             return ("stages", index, "kind")
         stated = self.plan.stages[index].kind_is_stated
@@ -73,7 +73,7 @@ class Scope:
 
 
 def once_per_plan(function: _Function) -> _Function:
-    """For a proposer's pass over the plan, which must not be made again for each fault. Keeps no plan alive."""
+    """Cache a pass over the plan, so that it is not made again for each fault. The cache keeps no plan alive."""
     known: WeakKeyDictionary[Scope, dict[Hashable, object]] = WeakKeyDictionary()
 
     @wraps(function)

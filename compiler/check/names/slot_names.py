@@ -1,4 +1,4 @@
-"""Slots and their kinds: each declared once, registered, and there when something refers to it."""
+"""These checks see that each slot is declared once, has a registered kind, and exists wherever it is named."""
 
 from collections.abc import Iterator
 

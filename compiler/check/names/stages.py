@@ -1,4 +1,4 @@
-"""Stage ids, the edges between them, and what the arrows reach."""
+"""These checks see that stage ids are unique, that edges join real stages, and that a path leads to each stage."""
 
 import re
 from collections.abc import Iterator
@@ -130,7 +130,7 @@ def stages_without_a_path(scope: Scope) -> Iterator[Fault]:
 
 
 def handles_failure(scope: Scope, stage: Stage) -> bool:
-    """Whether it looks like a rollback or the like, which no success should lead to."""
+    """Say whether the stage looks like a rollback or the like, which no success should lead to."""
     targets = {edge.target for edge in scope.flow.edges(stage.id)}
     is_dead_end = any(gate.never and gate.after == stage.kind for gate in scope.registry.gates)
     return targets == {FAILED} or is_dead_end or bool(_UNDOING.search(f"{stage.id} {stage.kind}"))
