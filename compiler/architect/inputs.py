@@ -37,11 +37,6 @@ def criteria_for(registry: Registry, inputs: Inputs | None, strict: bool, run: R
     return Criteria(registry, None if inputs is None else offered, strict)
 
 
-def stages_of_an_inputs_kind(registry: Registry, criteria: Criteria, report: Report) -> Iterator[Fault]:
-    """The names phase reports these now. This goes once api.py no longer calls it."""
-    yield from ()
-
-
 def dropped_inputs(report: Report) -> Iterator[Fault]:
     taken = {entry.name for entry in report.flow.plan.inputs} if report.flow else set()
     # Where a slot is unknown, the input may be what was meant.
