@@ -1,4 +1,4 @@
-"""The three phases, in order: data in, faults out."""
+"""The three phases run in order. Each is a list of checks, which take data and yield faults."""
 
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -6,7 +6,7 @@ from typing import Final
 
 from plan_compiler.base.codes import Code
 from plan_compiler.check.analysis.budget import Budget
-from plan_compiler.check.analysis.exploration import Exploration
+from plan_compiler.check.analysis.reachability import Runs, analyse
 from plan_compiler.check.names import fields, groups, races, slot_names, stages
 from plan_compiler.check.names.namespace import Scope
 from plan_compiler.check.runs import ceilings, gates, lost_work, response_formats, retries, unused, warnings, wiring
@@ -36,7 +36,7 @@ NAMES_CHECKS: Final[tuple[Callable[[Scope], Iterable[Fault]], ...]] = (
     races.racing_gates,
     races.deadlocks,
 )
-RUNS_CHECKS: Final[tuple[Callable[[Exploration], Iterable[Fault]], ...]] = (
+RUNS_CHECKS: Final[tuple[Callable[[Runs], Iterable[Fault]], ...]] = (
     unused.stages_that_no_run_takes,
     unused.dead_edges,
     wiring.missing_inputs,
@@ -54,6 +54,7 @@ RUNS_CHECKS: Final[tuple[Callable[[Exploration], Iterable[Fault]], ...]] = (
     lost_work.lost_revisions,
     lost_work.unused_inputs,
     lost_work.unrepaired_failures,
+    lambda runs: fields.template_values(runs.flow, runs.registry),
     lambda runs: response_formats.kinds_without_a_format(runs.flow.plan, runs.registry),
 )
 
@@ -75,9 +76,9 @@ def judge(document: Document, criteria: Criteria, last: Phase = Phase.RUNS) -> R
 
     budget = Budget()
     try:
-        runs = Exploration(scope.flow, registry, budget)
+        runs = analyse(scope.flow, registry, budget)
         found = criteria.graded(fault for check in RUNS_CHECKS for fault in check(runs))
     except Refusal as refusal:
         return Report(document, criteria, (read, names, (refusal.fault,)), scope.flow, None, budget.spent)
-    reach = Reach(frozenset(runs.entering), frozenset(runs.taken), frozenset(runs.unhandled))
+    reach = Reach(frozenset(runs.reach.entering), frozenset(runs.reach.taken), frozenset(runs.reach.unhandled))
     return Report(document, criteria, (read, names, found), scope.flow, reach, budget.spent)

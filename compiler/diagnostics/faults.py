@@ -1,4 +1,4 @@
-"""What a reader or a check yields. Lines, nearest names, runs and fixes are worked out later, on demand."""
+"""A fault is what a reader or a check yields. Lines, nearest names, runs and fixes are worked out later, on demand."""
 
 from collections.abc import Callable, Hashable, Mapping
 from enum import StrEnum, auto
@@ -16,9 +16,9 @@ from plan_compiler.plan.model import Edge, Outcome
 class TraceInput:
     input: str
     fields: Mapping[str, Json]
-    # The tested fields that the artifact lacks.
+    #: The artifact lacks these tested fields.
     absent: tuple[str, ...]
-    # For the entry that opens an item: its position in each list around it.
+    #: For the entry that opens an item, this is its position in each list around it.
     item: tuple[int, ...] = ()
 
 
@@ -28,10 +28,10 @@ class TraceStep:
     outcome: Outcome
     fields: Mapping[str, Json]
     absent: tuple[str, ...]
-    # The edge that the run then takes; None if no edge is true.
+    #: The run then takes this edge. It is None if no edge is true.
     edge: Edge | None
     item: tuple[int, ...] = ()
-    # Whether it lies in a branch, which `done` and `failed` end.
+    #: The stage lies in a branch, which `done` and `failed` end.
     is_in_branch: bool = False
 
 
@@ -74,12 +74,10 @@ class Doubt:
 @frozen
 class Trace:
     steps: tuple[TraceInput | TraceStep, ...]
-    # The stage whose real visit count this run disregards, if any.
+    #: The run disregards the real count of this stage's visits.
     miscounted: str | None
-    # Whether that is instead a group, and the count is that of its items.
+    #: That stage is a group, and the count is that of its items.
     miscounts_items: bool = False
-    # The flags of the analysis that are set at its end, such as a gate's doubts.
-    flags: tuple[tuple[str, ...], ...] = ()
     #: These bar the run at its end, the plainest first.
     doubts: tuple[Doubt, ...] = ()
 
@@ -91,19 +89,19 @@ class Fault:
     message: str
     help: str
     stage: str | None = None
-    # Printed under the marked spot.
+    #: This is printed under the marked spot.
     label: str = ""
-    # Mark the key rather than its value.
+    #: The mark goes on the key rather than its value.
     at_key: bool = False
-    # For a fault that `keys` cannot place.
+    #: This places a fault that `keys` cannot.
     span: Span | None = None
-    # With the code and the stage, what tells this fault from others once a patch has moved things.
+    #: With the code and the stage, this tells the fault from others once a patch has moved things.
     subject: Hashable = None
     misspelling: Misspelling | None = None
     trace: Callable[[], Trace | None] | None = None
-    # How the traced run goes wrong.
+    #: This says how the traced run goes wrong.
     ending: str | Callable[[Trace], str] = ""
-    # Only for a fault that departs from what `WARNINGS` says of its code.
+    #: This is set only for a fault that departs from what `WARNINGS` says of its code.
     warns: bool | None = None
 
     @property
@@ -117,7 +115,7 @@ class Fault:
 
 @frozen
 class Name:
-    """An id or a path, and where it is written."""
+    """A name is an id or a path, and where it is written."""
 
     text: str
     keys: Keys | None = None
@@ -130,7 +128,7 @@ class Name:
 
 
 class Refusal(Exception):
-    """A fault after which nothing more can be said about the plan."""
+    """A refusal is a fault after which nothing more can be said about the plan."""
 
     def __init__(self, fault: Fault) -> None:
         self.fault = fault

@@ -1,22 +1,23 @@
-"""How much a run can do at most, by the arrows and the limits alone."""
+"""These bounds say how much a run can do at most. They read the edges and the limits, and no condition."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from fractions import Fraction
 from typing import Final, NamedTuple
 
-from plan_compiler.base.graphs import reverse_postorder
+import networkx as nx
+
 from plan_compiler.plan.branches import Branch
 from plan_compiler.plan.flow import Flow
 from plan_compiler.plan.model import ForEach, Stage
 from plan_compiler.registry import Kind
 
-# Each try is a pass over the loop.
+# Each limit that is tried takes a pass over the loop.
 _MOST_LIMITS_DROPPED: Final = 12
 
 
 def max_steps(flow: Flow, kinds: Mapping[str, Kind]) -> int:
-    """No run has more steps than this."""
+    """Return a number of steps that no run exceeds."""
     return step_bound(flow, kinds).of(flow.main)
 
 
@@ -25,7 +26,7 @@ def step_bound(flow: Flow, kinds: Mapping[str, Kind]) -> "Bound":
 
 
 def max_cost(flow: Flow, kinds: Mapping[str, Kind]) -> float:
-    """No run costs more than this. It is infinite if no float holds it."""
+    """Return a cost that no run exceeds. It is infinite if no float holds it."""
     bound, scale = cost_bound(flow, kinds)
     try:
         return bound.of(flow.main) / scale
@@ -34,7 +35,7 @@ def max_cost(flow: Flow, kinds: Mapping[str, Kind]) -> float:
 
 
 def cost_bound(flow: Flow, kinds: Mapping[str, Kind]) -> tuple["Bound", int]:
-    """It counts in a unit so small that every cost is whole. With it comes the number of those that make 1."""
+    """Return a bound in a unit so small that every cost is whole, and the number of those units that make 1."""
     costs = {name: as_written(kind.cost) for name, kind in kinds.items()}
     scale = math.lcm(*(cost.denominator for cost in costs.values()))
     units = {name: int(cost * scale) for name, cost in costs.items()}
@@ -42,7 +43,7 @@ def cost_bound(flow: Flow, kinds: Mapping[str, Kind]) -> tuple["Bound", int]:
 
 
 def as_written(amount: float) -> Fraction:
-    """The decimal that a float stands for, so that three steps of 0.1 cost 0.3."""
+    """Return the decimal that a float stands for, so that three steps of 0.1 cost 0.3."""
     return Fraction(str(amount))
 
 
@@ -53,30 +54,30 @@ def most_items(flow: Flow, kinds: Mapping[str, Kind], each: ForEach) -> int:
 
 
 class Factor(NamedTuple):
-    """A limit that multiplies into a bound."""
+    """A factor is a limit that multiplies into a bound."""
 
     stage: Stage
-    #: Whether it limits the stage's items, and not its visits.
+    #: It limits the stage's items, and not its visits.
     is_of_items: bool
     limit: int
-    #: Roughly how much of the bound it multiplies.
+    #: This is roughly how much of the bound it multiplies.
     share: int
 
 
 class _Loop(NamedTuple):
     total: int
-    #: For each stage whose limit was counted, what its visits and all that follows them in the loop come to.
+    #: For each stage whose limit was counted, this is the weight of its visits and what follows them in the loop.
     shares: dict[str, int]
 
 
 class Bound:
-    """The largest sum of `weight` over the stages that a run passes."""
+    """A bound is the largest sum of `weight` over the stages that a run passes."""
 
     def __init__(self, flow: Flow, kinds: Mapping[str, Kind], weight: Callable[[Stage], int]) -> None:
         self._flow, self._kinds = flow, kinds
         self._visit: dict[str, int] = {}
         self._loops: dict[str, _Loop] = {}
-        # From each stage to the end of its branch.
+        # This is the bound from each stage to the end of its branch.
         self._ahead: dict[str, int] = {}
         # Inner branches stand later in the flow's order, so they are ready before their group.
         for name in reversed(flow.order):
@@ -95,7 +96,7 @@ class Bound:
         return self._ahead.get(branch.start, 0)
 
     def factors(self, branch: Branch, times: int = 1) -> Iterator[Factor]:
-        """Along the heaviest way through the branch, outer ones first."""
+        """Yield the factors along the heaviest way through the branch, the outer ones first."""
         flow = self._flow
         name: str | None = branch.start
         while name is not None:
@@ -115,7 +116,10 @@ class Bound:
         return (target for name in part for target in flow.targets[name] if not flow.in_same_loop(name, target))
 
     def _loop(self, loop: Sequence[str]) -> _Loop:
-        """Any limits that break every cycle give a bound. One that others keep a run from reaching only adds slack."""
+        """Return the least bound that is found for a loop.
+
+        Any limits that break every cycle give a bound. One that others keep a run from reaching only adds slack.
+        """
         limits = self._flow.limits
         limited = sorted((name for name in loop if name in limits), key=limits.__getitem__)
         best = self._counting(loop, set(limited))
@@ -130,19 +134,21 @@ class Bound:
         return best
 
     def _counting(self, loop: Sequence[str], counted: Set[str]) -> _Loop | None:
-        """A run crosses each stretch of the other stages once per visit before it. None if they hold a cycle."""
+        """Return the bound that these stages' limits give, or None if the other stages hold a cycle.
+
+        A run crosses each stretch of the other stages once for each visit to a counted stage before it.
+        """
         flow = self._flow
-        free = dict.fromkeys(name for name in loop if name not in counted)
-        targets = {name: [target for target in flow.targets[name] if target in free] for name in free}
+        free = flow.graph.subgraph(name for name in loop if name not in counted)
         stretch: dict[str, int] = {}
 
         def longest(names: Iterable[str]) -> int:
             return max((stretch.get(name, 0) for name in names), default=0)
 
-        for name in reversed(reverse_postorder("", targets | {"": list(free)})[1:]):
-            if any(target not in stretch for target in targets[name]):
+        for name in nx.dfs_postorder_nodes(free):
+            if any(target in free and target not in stretch for target in flow.targets[name]):
                 return None
-            stretch[name] = self._visit[name] + longest(targets[name])
+            stretch[name] = self._visit[name] + longest(flow.targets[name])
         start = flow.branch_of[loop[0]].start
         total = longest(n for n in loop if n == start or any(not flow.in_same_loop(n, s) for s in flow.sources[n]))
         shares = {}

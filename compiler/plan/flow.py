@@ -1,47 +1,45 @@
-"""What the arrows alone say of a plan: its branches, what is reachable, its loops, and what follows each stage."""
+"""A flow is the control-flow graph of a plan: its branches, its loops, and what follows each stage."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING, Final, NamedTuple
+from typing import Final, NamedTuple
 
-from plan_compiler.base.conditions import ALWAYS, Test, tests_in
-from plan_compiler.base.graphs import cyclic_components, reverse_postorder
+import networkx as nx
+
+from plan_compiler.base.conditions import ALWAYS, Test, field_tests_in, tests_in
 from plan_compiler.base.json_values import LARGEST_EXACT_INTEGER
 from plan_compiler.base.limits import MAX_GROUP_DEPTH
 from plan_compiler.plan.branches import Branch, Siblings
 from plan_compiler.plan.model import DONE, FAILED, Edge, Outcome, Plan, Stage
 from plan_compiler.plan.slot_index import SlotIndex
 
-if TYPE_CHECKING:
-    import networkx as nx
-
 DEFAULT_MAX_VISITS: Final = 10
 
 
 class Exits(NamedTuple):
-    """What follows a stage: the one table that the stepper and the analysis both read.
+    """The exits say what follows a stage. The stepper and the analysis both read this one table.
 
     A failure or an exhaustion that has no edge ends the stage's branch `failed`.
     """
 
-    #: Tried in order.
+    #: These edges are tried in order.
     success: list[Edge]
-    #: The end that its branch comes to if none of those is true.
+    #: The branch comes to this end if none of those is true.
     otherwise: str
     failure: Edge | None
     limit: int | None
-    #: Taken once in each pass through the branch.
+    #: This edge is taken once in each pass through the branch.
     exhaustion: Edge | None
 
 
 class Flow:
-    """Edges to or from unknown stages are left out, so that a rejected plan can be described too."""
+    """A flow leaves out edges to or from unknown stages, so that a rejected plan can be described too."""
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
         self.stages = stages = {stage.id: stage for stage in plan.stages}
         self.outgoing: dict[str, list[Edge]] = {name: [] for name in stages}
-        #: For each stage, the stages that its edges lead to, and those that have an edge to it.
+        #: These are the stages that each stage's edges lead to, and those that have an edge to it.
         self.targets: dict[str, dict[str, None]] = {name: {} for name in stages}
         self.sources: dict[str, dict[str, None]] = {name: {} for name in stages}
         for edge in plan.edges:
@@ -49,14 +47,17 @@ class Flow:
                 self.outgoing[source].append(edge)
                 if (target := edge.target) in stages:
                     self.targets[source][target] = self.sources[target][source] = None
+        self.graph: nx.DiGraph[str] = nx.DiGraph()
+        self.graph.add_nodes_from(stages)
+        self.graph.add_edges_from((source, target) for source, targets in self.targets.items() for target in targets)
         self.main = Branch(plan.start)
-        #: By group, as listed. A first stage that is unknown, or lies in another branch, has none.
+        #: These are each group's branches. A first stage that is unknown, or lies in another branch, has none.
         self.branches: dict[str, list[Branch]] = {}
-        #: For each reachable stage. One that lies in several branches counts for the outermost.
+        #: This is each reachable stage's branch. One that lies in several branches counts for the outermost.
         self.branch_of: dict[str, Branch] = {}
-        #: The groups whose branches lie too deep to be followed.
+        #: These groups' branches lie too deep to be followed.
         self.too_deep: list[Stage] = []
-        #: The reachable stages, by branch. Each follows all that lead to it, loops aside; a loop's stay together.
+        #: These are the reachable stages, by branch and in reverse postorder. The stages of a loop stay together.
         self.order: list[str] = []
         self.loops: list[tuple[str, ...]] = []
         pending = [self.main] if plan.start in stages else []
@@ -73,9 +74,30 @@ class Flow:
     def edges(self, name: str, outcome: Outcome = "succeeded") -> list[Edge]:
         return [edge for edge in self.outgoing[name] if edge.outcome == outcome]
 
+    def held(self, name: str) -> list[Stage]:
+        """Return the stage and, for a group, all that is inside it."""
+        return [self.stages[name], *(stage for branch in self.branches.get(name, ()) for stage in self.within[branch])]
+
+    def enclosing(self, name: str) -> list[str]:
+        """Return the stage and each group around it, the innermost first."""
+        return [name, *(branch.group.id for branch in self.branch_of[name].lineage if branch.group)]
+
+    def fields_tested_by(self, name: str) -> set[tuple[str, str]]:
+        """Return each slot and field that the stage's edges test."""
+        return {(test.artifact, test.field) for edge in self.outgoing[name] for test in field_tests_in(edge.condition)}
+
+    def forks(self, one: str, other: str) -> Iterator[Branch]:
+        """Yield each branch around the first stage at which the two can part, and so run at the same time."""
+        theirs = {branch.group.id: branch for branch in self.branch_of[other].lineage if branch.group}
+        for branch in self.branch_of[one].lineage:
+            if branch.group is None or (sibling := theirs.get(branch.group.id)) is None:
+                continue
+            if branch.runs_items_at_once or self.siblings[branch.group.id].are_independent(branch, sibling):
+                yield branch
+
     @cached_property
     def exits(self) -> dict[str, Exits]:
-        """For each reachable stage."""
+        """These are the exits of each reachable stage."""
         table, limits = {}, self.limits
         for name, branch in self.branch_of.items():
             success: list[Edge] = []
@@ -93,12 +115,12 @@ class Flow:
 
     @cached_property
     def first_edge(self) -> dict[tuple[str, Outcome], Edge]:
-        """By stage and outcome."""
+        """This is the first edge that each stage has for each outcome."""
         return {(edge.source, edge.outcome): edge for edge in reversed(self.plan.edges)}
 
     @cached_property
     def index(self) -> dict[str, int]:
-        """Each stage's place under `stages`."""
+        """This is each stage's place under `stages`."""
         return {stage.id: index for index, stage in enumerate(self.plan.stages)}
 
     @cached_property
@@ -107,19 +129,19 @@ class Flow:
 
     @cached_property
     def tests(self) -> dict[int, list[Test]]:
-        """What each conditional edge tests, by the edge's index."""
+        """This is what each conditional edge tests, by the edge's index."""
         conditional = (edge for edge in self.plan.edges if edge.condition is not ALWAYS)
         return {edge.index: [test for _, test in tests_in(edge.condition)] for edge in conditional}
 
     @cached_property
     def tested_fields(self) -> set[tuple[str, str]]:
-        """Each slot and field that some edge tests."""
+        """These are the slots and fields that some edge tests."""
         tests = (test for found in self.tests.values() for test in found)
         return {(test.artifact, field) for test in tests if (field := getattr(test, "field", None))}
 
     @cached_property
     def reads(self) -> dict[str, list[str]]:
-        """The slots that each stage needs, may use, goes through or tests on its edges."""
+        """These are the slots that each stage needs, may use, goes through or tests on its edges."""
         return {
             name: [
                 *stage.required_slots,
@@ -131,7 +153,7 @@ class Flow:
 
     @cached_property
     def within(self) -> dict[Branch, list[Stage]]:
-        """The stages of each branch, with those of the groups inside it."""
+        """These are the stages of each branch, with those of the groups inside it."""
         found: dict[Branch, list[Stage]] = {}
         for name in self.order:
             for branch in self.branch_of[name].lineage:
@@ -140,11 +162,11 @@ class Flow:
 
     @cached_property
     def siblings(self) -> dict[str, Siblings]:
-        """By group."""
+        """This says, for each group, which of its branches wait for which."""
         return {name: Siblings(branches, self.within, self.reads) for name, branches in self.branches.items()}
 
     def concurrent_with(self, is_wanted: Callable[[Stage], bool]) -> Callable[[str], Iterator[tuple[Stage, Branch]]]:
-        """For a stage: wanted stages that can run at the same time, one for each branch around it where they part."""
+        """Return a function that yields wanted stages that can run beside a stage, one for each fork above it."""
         wanted = {b: stage for b, stages in self.within.items() if (stage := next(filter(is_wanted, stages), None))}
         bits = {name: sum(s.bits[b] for b in s.branches if b in wanted) for name, s in self.siblings.items()}
 
@@ -160,27 +182,18 @@ class Flow:
         return concurrent
 
     @cached_property
-    def graph(self) -> "nx.DiGraph[str]":
-        import networkx as nx
-
-        graph: nx.DiGraph[str] = nx.DiGraph()
-        graph.add_nodes_from(self.stages)
-        graph.add_edges_from((source, target) for source, targets in self.targets.items() for target in targets)
-        return graph
-
-    @cached_property
     def unbounded(self) -> list[tuple[str, ...]]:
-        """The sets of stages that still hold a cycle when those that state `max_visits` are taken out."""
+        """These sets of stages still hold a cycle when those that state `max_visits` are taken out."""
         return self._cycles_among({name for name in self.loop_of if not self.stages[name].max_visits})
 
     @cached_property
     def idle_loops(self) -> list[tuple[str, ...]]:
-        """The sets of routers and groups that hold a cycle by themselves."""
+        """These sets of routers and groups hold a cycle by themselves."""
         return self._cycles_among({name for name in self.loop_of if not self.stages[name].produces})
 
     @cached_property
     def limits(self) -> dict[str, int]:
-        """Each limit on visits, stated or default."""
+        """These are the limits on visits, stated or default."""
         limits = {stage.id: stage.max_visits for stage in self.plan.stages if stage.max_visits}
         if self.unbounded:
             largest = {loop[0]: max(limits.get(name, 1) for name in loop) for loop in self.loops}
@@ -189,19 +202,26 @@ class Flow:
                 limits |= dict.fromkeys(part, min(default, LARGEST_EXACT_INTEGER))
         return limits
 
-    def _cycles_among(self, chosen: set[str]) -> list[tuple[str, ...]]:
-        position = self.position
-        # Every cycle has an arrow that points backward.
-        if not any(b in chosen and position[b] <= position[a] for a in chosen for b in self.targets[a]):
+    def _cycles_among(self, chosen: Collection[str]) -> list[tuple[str, ...]]:
+        return self._cyclic_components(sorted(chosen, key=self.position.__getitem__))
+
+    def _cyclic_components(self, order: list[str]) -> list[tuple[str, ...]]:
+        """Return the strongly connected components among these stages that hold a cycle, all in the given order."""
+        place = {name: index for index, name in enumerate(order)}
+        # Most branches have no cycle, and each cycle has an edge that points backward in the order.
+        if not any(b in place and place[b] <= place[a] for a in order for b in self.targets[a]):
             return []
-        targets = {a: [b for b in self.targets[a] if b in chosen] for a in self.loop_of if a in chosen}
-        order = reverse_postorder("", targets | {"": list(targets)})[1:]
-        found = (sorted(part, key=position.__getitem__) for part in cyclic_components(order, self.sources))
-        return sorted(map(tuple, found), key=lambda part: position[part[0]])
+        graph = self.graph if len(order) == len(self.graph) else self.graph.subgraph(order)
+        parts = (sorted(part, key=place.__getitem__) for part in nx.strongly_connected_components(graph))
+        cyclic = (tuple(part) for part in parts if len(part) > 1 or part[0] in self.targets[part[0]])
+        return sorted(cyclic, key=lambda part: place[part[0]])
 
     def _follow(self, branch: Branch) -> None:
-        order = reverse_postorder(branch.start, self.targets, self.branch_of)
-        if loops := cyclic_components(order, self.sources):
+        graph = self.graph
+        if self.branch_of:
+            graph = nx.subgraph_view(graph, filter_node=lambda name: name == branch.start or name not in self.branch_of)
+        order = list(nx.dfs_postorder_nodes(graph, branch.start))[::-1]
+        if loops := self._cyclic_components(order):
             loop_of = {name: loop for loop in loops for name in loop}
             parts = (loop_of.get(name, (name,)) for name in order)
             order = [name for first, part in zip(order, parts, strict=True) if part[0] == first for name in part]
@@ -218,6 +238,6 @@ class Flow:
         starts = (start for start in group.starts if start in self.stages and start not in self.branch_of)
         is_caught = bool(group.at_least or self.edges(name, "failed"))
         self.branches[name] = [Branch(start, group, parent, is_caught) for start in starts]
-        # Claimed at once, so that an edge to a sibling's first stage is seen to leave its branch.
+        # The first stages are claimed at once, so that an edge to a sibling's first stage is seen to leave its branch.
         self.branch_of |= {branch.start: branch for branch in self.branches[name]}
         return self.branches[name]

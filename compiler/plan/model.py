@@ -1,4 +1,4 @@
-"""A plan after reading: shorthands resolved, immutable, and trusted to have the right shape."""
+"""These types hold a plan after reading. They are immutable, have no shorthands, and are trusted to be in shape."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class Input:
 class ForEach:
     artifact: str
     field: str
-    #: The slot that holds the item; `as` in the format.
+    #: This slot holds the item. It is `as` in the format.
     as_: str
     start: str
     max_items: int = DEFAULT_MAX_ITEMS
@@ -42,7 +42,7 @@ class ForEach:
 
 @frozen
 class Stage:
-    """Work that fills a slot; or a router or a group, whose `produces` and `kind` are empty."""
+    """A stage is work that fills a slot. A router or a group is one too, with an empty `produces` and `kind`."""
 
     id: str
     produces: str
@@ -52,7 +52,7 @@ class Stage:
     optional_needs: tuple[str, ...] = ()
     max_visits: int | None = None
     overwrites: bool = False
-    # Kept as text, so that nothing nested in it can be changed.
+    # It is kept as text, so that nothing nested in it can be changed.
     _extra: str = "{}"
     kind_is_stated: bool = attrs.field(default=True, eq=False, repr=False)
     router: bool = False
@@ -67,8 +67,13 @@ class Stage:
 
     @property
     def starts(self) -> tuple[str, ...]:
-        """The first stage of each branch, for a group."""
+        """For a group, these are the first stages of its branches."""
         return (self.for_each.start,) if self.for_each else self.parallel
+
+    @property
+    def listed(self) -> tuple[str, ...]:
+        """These are the slots in `needs` and `optional_needs`, once each."""
+        return tuple(dict.fromkeys(self.needs + self.optional_needs))
 
     @property
     def required_slots(self) -> tuple[str, ...]:
@@ -76,12 +81,12 @@ class Stage:
 
     @property
     def written_slot(self) -> str:
-        """Empty for a router or a parallel group."""
+        """This is the slot that the stage fills. It is empty for a router or a parallel group."""
         return self.for_each.as_ if self.for_each else self.produces
 
     @property
     def extra(self) -> Mapping[str, Json]:
-        """The stage keys that the config declares."""
+        """These are the stage keys that the config declares."""
         return MappingProxyType(json.loads(self._extra))
 
     @property
@@ -95,12 +100,12 @@ class Edge:
     source: str
     target: str
     condition: Condition = ALWAYS
-    # Its place under `edges` as written, where an edge from "start" also counts.
+    # This is its place under `edges` as written, where an edge from "start" also counts.
     index: int = attrs.field(default=0, eq=False, repr=False)
 
     @property
     def outcome(self) -> Outcome:
-        """After which outcome of its stage the edge is tried."""
+        """The edge is tried after this outcome of its stage."""
         return _OUTCOMES.get(type(self.condition), "succeeded")
 
 

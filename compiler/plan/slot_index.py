@@ -1,4 +1,4 @@
-"""Who declares and writes each slot, where it lives, and what it holds."""
+"""A slot index says who declares and writes each slot, where it lives, and what it holds."""
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -12,9 +12,9 @@ from plan_compiler.registry.shapes import Shape
 class SlotIndex:
     def __init__(self, plan: Plan, branch_of: Mapping[str, Branch], branches: Mapping[str, Sequence[Branch]]) -> None:
         self._plan, self._branch_of, self._branches = plan, branch_of, branches
-        #: The first input or stage to declare each slot. A `for_each` declares the slot of its item.
+        #: This is the first input or stage to declare each slot. A `for_each` declares the slot of its item.
         self.declarers: dict[str, Input | Stage] = {}
-        #: The later ones, each with its place in its list.
+        #: These are the later ones, each with its place in its list.
         self.redeclared: list[tuple[int, Input | Stage]] = []
         for index, entry in enumerate(plan.inputs):
             if self.declarers.setdefault(entry.name, entry) is not entry:
@@ -26,7 +26,7 @@ class SlotIndex:
 
     @cached_property
     def kinds(self) -> dict[str, str]:
-        """The slot of an item has none."""
+        """This is the kind of each slot. The slot of an item has none."""
         kinds = {stage.produces: stage.kind for stage in self._plan.stages if stage.produces}
         return kinds | {entry.name: entry.kind for entry in self._plan.inputs}
 
@@ -40,7 +40,7 @@ class SlotIndex:
 
     @cached_property
     def homes(self) -> dict[str, Branch]:
-        """For each per-item slot, the innermost `for_each` branch that it is declared in."""
+        """For each per-item slot, this is the innermost `for_each` branch that it is declared in."""
         homes = {}
         for slot, owner in self.declarers.items() if self._branches else ():
             if isinstance(owner, Stage) and owner.id in self._branch_of:
@@ -51,7 +51,7 @@ class SlotIndex:
 
     @cached_property
     def per_item(self) -> dict[Branch, list[str]]:
-        """For each `for_each` branch, the slots that every item has its own of."""
+        """For each `for_each` branch, these are the slots that every item has its own of."""
         found: dict[Branch, list[str]] = {}
         for slot, home in self.homes.items():
             for branch in home.items:
@@ -59,7 +59,7 @@ class SlotIndex:
         return found
 
     def origin(self, slot: str) -> tuple[str | None, list[str]]:
-        """The kind that a slot's value comes from and, for an item, the list fields on the way, outermost first."""
+        """Return the kind that a slot's value comes from and, for an item, the list fields on the way to it."""
         fields: list[str] = []
         owner = self.declarers.get(slot)
         while isinstance(owner, Stage) and owner.for_each and len(fields) <= len(self._branches):
@@ -68,7 +68,7 @@ class SlotIndex:
         return owner.kind if owner else None, fields
 
     def shape(self, slot: str, kinds: Mapping[str, Kind]) -> Shape | None:
-        """None if a name on the way is wrong."""
+        """Return what the slot may hold, or None if a name on the way is wrong."""
         kind, fields = self.origin(slot)
         shape = kinds[kind].schema.shape if kind is not None and kind in kinds else None
         for field in fields:

@@ -1,4 +1,4 @@
-"""Conditions and gates in words."""
+"""These functions put conditions and gates into words."""
 
 from typing import Final, assert_never
 
@@ -21,7 +21,7 @@ _SIGNS: Final = {"lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 
 
 def in_words(condition: Condition, own_slot: str | None = None) -> str:
-    """A condition as a clause. Fields of `own_slot` go by their bare names."""
+    """Return a condition as a clause. Fields of `own_slot` go by their bare names."""
 
     def operand(part: Condition) -> str:
         text = in_words(part, own_slot)
@@ -52,9 +52,16 @@ def in_words(condition: Condition, own_slot: str | None = None) -> str:
 
 
 def gate_in_words(gate: Gate) -> str:
-    """What it demands."""
-    if gate.kind is None or gate.field is None:
+    """Return what the gate demands, as a noun phrase."""
+    if gate.kind is None:
         return f"a run with no {quote(gate.after or '')} stage"
-    since = f" since the last {quote(gate.after)} stage" if gate.after else ""
-    article = "an" if gate.kind.lower().startswith(tuple("aeio")) else "a"
-    return f"{article} {quote(gate.kind)} with {clipped(gate.field)} = {literal(gate.value)}{since}"
+    demand = f"{with_article(gate.kind)} with {in_words(gate.test(''), '')}"
+    if gate.given is None:
+        return f"{demand} since the last {quote(gate.after)} stage" if gate.after else demand
+    subject = f"item of {quote(gate.items)} in {with_article(gate.given)}" if gate.items else quote(gate.given)
+    unless = f" (unless its {in_words(test, '')})" if (test := gate.exemption("")) else ""
+    return f"{demand} for each {subject}{unless}{', good for any number of uses' if gate.repeatable else ''}"
+
+
+def with_article(kind: str) -> str:
+    return f"{'an' if kind.lower().startswith(tuple('aeio')) else 'a'} {quote(kind)}"

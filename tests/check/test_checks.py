@@ -1,5 +1,6 @@
 """What the random plans of the differential test do not reach: names, inputs, size and the budget."""
 
+import json
 import pickle
 import random
 
@@ -101,15 +102,36 @@ def test_nothing_recurses_on_the_length_of_a_plan():
     assert (len(found.trace), len(found.run)) == (4998, 13)
 
 
-def test_past_the_budget_a_plan_is_refused(monkeypatch):
-    monkeypatch.setattr("plan_compiler.check.analysis.budget.ANALYSIS_BUDGET", 20_000)
+SWITCHES = Registry({"k": record(**{f"f{number}": {"type": "boolean"} for number in range(60)})})
+
+
+def random_formula(clauses):
     rng, flags = random.Random(0), [f"f{number}" for number in range(60)]
-    clauses = [
-        {"type": "any_of", "conditions": [equals(f, rng.random() < 0.5) for f in rng.sample(flags, 3)]}
-        for _ in range(200)
-    ]
-    data = plan([stage("a", "k")], ("a", "done", {"type": "all_of", "conditions": clauses}), ("a", "failed"))
-    assert codes(data, Registry({"k": record(**dict.fromkeys(flags, {"type": "boolean"}))})) == ["limit-exceeded"]  # noqa: RUF024
+    parts = [[equals(flag, rng.random() < 0.5) for flag in rng.sample(flags, 3)] for _ in range(clauses)]
+    return {"type": "all_of", "conditions": [{"type": "any_of", "conditions": part} for part in parts]}
+
+
+def needing_what_the_formula_guards(clauses):
+    """The plan is sound, but only since its second test is the same as its first."""
+    second = json.loads(json.dumps(random_formula(clauses)).replace('"field"', '"artifact": "a", "field"'))
+    stages = [stage("a", "k"), stage("b", "k"), {"id": "again", "router": True}, stage("c", "k", needs=["b"])]
+    edges = [("a", "b", random_formula(clauses)), ("a", "again"), ("b", "again"), ("again", "c", second)]
+    return plan(stages, *edges, ("again", "failed"), ("c", "done"))
+
+
+def test_past_the_budget_a_plan_is_refused(monkeypatch):
+    data = needing_what_the_formula_guards(24)
+    assert codes(data, SWITCHES) == []
+    monkeypatch.setattr("plan_compiler.check.analysis.budget.ANALYSIS_BUDGET", 5000)
+    assert codes(data, SWITCHES) == ["limit-exceeded"]
+
+
+def test_a_plan_is_accepted_if_the_budget_leaves_only_an_unused_part_undecided(monkeypatch):
+    monkeypatch.setattr("plan_compiler.check.analysis.budget.ANALYSIS_BUDGET", 20_000)
+    data = plan([stage("a", "k")], ("a", "done", random_formula(200)), ("a", "failed"))
+    assert codes(data, SWITCHES) == []
+    data["edges"][1]["condition"] = equals("f0", True)
+    assert codes(data, SWITCHES) == ["limit-exceeded"]
 
 
 def test_feedback_stays_short_and_the_rejection_pickles():

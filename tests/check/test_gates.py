@@ -1,13 +1,10 @@
 """A gate's doubts, one by one. Each rejection ends on the doubt that stands."""
 
 import pytest
-import workloads
 from groups import KINDS, TODO, for_each, gated, parallel
 from plans import FAILS, codes, compare, diagnostics, equals, errors, patched, plan, stage
 
 from plan_compiler import Gate, Registry, RegistryError
-from plan_compiler.check.analysis.budget import Budget
-from plan_compiler.check.analysis.exploration import Exploration
 
 PASSES = equals("verdict", "pass")
 
@@ -142,16 +139,3 @@ def test_a_dead_end_is_never_done(end, expected):
 def test_a_gate_that_makes_no_sense_is_refused(gate, phrase):
     with pytest.raises(RegistryError, match=phrase):
         Registry(KINDS, gates=[gate])
-
-
-@pytest.mark.parametrize("data", [OTHER_PATCH, OVERWRITTEN, UNLISTED, RELISTED, workloads.nested_lists(2)])
-def test_doubts_that_outgrow_the_budget_together_are_followed_one_by_one(data, monkeypatch):
-    def too_dear(runs, gate):
-        raise Budget().exceeded()
-
-    registry = Registry({**workloads.registry().kinds, **KINDS}, gates=gated().gates)
-    together = [(found.code, found.pointer) for found in errors(data, registry)]
-    monkeypatch.setattr(Exploration, "following", too_dear)
-    apart = errors(data, registry)
-    assert [(found.code, found.pointer) for found in apart] == together
-    assert all(found.run for found in apart)

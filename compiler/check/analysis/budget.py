@@ -1,14 +1,20 @@
+"""The budget bounds the work that the analysis of one plan may do."""
+
+from typing import Final
+
 from plan_compiler.base.codes import Code
 from plan_compiler.base.limits import ANALYSIS_BUDGET
 from plan_compiler.diagnostics.faults import Fault, Refusal
 
+_MOST_RENEWALS: Final = 2
+
 
 class Budget:
-    """Counts steps rather than seconds, so that a plan gets the same verdict on every machine."""
+    """A budget counts steps rather than seconds, so that a plan gets the same verdict on every machine."""
 
-    def __init__(self, steps: int = ANALYSIS_BUDGET) -> None:
-        self.left = self._granted = steps
-        self._is_renewed = False
+    def __init__(self, steps: int | None = None) -> None:
+        self.left = self._granted = ANALYSIS_BUDGET if steps is None else steps
+        self._renewals = 0
 
     @property
     def spent(self) -> int:
@@ -19,10 +25,10 @@ class Budget:
         self._granted += steps
 
     def renew(self) -> None:
-        """Once, for a second way to the same answer."""
-        if self._is_renewed:
+        """Fill the budget up again, for a cheaper way to an answer that it did not reach. It raises if asked often."""
+        if self._renewals == _MOST_RENEWALS:
             raise self.exceeded()
-        self._is_renewed = True
+        self._renewals += 1
         self.grant(ANALYSIS_BUDGET - self.left)
 
     def spend(self, steps: int) -> None:

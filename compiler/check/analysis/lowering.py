@@ -1,206 +1,271 @@
-"""A plan as one sequence of moves, with no concurrency left in it.
+"""The lowering turns a plan into a sequential program, with no concurrency left in it.
 
-With no race, branches commute. So they are taken one after another, waiters last, with a flag for each that
-failed. A `for_each` is a loop over one item, with a flag for each slot that an item has left empty.
+The names phase has refused every race. So no two branches write one slot, and a branch that reads a sibling's slot
+waits for that sibling to end. Steps of different branches therefore commute: every order gives each step the same
+inputs, and the group the same result. The program takes one such order, each branch whole and waiters last, and keeps
+a flag for each branch that has failed.
+
+Items commute for the same reason. A `for_each` becomes a loop over one item, which may go round any number of times,
+with a flag for each slot that some item has left empty.
 """
 
-from collections.abc import Collection, Mapping
-from typing import Final, TypeAlias
+from collections.abc import Iterable, Iterator, Mapping, Set
+from enum import StrEnum, auto
+from typing import NamedTuple
+
+from attrs import evolve
 
 from plan_compiler.base.conditions import ALWAYS, FieldCompare, FieldEquals, Validated
-from plan_compiler.base.json_values import LENGTH
-from plan_compiler.check.analysis.failures import FollowedBranches
-from plan_compiler.check.analysis.moves import (
-    FILLED,
-    Cell,
+from plan_compiler.check.analysis.ir import (
+    ENTRY,
+    AnySet,
+    Conjunction,
+    ControlFlag,
     Effect,
-    Event,
-    Every,
+    Filled,
     Formula,
+    GateModel,
+    GuardedAssignment,
     HoldsNoList,
-    Move,
-    Route,
-    Rule,
-    Some,
-    Store,
-    Unless,
-    any_set,
+    Negation,
+    Occasion,
+    Program,
+    Rank,
+    SlotWrite,
+    Successor,
+    Transition,
 )
-from plan_compiler.check.analysis.worklist import Rank
+from plan_compiler.check.analysis.value_classes import item_count_field
 from plan_compiler.plan.branches import Branch
 from plan_compiler.plan.flow import Flow
-from plan_compiler.plan.model import DONE, FAILED, ForEach, Stage
-
-HAS_RUN: Final = "has run"
-HAS_FAILED: Final = "has failed"
-UNFINISHED: Final = "unfinished"
-GAP: Final = "gap"
-
-# The points that `done` and `failed` stand for in a branch. `failed` itself means that the run is over.
-_Ends: TypeAlias = Mapping[str, str]
+from plan_compiler.plan.model import DONE, FAILED, Edge, ForEach, Stage
+from plan_compiler.registry import Kind
 
 
-class Lowering:
-    """A point is a stage about to be entered or, with a space in its name, a place inside a group."""
+class Control(StrEnum):
+    """These are the meanings of control flags."""
 
-    def __init__(self, flow: Flow, probed: Collection[str], follows_all: bool) -> None:
-        self.flow, self._follows_all = flow, follows_all
-        #: Each branch that is taken to have a way to `done`, by its first stage, with the point that this leads to.
-        self.trusted: dict[str, str] = {}
-        #: Each point comes after those that lead to it, loops aside.
-        self.moves: dict[str, list[Move]] = {}
-        self.ranks: dict[str, Rank] = {}
-        #: For each loop of the plan, by its first stage: its points, with those of the groups in it.
-        self.loops: dict[str, list[str]] = {}
-        #: By stage, the move that tries its edges for success.
-        self.successes: dict[str, Move] = {}
+    #: The stage has had a visit in this pass through its branch, so it may be exhausted.
+    HAS_RUN = auto()
+    #: The group fails if it ends now.
+    IS_FAILING = auto()
+    #: The branch that starts at the stage did not end `done`, so its waiters never start.
+    UNFINISHED = auto()
+    #: Some item has left a slot empty.
+    GAP = auto()
+    #: This is one bit of the number of branches that may still fail under `at_least`.
+    SPARE = auto()
+
+
+class _Ends(NamedTuple):
+    """These are the points that `done` and `failed` stand for in a branch."""
+
+    done: str
+    failed: str
+
+    def following(self, edge: Edge, condition: Formula = ALWAYS) -> Successor:
+        return Successor({DONE: self.done, FAILED: self.failed}.get(edge.target, edge.target), condition, edge)
+
+
+class _Failure(NamedTuple):
+    """This is one way in which a stage can fail."""
+
+    occasion: Occasion
+    guard: Formula
+    is_setback: bool
+
+
+def lower(
+    flow: Flow, kinds: Mapping[str, Kind], pruned: Set[Branch] = frozenset(), gate: GateModel | None = None
+) -> Program:
+    """Return the plan's program. A run in which one of the `pruned` branches fails is not followed any further."""
+    return _Lowering(flow, kinds, pruned, gate).program()
+
+
+class _Lowering:
+    def __init__(self, flow: Flow, kinds: Mapping[str, Kind], pruned: Set[Branch], gate: GateModel | None) -> None:
+        self._flow, self._kinds, self._pruned, self._gate = flow, kinds, pruned, gate
+        self._transitions: dict[str, list[Transition]] = {}
         self._points: list[str] = []
-        self._outermost_loop: int | None = None
-        self._failures = FollowedBranches(flow, probed)
-        self._add_branch(flow.main, {DONE: DONE, FAILED: FAILED})
+        self._ranks: dict[str, Rank] = {}
+        self._loops: dict[str, list[str]] = {}
+        self._spans: dict[Branch, list[str]] = {}
+        self._component: int | None = None
 
-    def _add(self, point: str, *moves: Move) -> None:
-        position = len(self._points)
-        self._points.append(point)
-        self.moves[point] = list(moves)
-        self.ranks[point] = position if self._outermost_loop is None else self._outermost_loop, position
+    def program(self) -> Program:
+        flow, start = self._flow, self._flow.plan.start
+        inputs = tuple(SlotWrite(entry.name, True) for entry in flow.plan.inputs)
+        self._add(Transition(ENTRY, Occasion.RUN_STARTS, flow.stages[start], inputs, (Successor(start),)))
+        self._add_branch(flow.main, _Ends(DONE, FAILED))
+        every = (transition for found in self._transitions.values() for transition in found)
+        successes = {transition.stage.id: transition for transition in every if transition.outcome == "succeeded"}
+        return Program(flow, self._transitions, self._ranks, self._loops, self._spans, successes)
+
+    def _add(self, transition: Transition) -> None:
+        if self._gate and (added := tuple(self._gate.effects(transition))):
+            transition = evolve(transition, effects=transition.effects + added)
+        if (point := transition.source) not in self._transitions:
+            position = len(self._points)
+            self._points.append(point)
+            self._ranks[point] = Rank(position if self._component is None else self._component, position)
+        self._transitions.setdefault(point, []).append(transition)
+
+    def _add_jump(
+        self, point: str, occasion: Occasion, stage: Stage, target: str, *effects: Effect, guard: Formula = ALWAYS
+    ) -> None:
+        self._add(Transition(point, occasion, stage, effects, (Successor(target),), guard))
 
     def _add_branch(self, branch: Branch, ends: _Ends) -> None:
-        outer, first = self._outermost_loop, 0
+        outer, first = self._component, 0
         for name in branch.order:
-            loop = self.flow.loop_of.get(name)
+            loop = self._flow.loop_of.get(name)
             if loop and loop[0] == name:
                 first = len(self._points)
-                self._outermost_loop = first if outer is None else outer
-            self._add_stage(self.flow.stages[name], ends)
+                self._component = first if outer is None else outer
+            self._add_stage(self._flow.stages[name], ends)
             if loop and loop[-1] == name:
-                self.loops[loop[0]] = self._points[first:]
-                self._outermost_loop = outer
+                self._loops[loop[0]] = self._points[first:]
+                self._component = outer
 
     def _add_stage(self, stage: Stage, ends: _Ends) -> None:
-        name = stage.id
-        exhaustions = self._exhaustions(stage, ends) if name in self.flow.limits else []
-        ran: tuple[Effect, ...] = (Rule(sets=((HAS_RUN, name),)),) if exhaustions else ()
+        name, has_run = stage.id, ControlFlag(Control.HAS_RUN, stage.id)
+        exhaustions = list(self._exhaustions(name, ends))
+        visit = (GuardedAssignment(sets=[has_run]),) if exhaustions else ()
         if stage.for_each:
-            self._add_for_each(stage, stage.for_each, ends, ran)
+            self._add_for_each(stage, stage.for_each, ends, visit)
         elif stage.parallel:
-            self._add_parallel(stage, ends, ran)
+            self._add_parallel(stage, ends, visit)
         elif stage.router:
-            self._add(name, self._success(name, Event.STAGE, stage, ends, ran))
+            self._add_success(name, Occasion.STAGE, stage, ends, visit)
         else:
-            self._add(name, self._success(name, Event.STAGE, stage, ends, (Store(stage.produces, True), *ran)))
-            if self._is_failure_followed(stage, ends):
-                emptied = (Store(stage.produces, False),) if stage.failure_empties_slot else ()
-                self.moves[name].append(self._failure(name, Event.STAGE, stage, ends, (*emptied, *ran)))
-        self.moves[name] += exhaustions
+            self._add_success(name, Occasion.STAGE, stage, ends, (SlotWrite(stage.produces, True), *visit))
+            emptied = (SlotWrite(stage.produces, False),) if stage.failure_empties_slot else ()
+            self._add_failure(name, stage, ends, (*emptied, *visit), _Failure(Occasion.STAGE, ALWAYS, True))
+        for way in exhaustions:
+            self._add(Transition(name, Occasion.STAGE, stage, (), (way,), AnySet([has_run]), "exhausted", not way.edge))
 
-    def _success(
-        self, point: str, event: Event, stage: Stage, ends: _Ends, effects: tuple[Effect, ...], guard: Formula = ALWAYS
-    ) -> Move:
-        exits = self.flow.exits[stage.id]
-        routes = [Route(ends.get(edge.target, edge.target), edge.condition, edge) for edge in exits.success]
-        if not routes or routes[-1].condition is not ALWAYS:
-            routes.append(Route(ends[exits.otherwise], is_unhandled=exits.otherwise == FAILED))
-        move = self.successes[stage.id] = Move(point, event, stage, "succeeded", effects, routes, guard)
-        return move
+    def _exhaustions(self, name: str, ends: _Ends) -> Iterator[Successor]:
+        """Yield where an exhausted stage leads. Its edge is taken only once, so a run that comes back fails."""
+        limit, edge = self._flow.exits[name].limit, self._flow.exits[name].exhaustion
+        if edge:
+            yield ends.following(edge)
+        if limit and ends.failed != FAILED and self._flow.in_same_loop(name, edge.target if edge else name):
+            yield Successor(ends.failed)
 
-    def _failure(
-        self, point: str, event: Event, stage: Stage, ends: _Ends, effects: tuple[Effect, ...], guard: Formula = ALWAYS
-    ) -> Move:
-        edge = self.flow.exits[stage.id].failure
-        route = Route(ends.get(edge.target, edge.target), edge=edge) if edge else Route(ends[FAILED])
-        return Move(point, event, stage, "failed", effects, [route], guard, is_setback=event is not Event.GROUP_ENDS)
+    def _add_success(
+        self,
+        point: str,
+        occasion: Occasion,
+        stage: Stage,
+        ends: _Ends,
+        effects: Iterable[Effect],
+        guard: Formula = ALWAYS,
+    ) -> None:
+        exits = self._flow.exits[stage.id]
+        ways = [ends.following(edge, edge.condition) for edge in exits.success]
+        if not ways or ways[-1].condition is not ALWAYS:
+            ways.append(Successor(ends.done) if exits.otherwise == DONE else Successor(ends.failed, is_unhandled=True))
+        self._add(Transition(point, occasion, stage, tuple(effects), tuple(ways), guard, "succeeded"))
 
-    def _is_failure_followed(self, stage: Stage, ends: _Ends) -> bool:
-        """One that only ends the run needs no move."""
-        return self.flow.exits[stage.id].failure is not None or ends[FAILED] != FAILED
+    def _add_failure(self, point: str, stage: Stage, ends: _Ends, effects: Iterable[Effect], how: _Failure) -> None:
+        """Add a failure of the stage. A setback that only ends the run needs no transition."""
+        edge = self._flow.exits[stage.id].failure
+        if edge or ends.failed != FAILED or not how.is_setback:
+            ways = (ends.following(edge) if edge else Successor(ends.failed),)
+            self._add(Transition(point, how.occasion, stage, tuple(effects), ways, how.guard, "failed", how.is_setback))
 
-    def _exhaustions(self, stage: Stage, ends: _Ends) -> list[Move]:
-        name, flow = stage.id, self.flow
-        edge = flow.exits[name].exhaustion
-        routes = [Route(ends.get(edge.target, edge.target), edge=edge)] if edge else []
-        if ends[FAILED] != FAILED and flow.in_same_loop(name, edge.target if edge else name):
-            routes.append(Route(ends[FAILED]))
-        guard = any_set([(HAS_RUN, name)])
-        return [Move(name, Event.STAGE, stage, "exhausted", (), [r], guard, is_setback=not r.edge) for r in routes]
-
-    def _add_parallel(self, group: Stage, ends: _Ends, ran: tuple[Effect, ...]) -> None:
-        name, siblings = group.id, self.flow.siblings[group.id]
-        has_failed = (HAS_FAILED, name)
+    def _add_parallel(self, group: Stage, ends: _Ends, visit: Iterable[Effect]) -> None:
+        name, siblings = group.id, self._flow.siblings[group.id]
+        is_failing = ControlFlag(Control.IS_FAILING, name)
+        unfinished = {branch: ControlFlag(Control.UNFINISHED, branch.start) for branch in siblings.order}
+        spare = len(siblings.order) - group.at_least if group.at_least else 0
+        bits = [ControlFlag(Control.SPARE, name, (place,)) for place in range(spare.bit_length())]
+        ones = (bit for place, bit in enumerate(bits) if spare >> place & 1)
         points = [*(f"{branch.start} is next" for branch in siblings.order), f"{name} ends"]
-        reset = Rule(clears=(has_failed, *((UNFINISHED, branch.start) for branch in siblings.order)))
-        self._add(name, _silent(name, Event.GROUP_STARTS, group, (reset, *ran), Route(points[0])))
-        can_fail, followed = self._failures.followed(group), set[Branch]()
+        reset = GuardedAssignment(clears=(is_failing, *unfinished.values(), *bits), sets=ones)
+        self._add_jump(name, Occasion.GROUP_STARTS, group, points[0], reset, *visit)
+
+        can_fail: set[Branch] = set()
         for branch, point, following in zip(siblings.order, points, points[1:], strict=False):
-            failing = f"{branch.start} fails"
-            is_followed = branch in can_fail or self._follows_all
-            if not is_followed and following != points[-1]:
-                self.trusted[branch.start] = following
-            blockers = [(UNFINISHED, other.start) for other in siblings.awaited[branch] if other in followed]
-            routes = [Route(failing, any_set(blockers))] if blockers else []
-            self._add(
-                point, _silent(point, Event.BOOKKEEPING, group, self._afresh(branch), *routes, Route(branch.start))
-            )
-            self._add_branch(branch, {DONE: following, FAILED: failing if is_followed else FAILED})
-            if is_followed or blockers:
-                followed.add(branch)
-                marks = Rule(sets=(has_failed, (UNFINISHED, branch.start)))
-                first = self.flow.stages[branch.start]
-                self._add(failing, _silent(failing, Event.BRANCH_FAILS, first, (marks,), Route(following)))
-        self._add_end(group, ends, (), bool(followed))
+            first, failing = len(self._points), f"{branch.start} fails"
+            blockers = [unfinished[other] for other in siblings.awaited[branch] if other in can_fail]
+            ways = (*([Successor(failing, AnySet(blockers))] if blockers else []), Successor(branch.start))
+            self._add(Transition(point, Occasion.BOOKKEEPING, group, self._visits_reset(branch), ways))
+            self._add_branch(branch, _Ends(following, FAILED if branch in self._pruned else failing))
+            if blockers or branch not in self._pruned:
+                can_fail.add(branch)
+                for guard, count in _counting_down(bits, is_failing):
+                    marks = GuardedAssignment(sets=[unfinished[branch]]), count
+                    stage = self._flow.stages[branch.start]
+                    self._add_jump(failing, Occasion.BRANCH_FAILS, stage, following, *marks, guard=guard)
+            self._spans[branch] = [*self._points[first:], following]
+        self._add_end(group, ends, (), AnySet([is_failing]) if can_fail else None)
 
-    def _add_for_each(self, group: Stage, each: ForEach, ends: _Ends, ran: tuple[Effect, ...]) -> None:
-        name, (body,) = group.id, self.flow.branches[group.id]
-        item, failing, ending, between, end = (
-            f"{name} {n}" for n in ("item", "item fails", "item ends", "next", "ends")
-        )
-        slots, has_failed = self.flow.slots.per_item[body], (HAS_FAILED, name)
-        gaps: dict[str, Cell] = {slot: (GAP, self.flow.slots.writers[slot][0], slot, name) for slot in slots}
-        emptied = tuple(Store(slot, False) for slot in slots)
-        has_items = FieldCompare(each.artifact, f"{each.field}.{LENGTH}", "ge", 1)
+    def _add_for_each(self, group: Stage, each: ForEach, ends: _Ends, visit: Iterable[Effect]) -> None:
+        name, slots = group.id, self._flow.slots
+        (body,) = self._flow.branches[name]
+        is_failing = ControlFlag(Control.IS_FAILING, name)
+        gaps = {slot: ControlFlag(Control.GAP, slots.writers[slot][0], (slot, name)) for slot in slots.per_item[body]}
+        has_items = FieldCompare(each.artifact, item_count_field(self._flow, self._kinds, each), "ge", 1)
         is_null = FieldEquals(each.artifact, each.field, None)
-        is_no_list = Every((HoldsNoList(each.artifact, each.field), Unless(is_null)))
-        is_followed = self._is_failure_followed(group, ends)
+        is_no_list = Conjunction((HoldsNoList(each.artifact, each.field), Negation(is_null)))
 
-        entry = (*emptied, Rule(clears=(has_failed, *gaps.values())), *ran)
-        routes = [Route(item, has_items), Route(end)]
-        self._add(name, Move(name, Event.GROUP_STARTS, group, None, entry, routes, Unless(is_no_list)))
-        if is_followed:
-            # Items are not counted, so any list that has some may have too many.
-            refused = Some((has_items, is_no_list))
-            self.moves[name].append(self._failure(name, Event.LIST_REFUSED, group, ends, entry, refused))
+        # With `at_least`, the group is failing until an item ends `done`. Without it, it is from the first failure.
+        reset = GuardedAssignment(clears=(is_failing, *gaps.values()), sets=[is_failing] if group.at_least else [])
+        entry = (*(SlotWrite(slot, False) for slot in gaps), reset, *visit)
+        ways = Successor(f"{name} item", has_items), Successor(f"{name} ends")
+        self._add(Transition(name, Occasion.GROUP_STARTS, group, entry, ways, Negation(is_no_list)))
+        self._add_failure(name, group, ends, entry, _Failure(Occasion.LIST_REFUSED, is_no_list, False))
+        # Items are not counted, so any list that has some may have too many.
+        self._add_failure(name, group, ends, entry, _Failure(Occasion.LIST_REFUSED, has_items, True))
+        self._add_items(group, each, body, gaps)
+        gathered = [GuardedAssignment(Negation(AnySet([gap])), sets=[Filled(slot)]) for slot, gap in gaps.items()]
+        self._add_end(group, ends, gathered, None if body in self._pruned else AnySet([is_failing]))
 
-        outer = self._outermost_loop
-        self._outermost_loop = len(self._points) if outer is None else outer
-        opening = (Store(each.as_, True), *self._afresh(body))
-        self._add(item, _silent(item, Event.ITEM_STARTS, group, opening, Route(body.start)))
-        self._add_branch(body, {DONE: ending, FAILED: failing if is_followed else FAILED})
-        if is_followed:
-            first = self.flow.stages[body.start]
-            self._add(failing, _silent(failing, Event.BRANCH_FAILS, first, (Rule(sets=(has_failed,)),), Route(ending)))
-        noted = tuple(Rule(Unless(Validated(slot)), sets=(gap,)) for slot, gap in gaps.items())
-        self._add(ending, _silent(ending, Event.ITEM_ENDS, group, (*noted, *emptied), Route(between)))
-        again = _silent(between, Event.BOOKKEEPING, group, (), Route(item))
-        self._add(between, _silent(between, Event.BOOKKEEPING, group, (), Route(end)), again)
-        if is_followed and each.in_order:
-            skip = _silent(between, Event.ITEMS_SKIPPED, group, (Rule(sets=tuple(gaps.values())),), Route(end))
-            skip.guard, again.guard = any_set([has_failed]), Unless(any_set([has_failed]))
-            self.moves[between].append(skip)
-        self._outermost_loop = outer
-        gathered = tuple(Rule(Unless(any_set([gap])), sets=((FILLED, slot),)) for slot, gap in gaps.items())
-        self._add_end(group, ends, gathered, is_followed)
+    def _add_items(self, group: Stage, each: ForEach, body: Branch, gaps: Mapping[str, ControlFlag]) -> None:
+        name, first, is_failing = group.id, self._flow.stages[body.start], ControlFlag(Control.IS_FAILING, group.id)
+        item, done, failing, ending, between, end = (
+            f"{name} {suffix}" for suffix in ("item", "item is done", "item fails", "item ends", "next", "ends")
+        )
+        outer = self._component
+        self._component = len(self._points) if outer is None else outer
+        opening = SlotWrite(each.as_, True), *self._visits_reset(body)
+        self._add_jump(item, Occasion.ITEM_STARTS, group, body.start, *opening)
+        self._add_branch(body, _Ends(done if group.at_least else ending, FAILED if body in self._pruned else failing))
+        if group.at_least:
+            self._add_jump(done, Occasion.BOOKKEEPING, group, ending, GuardedAssignment(clears=[is_failing]))
+            self._add_jump(failing, Occasion.BRANCH_FAILS, first, ending)
+        elif body not in self._pruned:
+            self._add_jump(failing, Occasion.BRANCH_FAILS, first, ending, GuardedAssignment(sets=[is_failing]))
+        noted = (GuardedAssignment(Negation(Validated(slot)), sets=[gap]) for slot, gap in gaps.items())
+        self._add_jump(ending, Occasion.ITEM_ENDS, group, between, *noted, *(SlotWrite(slot, False) for slot in gaps))
+        self._add_jump(between, Occasion.BOOKKEEPING, group, end)
+        if each.in_order and not group.at_least and body not in self._pruned:
+            has_failed, unfilled = AnySet([is_failing]), GuardedAssignment(sets=gaps.values())
+            self._add_jump(between, Occasion.BOOKKEEPING, group, item, guard=Negation(has_failed))
+            self._add_jump(between, Occasion.ITEMS_SKIPPED, group, end, unfilled, guard=has_failed)
+        else:
+            self._add_jump(between, Occasion.BOOKKEEPING, group, item)
+        self._component = outer
 
-    def _add_end(self, group: Stage, ends: _Ends, effects: tuple[Effect, ...], can_fail: bool) -> None:
-        point, has_failed = f"{group.id} ends", any_set([(HAS_FAILED, group.id)])
-        guard = Unless(has_failed) if can_fail else ALWAYS
-        self._add(point, self._success(point, Event.GROUP_ENDS, group, ends, effects, guard))
-        if can_fail:
-            self.moves[point].append(self._failure(point, Event.GROUP_ENDS, group, ends, effects, has_failed))
+    def _add_end(self, group: Stage, ends: _Ends, effects: Iterable[Effect], is_failing: Formula | None) -> None:
+        """Add the group's two outcomes, or only its success if `is_failing` is None."""
+        point, occasion = f"{group.id} ends", Occasion.GROUP_ENDS
+        self._add_success(point, occasion, group, ends, effects, Negation(is_failing) if is_failing else ALWAYS)
+        if is_failing:
+            # Items are not counted, so there may always be too few of them.
+            may_fall_short = group.for_each is not None and (group.at_least or 0) > 1
+            guard = ALWAYS if may_fall_short else is_failing
+            self._add_failure(point, group, ends, effects, _Failure(occasion, guard, False))
 
-    def _afresh(self, branch: Branch) -> tuple[Effect, ...]:
-        visited = tuple((HAS_RUN, name) for name in branch.order if name in self.flow.limits)
-        return (Rule(clears=visited),) if visited else ()
+    def _visits_reset(self, branch: Branch) -> tuple[Effect, ...]:
+        visited = [ControlFlag(Control.HAS_RUN, name) for name in branch.order if name in self._flow.limits]
+        return (GuardedAssignment(clears=visited),) if visited else ()
 
 
-def _silent(point: str, event: Event, stage: Stage, effects: tuple[Effect, ...], *routes: Route) -> Move:
-    return Move(point, event, stage, None, effects, list(routes))
+def _counting_down(bits: list[ControlFlag], at_zero: ControlFlag) -> Iterator[tuple[Formula, GuardedAssignment]]:
+    """Yield the cases of taking one from a binary number, low bit first. At zero, a flag is set instead."""
+    for place, bit in enumerate(bits):
+        is_lowest = Conjunction((AnySet([bit]), Negation(AnySet(bits[:place]))))
+        yield is_lowest, GuardedAssignment(clears=[bit], sets=bits[:place])
+    yield Negation(AnySet(bits)) if bits else ALWAYS, GuardedAssignment(sets=[at_zero])

@@ -1,4 +1,4 @@
-"""What may run at once: no result may depend on the order of steps, and no branch may wait for ever."""
+"""These rules say what may run at once: no result may depend on the order of steps, and no branch may wait for ever."""
 
 from collections.abc import Iterator
 from itertools import pairwise
@@ -10,6 +10,7 @@ from plan_compiler.check.names.namespace import Scope
 from plan_compiler.diagnostics.faults import Fault
 from plan_compiler.plan.branches import Branch
 from plan_compiler.plan.model import Stage
+from plan_compiler.plan.subjects import Subjects
 from plan_compiler.registry import Gate
 
 
@@ -65,10 +66,10 @@ def racing_gates(scope: Scope) -> Iterator[Fault]:
 
 
 def _gate_races(scope: Scope, gate: Gate) -> Iterator[Fault]:
-    flow = scope.flow
+    flow, subjects = scope.flow, Subjects(scope.flow, gate)
     company = flow.concurrent_with(lambda stage: stage.kind in (gate.kind, gate.after))
-    for stage in map(flow.stages.__getitem__, flow.order):
-        rivals = company(stage.id) if stage.kind == gate.before else iter(())
+    for stage in (stage for name in flow.order if (stage := flow.stages[name]).kind == gate.before):
+        rivals = subjects.beside(stage, gate.kind) if gate.given else company(stage.id)
         if found := next((pair for pair in rivals if not (gate.per_item and pair[1].is_item)), None):
             other, branch = found
             message = (
@@ -76,7 +77,7 @@ def _gate_races(scope: Scope, gate: Gate) -> Iterator[Fault]:
                 "so whether the gate holds would depend on which is quicker"
             )
             advice = f"move {quote(stage.id)} after the group, or {_in_turn(branch, stage, other)}"
-            if branch.is_item:
+            if branch.is_item and not gate.given:
                 advice += "; `per_item = true` on the gate says that each acts on its own item only"
             yield _race(("stages", flow.index[stage.id], "id"), message, advice, stage, gate)
 

@@ -1,4 +1,4 @@
-"""The config's ceilings on the steps and the cost of a run."""
+"""This rule holds a plan to the config's ceilings on the steps and the cost of a run."""
 
 from collections.abc import Iterator
 from decimal import Context, Decimal
@@ -8,7 +8,7 @@ from typing import Final
 
 from plan_compiler.base.codes import Code
 from plan_compiler.base.words import listing, quote
-from plan_compiler.check.analysis.exploration import Exploration
+from plan_compiler.check.analysis.reachability import Runs
 from plan_compiler.diagnostics.faults import Fault
 from plan_compiler.plan.bounds import Bound, Factor, as_written, cost_bound, step_bound
 from plan_compiler.plan.flow import Flow
@@ -18,7 +18,7 @@ _MOST_NAMED: Final = 6
 _MOST_DIGITS: Final = 20
 
 
-def over_budget(runs: Exploration) -> Iterator[Fault]:
+def over_budget(runs: Runs) -> Iterator[Fault]:
     flow, registry = runs.flow, runs.registry
     if registry.max_steps is not None:
         bound = step_bound(flow, registry.kinds)
@@ -69,6 +69,6 @@ def _in_words(factor: Factor) -> str:
 
 
 def _amount(number: Fraction | int) -> str:
-    """Nested limits can come to more digits than Python prints."""
+    """Return the number as text. Nested limits can come to more digits than Python prints."""
     value = Context(prec=_MOST_DIGITS).divide(Decimal(number.numerator), Decimal(number.denominator))
     return f"{value:,f}" if abs(value.adjusted()) < _MOST_DIGITS else f"{value:.2e}"

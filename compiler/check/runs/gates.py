@@ -1,106 +1,198 @@
-"""The rule on gates."""
+"""This rule reports each place at which a run can get past a gate, and says which doubt stood there."""
 
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Iterator, Sequence
+from functools import cache, partial
 
 from plan_compiler.base.codes import Code
-from plan_compiler.base.words import clipped, literal, quote
-from plan_compiler.check.analysis import doubts
-from plan_compiler.check.analysis.exploration import Exploration
-from plan_compiler.diagnostics.faults import Fault, Refusal, Trace, TraceStep
+from plan_compiler.base.conditions import FieldCompare, FieldTest
+from plan_compiler.base.json_values import ABSENT, COMPARISONS, Keys, comparable, is_number
+from plan_compiler.base.limits import MOST_DETAILED
+from plan_compiler.base.words import clipped, literal, one_of, quote
+from plan_compiler.check.analysis.bypasses import Bypass, bypasses
+from plan_compiler.check.analysis.reachability import Runs
+from plan_compiler.diagnostics.faults import Cause, Doubt, Fault, Refusal, Trace, TraceInput, TraceStep
 from plan_compiler.plan.flow import Flow
-from plan_compiler.plan.model import DONE
-from plan_compiler.plan.wording import gate_in_words
+from plan_compiler.plan.model import Edge
+from plan_compiler.plan.subjects import Subjects
+from plan_compiler.plan.wording import gate_in_words, in_words, with_article
 from plan_compiler.registry import Gate
 
 
-def bypassed_gates(runs: Exploration) -> Iterator[Fault]:
-    if runs.registry.gates:
-        kinds = {runs.flow.stages[name].kind for name in runs.entering}
-        for gate in runs.registry.gates:
-            if {gate.after, gate.before} - {None} <= kinds:
-                yield from _faults(runs, gate)
+def bypassed_gates(runs: Runs) -> Iterator[Fault]:
+    flow, is_rejected = runs.flow, False
+    ran = {flow.stages[name].kind for name in runs.reach.entering} if runs.registry.gates else set()
+    for gate in runs.registry.gates:
+        work = ran | {entry.kind for entry in flow.plan.inputs} if gate.before else ran
+        if (gate.before and gate.before not in ran) or (gate.after and gate.after not in work):
+            continue
+        try:
+            found = bypasses(flow, runs.registry, runs.budget, gate, runs.unproven_needs)
+        except Refusal:
+            # A fault that has been found says more than that the budget ran out.
+            if is_rejected:
+                return
+            raise
+        is_rejected |= bool(found)
+        if gate.given:
+            subjects = Subjects(flow, gate)
+            yield from (_of_a_subject(flow, gate, subjects, one, n < MOST_DETAILED) for n, one in enumerate(found))
+        else:
+            yield from (_of_work(flow, gate, one) for one in found)
 
 
-def _faults(runs: Exploration, gate: Gate) -> list[Fault]:
-    try:
-        return list(_bypasses(runs.following(gate), gate))
-    except Refusal:
-        found = [fault for one in runs.following_each_doubt(gate) for fault in _bypasses(one, gate)]
-        return list({fault.keys: fault for fault in reversed(found)}.values())
-
-
-def _bypasses(runs: Exploration, gate: Gate) -> Iterator[Fault]:
-    flow, advice = runs.flow, _advice(gate)
+def _of_work(flow: Flow, gate: Gate, bypass: Bypass) -> Fault:
     unmet = f"without {gate_in_words(gate)}, or despite one that did not pass"
     if gate.never:
-        unmet = f"though a {quote(gate.after or '')} stage has run"
-    for name, formula in runs.barred.items():
-        if name != DONE and (barred := runs.where(runs.at(name), formula)):
-            yield Fault(
-                Code.GATE_BYPASSED,
-                ("stages", flow.index[name], "id"),
-                f"a run can start stage {quote(name)} {unmet}",
-                advice,
-                name,
-                "guarded by a gate",
-                subject=gate,
-                trace=runs.tracer.to_stage({name: barred}),
-                ending=partial(_ending, f"{quote(name)} starts", gate, flow),
-            )
-    # A `for_each` has two ways to fail, and both take the same edge.
-    reported: set[int] = set()
-    for link in runs.links if DONE in runs.barred else ():
-        move, edge = link[0], link[1].edge
-        if edge is None or link[1].target != DONE or edge.index in reported:
-            continue
-        if barred := runs.where(runs.along(link), runs.barred[DONE]):
-            reported.add(edge.index)
-            yield Fault(
-                Code.GATE_BYPASSED,
-                ("edges", edge.index, "to"),
-                f"a run can end `done` after {quote(edge.source)} {unmet}",
-                advice,
-                edge.source,
-                "guarded by a gate",
-                subject=(gate, edge),
-                trace=runs.tracer.through(link, runs.at(move.source), barred),
-                ending=partial(_ending, "the run reports success", gate, flow),
-            )
+        unmet = f"though {with_article(gate.after or '')} stage has run"
+    keys: Keys
+    if isinstance(where := bypass.where, Edge):
+        keys, stage = ("edges", where.index, "to"), where.source
+        passing, event = f"end `done` after {quote(stage)}", "the run reports success"
+    else:
+        keys, stage = ("stages", flow.index[where], "id"), where
+        passing, event = f"start stage {quote(stage)}", f"{quote(stage)} starts"
+    return Fault(
+        Code.GATE_BYPASSED,
+        keys,
+        f"a run can {passing} {unmet}",
+        _how_to_check_work(gate),
+        stage,
+        "guarded by a gate",
+        subject=(gate, where) if isinstance(where, Edge) else gate,
+        trace=bypass.counterexample,
+        ending=partial(_work_in_doubt, event, gate, flow),
+    )
 
 
-def _advice(gate: Gate) -> str:
+def _how_to_check_work(gate: Gate) -> str:
     guarded = f"any {quote(gate.before)} stage" if gate.before else "`done`"
-    if gate.kind is None or gate.field is None:
-        return f"the config bars {guarded} once a {quote(gate.after or '')} stage has run: lead that run to `failed`"
+    if gate.kind is None:
+        return (
+            f"the config bars {guarded} once {with_article(gate.after or '')} stage has run: lead that run to `failed`"
+        )
     given = f", list each {quote(gate.after)} slot in its `needs`" if gate.after and not gate.sees_all else ""
+    own = " (in a `for_each`, within each item)" if gate.per_item and not (gate.after or gate.sees_all) else ""
     return (
-        f"the config demands {gate_in_words(gate)} before {guarded}: run such a stage on the way{given}, and go on "
-        f"only along an edge that tests {clipped(gate.field)} = {literal(gate.value)}. Each {quote(gate.kind)} that "
+        f"the config demands {gate_in_words(gate)} before {guarded}: run such a stage on the way{own}{given}, and go "
+        f"on only along an edge that tests {in_words(gate.test(''), '')}. Each {quote(gate.kind)} that "
         "ran must have passed, so lead the other outcomes back for another try, or to `failed`"
     )
 
 
-def _ending(event: str, gate: Gate, flow: Flow, trace: Trace) -> str:
-    """Names the plainest of the doubts that the run ends with."""
+def _work_in_doubt(event: str, gate: Gate, flow: Flow, trace: Trace) -> str:
+    """Return the last line of a trace, which names the plainest of the doubts that the run ends with."""
     steps = [step for step in trace.steps if isinstance(step, TraceStep) and step.outcome != "exhausted"]
-    works = [step.stage for step in steps if flow.stages[step.stage].kind == gate.after]
+    works = [quote(step.stage) for step in steps if flow.stages[step.stage].kind == gate.after]
+    inputs = [f"the input {quote(entry.name)}" for entry in flow.plan.inputs if entry.kind == gate.after]
     if gate.never:
-        return f"so {event}, though {quote(works[-1])} has run"
-    kind = quote(gate.kind or "")
-    doubt = doubts.plainest(trace.flags)
-    assert doubt is not None
-    what, stage, *details = doubt
-    slot, since = quote(details[0]), f" since {quote(works[-1])}" if works else ""
+        return f"so {event}, though {f'{works[-1]} has run' if works else f'{inputs[0]} counts as work'}"
+    doubt, since = trace.doubts[0], f" since {works[-1]}" if works else f" on {inputs[0]}" if inputs else ""
+    kind, stage, slot = quote(gate.kind or ""), quote(doubt.stage), quote(doubt.slot)
     if works and flow.branches:
         since = f" after each {quote(gate.after or '')} stage had ended; one in another branch or item does not count"
+    if doubt.cause is Cause.CRASH:
+        return f"so {event}, though the {kind} stage that writes {quote(flow.stages[doubt.stage].produces)} failed"
     causes = {
-        doubts.OBJECTION: f"{quote(stage)} did not pass",
-        doubts.CRASH: f"the {kind} stage that writes {slot} failed",
-        doubts.UNCHECKED: f"no {kind} stage has run{since}",
-        doubts.UNSEEN: f"no {kind} stage that lists {slot} has passed since it was written",
-        doubts.REJECTED: f"{quote(stage)} rejected {slot}, and no {kind} stage has passed it since",
-        doubts.LOST: f"its group dropped {slot} before a {kind} stage had passed it, and no item has redone it",
-        doubts.LOST_FOR_GOOD: f"{slot} was dropped, with the list that it came from, before a {kind} stage passed it",
+        Cause.OBJECTION: f"{stage} did not pass",
+        Cause.UNCHECKED: f"no {kind} stage has run{since}",
+        Cause.UNCHECKED_ITEM: f"no {kind} stage has run for this item",
+        Cause.UNSEEN: f"no {kind} stage that lists {slot} has passed since it was written",
+        Cause.REJECTED: f"{stage} rejected {slot}, and no {kind} stage has passed it since",
+        Cause.LOST: f"its group dropped {slot} before a {kind} stage had passed it, and no item has redone it",
+        Cause.LOST_FOR_GOOD: f"{slot} was dropped, with the list that it came from, before a {kind} stage passed it",
     }
-    return f"so {event}, though {causes[what]}"
+    return f"so {event}, though {causes[doubt.cause]}"
+
+
+def _of_a_subject(flow: Flow, gate: Gate, subjects: Subjects, bypass: Bypass, shows_values: bool) -> Fault:
+    """Return the fault of a gate with `given`. The value that gets by is in the trace, so that is found at once."""
+    name, counterexample = str(bypass.where), cache(bypass.counterexample)
+    trace = counterexample() if shows_values and (gate.unless or gate.op) else None
+    doubt, steps = (trace.doubts[0], trace.steps) if trace else (bypass.doubt, ())
+    return Fault(
+        Code.GATE_BYPASSED,
+        ("stages", flow.index[name], "id"),
+        f"a run can start stage {quote(name)} {_subject_in_doubt(flow, gate, subjects, doubt, steps)}",
+        f"the config demands {gate_in_words(gate)} before any {quote(gate.before or '')} stage: "
+        f"{_how_to_check_subject(flow, gate, subjects, name, doubt)}",
+        name,
+        "guarded by a gate",
+        subject=gate,
+        trace=counterexample,
+        ending=lambda run: (
+            f"so {quote(name)} starts {_subject_in_doubt(flow, gate, subjects, run.doubts[0], run.steps)}"
+        ),
+    )
+
+
+def _subject_in_doubt(
+    flow: Flow, gate: Gate, subjects: Subjects, doubt: Doubt, steps: Sequence[TraceInput | TraceStep]
+) -> str:
+    """Return a clause that names the subject and what stands against it, with the values that the steps show."""
+    kind, given, slot = quote(gate.kind or ""), with_article(gate.given or ""), doubt.slot
+    noun = f"an item of {quote(gate.items)} in {given}" if gate.items else given
+    if doubt.cause is Cause.NO_SUBJECT:
+        return f"though its `needs` lists no slot that holds {noun}, so the gate cannot tell what it acts on"
+    on = f"on {quote(slot)}, {noun}"
+    if doubt.cause is Cause.USED:
+        return f"{on}, though {with_article(gate.before or '')} stage may already have acted on it"
+    if doubt.cause is Cause.CRASH:
+        return (
+            f"{on}, though the {kind} stage that writes {quote(flow.stages[doubt.stage].produces)} failed to check it"
+        )
+    if doubt.cause is Cause.OBJECTION:
+        answers = (s for s in reversed(steps) if isinstance(s, TraceStep) and s.outcome == "succeeded")
+        checks = (s for s in answers if flow.stages[s.stage].kind == gate.kind and slot in flow.stages[s.stage].listed)
+        if check := next((step for step in checks if not _passes(gate.test(""), step)), None):
+            return f"{on}, though {quote(check.stage)} objected to it with {_value(gate.field or '', check)}"
+        return f"{on}, though {with_article(gate.kind or '')} stage has objected to {'one' if gate.items else 'it'}"
+    if gate.unless and subjects.is_restated(slot):
+        on += f" that was written from another {quote(gate.given or '')} and so is never exempt"
+    elif gate.unless and (exemption := gate.exemption("")):
+        writes = (s for s in reversed(steps) if _written_by(flow, s) == slot and not _passes(exemption, s))
+        on += f" with {_value(gate.unless.field, written)}" if (written := next(writes, None)) else ""
+    return f"{on}, though no {kind} stage that lists it has passed since it was written"
+
+
+def _how_to_check_subject(flow: Flow, gate: Gate, subjects: Subjects, name: str, doubt: Doubt) -> str:
+    check, slot, passes = with_article(gate.kind or ""), quote(doubt.slot), in_words(gate.test(""), "")
+    if doubt.cause is Cause.NO_SUBJECT:
+        if gate.items:
+            return f"run {quote(name)} in a `for_each` over {quote(gate.items)}, and list the item in its `needs`"
+        slots = one_of(subjects.slots) if subjects.slots else f"a slot of kind {quote(gate.given or '')}"
+        return f"list what it acts on, {slots}, in the `needs` of {quote(name)}"
+    if doubt.cause is Cause.USED:
+        return (
+            f"one pass is good for one use, so no run may reach a second {quote(gate.before or '')} stage with {slot} "
+            "unchanged; only the config can allow that, with `repeatable = true` on the gate"
+        )
+    if doubt.cause is Cause.CRASH:
+        failed = quote(flow.stages[doubt.stage].produces)
+        return (
+            f'lead that failure to `failed`, or to a deputy that lists {slot} and produces {failed} with "overwrites"'
+        )
+    if doubt.cause is Cause.OBJECTION:
+        return (
+            f"go on only along an edge that tests {passes}. An objection stands until {slot} is written again, so lead "
+            "the other outcomes back to its writer, or to an end"
+        )
+    exemption = subjects.exemption(doubt.slot)
+    skip = f"; only an edge that tests {in_words(exemption)} may skip that" if exemption else ""
+    return f"on the way, run {check} stage with {slot} in its `needs`, and go on only if {passes}{skip}"
+
+
+def _written_by(flow: Flow, entry: TraceInput | TraceStep) -> str | None:
+    if isinstance(entry, TraceInput):
+        return entry.input
+    return flow.stages[entry.stage].produces if entry.outcome == "succeeded" else None
+
+
+def _passes(test: FieldTest, entry: TraceInput | TraceStep) -> bool:
+    value = entry.fields.get(test.field, ABSENT)
+    if isinstance(test, FieldCompare):
+        return is_number(value) and COMPARISONS[test.op](value, test.value)
+    return comparable(value) == comparable(test.value)
+
+
+def _value(field: str, entry: TraceInput | TraceStep) -> str:
+    return f"{clipped(field)} = {literal(entry.fields[field])}" if field in entry.fields else f"no {quote(field)}"

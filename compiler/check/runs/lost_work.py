@@ -1,4 +1,4 @@
-"""Work, inputs and failures that a run goes on without. They are judged on the arrows."""
+"""These rules warn of work, inputs and failures that a run goes on without. They read no condition."""
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
@@ -7,15 +7,14 @@ from operator import or_
 
 from plan_compiler.base.codes import Code
 from plan_compiler.base.words import names, one_of, quote
-from plan_compiler.check.analysis.exploration import Exploration
-from plan_compiler.check.runs.nesting import held
+from plan_compiler.check.analysis.reachability import Runs
 from plan_compiler.diagnostics.faults import Fault
 from plan_compiler.plan.branches import Branch
 from plan_compiler.plan.flow import Flow
 from plan_compiler.plan.model import DONE, Stage
 
 
-def unused_inputs(runs: Exploration) -> Iterator[Fault]:
+def unused_inputs(runs: Runs) -> Iterator[Fault]:
     inputs = runs.flow.plan.inputs
     read = _read_slots(runs.flow) if inputs else set()
     for index, entry in enumerate(inputs):
@@ -30,7 +29,7 @@ def unused_inputs(runs: Exploration) -> Iterator[Fault]:
             )
 
 
-def lost_revisions(runs: Exploration) -> Iterator[Fault]:
+def lost_revisions(runs: Runs) -> Iterator[Fault]:
     flow, slots = runs.flow, runs.flow.slots
     read = _read_slots(flow)
     unread = [s for s in flow.plan.stages if s.produces not in read and not s.overwrites and s.id in flow.position]
@@ -65,13 +64,13 @@ def lost_revisions(runs: Exploration) -> Iterator[Fault]:
         )
 
 
-def unrepaired_failures(runs: Exploration) -> Iterator[Fault]:
+def unrepaired_failures(runs: Runs) -> Iterator[Fault]:
     flow = runs.flow
     failures = [edge for name in flow.main.order if (edge := flow.exits[name].failure) and edge.target in flow.stages]
     if not failures:
         return
     others = {flow.plan.start, *(edge.target for edge in flow.plan.edges if edge.outcome != "failed")}
-    kinds = {name: frozenset(s.kind for s in held(flow, name) if s.is_step) for name in flow.main.order}
+    kinds = {name: frozenset(s.kind for s in flow.held(name) if s.is_step) for name in flow.main.order}
     handled = [edge for edge in failures if edge.target not in others and kinds[edge.source]]
     bits = {lost: 1 << place for place, lost in enumerate(dict.fromkeys(kinds[edge.source] for edge in handled))}
     unrepaired = _ways_to_done(flow, kinds, bits)
@@ -102,7 +101,7 @@ def _union(bits: Iterable[int]) -> int:
 
 
 def _needed_later(flow: Flow, bits: Mapping[str, int]) -> dict[str, int]:
-    """For each stage, the slots that are needed as they are after it has succeeded.
+    """Return, for each stage, the slots that are needed as they are after it has succeeded.
 
     A stage of the slot's own kind that leaves it as it is does not count: it is one more task that builds on it.
     """
@@ -121,7 +120,7 @@ def _needed_later(flow: Flow, bits: Mapping[str, int]) -> dict[str, int]:
             if part[0] == name:
                 ahead = outside | _union(entering.get(target, 0) for n in part for target in flow.targets[n])
                 ahead &= ~bits.get(flow.stages[name].produces, 0)
-                entering |= dict.fromkeys(part, ahead | needs(stage for n in part for stage in held(flow, n)))
+                entering |= dict.fromkeys(part, ahead | needs(stage for n in part for stage in flow.held(n)))
         for name in branch.order:
             later[name] = outside | _union(entering.get(edge.target, 0) for edge in flow.exits[name].success)
             if name in flow.branches:
@@ -136,7 +135,7 @@ def _needed_later(flow: Flow, bits: Mapping[str, int]) -> dict[str, int]:
 def _ways_to_done(
     flow: Flow, kinds: Mapping[str, frozenset[str]], bits: Mapping[frozenset[str], int]
 ) -> dict[str, int]:
-    """For each stage of the main flow, the sets of kinds of which some way from it to `done` writes none."""
+    """Return, for each stage of the main flow, the sets of kinds of which some way from it to `done` writes none."""
     every = _union(bits.values())
     repairs = {kind: _union(bit for lost, bit in bits.items() if kind in lost) for kind in set().union(*bits)}
     ways = dict.fromkeys(kinds, 0)

@@ -1,4 +1,4 @@
-"""Kinds whose model cannot be held to a response format."""
+"""This rule warns of kinds whose model cannot be held to a response format."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""Loops through a check that cannot make the work better. They are judged on the arrows."""
+"""These rules warn of loops through a check that cannot make the work better. They read no condition."""
 
 from collections.abc import Iterator
 from functools import cache
@@ -7,32 +7,31 @@ from typing import Final
 
 from plan_compiler.base.codes import Code
 from plan_compiler.base.words import names, quote
-from plan_compiler.check.analysis.exploration import Exploration
-from plan_compiler.check.runs.nesting import enclosing, held
+from plan_compiler.check.analysis.reachability import Runs
 from plan_compiler.diagnostics.faults import Fault
 from plan_compiler.plan.flow import Flow
 from plan_compiler.plan.model import Edge, Stage
 
-# From one stage, through routers. Many checks can share a large router, and a warning is not worth quadratic time.
+# Many checks can share a large router, and a warning is not worth quadratic time.
 _MOST_EDGES_FOLLOWED: Final = 64
 
 
-def unread_feedback(runs: Exploration) -> Iterator[Fault]:
+def unread_feedback(runs: Runs) -> Iterator[Fault]:
     flow, kinds = runs.flow, runs.registry.kinds
 
     @cache
     def given_in_loop(first: str) -> set[str]:
-        stages = (stage for name in flow.loop_of[first] for stage in held(flow, name))
+        stages = (stage for name in flow.loop_of[first] for stage in flow.held(name))
         return {slot for stage in stages for slot in stage.required_slots + stage.optional_needs}
 
     @cache
     def authors(name: str) -> dict[str, Stage]:
-        """A tool that is run again has no use for a critique."""
-        return {s.produces: s for s in reversed(held(flow, name)) if s.is_step and kinds[s.kind].llm_emitted}
+        """Return the models in the stage, by slot. A tool that is run again has no use for a critique."""
+        return {s.produces: s for s in reversed(flow.held(name)) if s.is_step and kinds[s.kind].llm_emitted}
 
     def sent_back_to(check: Stage) -> Iterator[tuple[Stage, str]]:
         home = flow.slots.homes.get(check.produces)
-        for name in enclosing(flow, check.id):
+        for name in flow.enclosing(check.id):
             if name not in flow.loop_of:
                 continue
             if check.produces in given_in_loop(flow.loop_of[name][0]):
@@ -58,15 +57,15 @@ def unread_feedback(runs: Exploration) -> Iterator[Fault]:
             )
 
 
-def rerolled_checks(runs: Exploration) -> Iterator[Fault]:
+def rerolled_checks(runs: Runs) -> Iterator[Fault]:
     flow, kinds = runs.flow, runs.registry.kinds
 
     @cache
     def written(name: str) -> set[str]:
-        return {stage.produces for stage in held(flow, name)}
+        return {stage.produces for stage in flow.held(name)}
 
     def straight_back(check: Stage) -> Iterator[Edge]:
-        for name in enclosing(flow, check.id):
+        for name in flow.enclosing(check.id):
             if name in flow.loop_of:
                 # A group that holds the work too does it again before the check.
                 edges = (edge for edge in _edges_back(flow, name) if edge.target == name)
@@ -86,15 +85,15 @@ def rerolled_checks(runs: Exploration) -> Iterator[Fault]:
             )
 
 
-def _checks(runs: Exploration) -> list[Stage]:
-    """Those that need something to judge."""
+def _checks(runs: Runs) -> list[Stage]:
+    """Return the stages that decide something and need something to judge."""
     flow, kinds = runs.flow, runs.registry.kinds
     stages = flow.plan.stages if flow.loops else ()
     return [stage for stage in stages if stage.needs and kinds[stage.kind].decides and stage.id in flow.position]
 
 
 def _edges_back(flow: Flow, name: str) -> Iterator[Edge]:
-    """The success edges by which a stage leads to a step or a group of its own loop, routers passed through."""
+    """Yield the success edges by which a stage leads to a step or a group of its own loop, routers passed through."""
     edges, passed = flow.exits[name].success[:_MOST_EDGES_FOLLOWED], set()
     for edge in islice(edges, _MOST_EDGES_FOLLOWED):
         if flow.in_same_loop(name, edge.target) and edge.target not in passed:

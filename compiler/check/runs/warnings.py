@@ -1,16 +1,18 @@
-"""Plans that keep the promise, but probably not their author's intent."""
+"""These rules warn of plans that keep the promise, but probably not their author's intent."""
 
 from collections.abc import Iterator
 from functools import cache
 
+import networkx as nx
+
 from plan_compiler.base.codes import Code
 from plan_compiler.base.words import counted, names, quote
-from plan_compiler.check.analysis.exploration import Exploration
+from plan_compiler.check.analysis.reachability import Runs
 from plan_compiler.diagnostics.faults import Fault
 from plan_compiler.plan.model import DONE
 
 
-def unbounded_loops(runs: Exploration) -> Iterator[Fault]:
+def unbounded_loops(runs: Runs) -> Iterator[Fault]:
     flow = runs.flow
     for group in flow.unbounded:
         yield Fault(
@@ -24,7 +26,7 @@ def unbounded_loops(runs: Exploration) -> Iterator[Fault]:
         )
 
 
-def done_after_failure(runs: Exploration) -> Iterator[Fault]:
+def done_after_failure(runs: Runs) -> Iterator[Fault]:
     flow = runs.flow
     for edge in flow.plan.edges:
         # In a branch, that is the way to tolerate a failure.
@@ -44,15 +46,15 @@ def done_after_failure(runs: Exploration) -> Iterator[Fault]:
             )
 
 
-def ignored_verdicts(runs: Exploration) -> Iterator[Fault]:
+def ignored_verdicts(runs: Runs) -> Iterator[Fault]:
     flow = runs.flow
     deciding = {name: kind.decides for name, kind in runs.registry.kinds.items() if kind.decides}
     for index, stage in enumerate(flow.plan.stages):
         field = deciding.get(stage.kind)
-        if not field or stage.id not in runs.entering:
+        if not field or stage.id not in runs.reach.entering:
             continue
         slot = stage.produces
-        if not runs.is_tested_after(stage, field):
+        if not runs.reach.is_tested_after(stage, field):
             when = " between this answer and the next" if (slot, field) in flow.tested_fields else ""
             yield Fault(
                 Code.IGNORED_VERDICT,
@@ -65,14 +67,12 @@ def ignored_verdicts(runs: Exploration) -> Iterator[Fault]:
             )
 
 
-def fragile_limits(runs: Exploration) -> Iterator[Fault]:
+def fragile_limits(runs: Runs) -> Iterator[Fault]:
     flow = runs.flow
     escapes = {name: edge for name in flow.loop_of if (edge := flow.exits[name].exhaustion)}
 
     @cache
     def distances(start: str) -> dict[str, int]:
-        import networkx as nx
-
         return dict(nx.single_source_shortest_path_length(flow.graph, start))
 
     def runs_out(name: str) -> tuple[int, int]:

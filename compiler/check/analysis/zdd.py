@@ -1,9 +1,12 @@
-"""Sets of states as zero-suppressed decision diagrams, and conditions on them as binary ones.
+"""Sets of states are zero-suppressed decision diagrams (ZDDs), and predicates on them are binary ones (BDDs).
 
-A state is the set of variables that are true in it. In a set of states, a variable that a path skips is
-false, so a slot that is still empty, or already forgotten, costs nothing. In a condition, a skipped
-variable may be either. Higher variables stand nearer the root. No operation recurses, since a diagram
-can be as deep as the plan is long.
+A variable here is one bit, and a state is the set of variables that are true in it. In a ZDD, a variable that a path
+skips is false, so a slot that is still empty, or already forgotten, costs nothing. In a BDD, a skipped variable may
+be either. Higher variables stand nearer the root. Nodes are shared, so two diagrams are equal exactly if their numbers
+are. See https://en.wikipedia.org/wiki/Zero-suppressed_decision_diagram.
+
+No library does this job, because the compiler runs inside other people's servers: it needs no native code, it counts
+each step against the budget, and no operation recurses, since a diagram can be as deep as the plan is long.
 """
 
 from collections import defaultdict
@@ -15,8 +18,8 @@ from plan_compiler.check.analysis.budget import Budget
 
 States: TypeAlias = int
 Predicate: TypeAlias = int
-# A set of variables, by the number that `Diagrams.group` gave it.
-Group: TypeAlias = int
+# This is the number that `Zdd.variable_set` gave to a set of variables.
+VariableSet: TypeAlias = int
 
 NO_STATES: Final = 0
 BLANK_STATE: Final = 1
@@ -28,29 +31,30 @@ _Pair: TypeAlias = tuple[int, int]
 # An operation on two nodes gives its result, or a variable and the operands for its low and high sides.
 _Step: TypeAlias = int | tuple[int, _Pair, _Pair]
 _NOTHING: Final = (0, 0)
-# In place of a variable: take the union of both sides.
+# In place of a variable, this asks for the union of both sides.
 _MERGE: Final = -1
 
 
-class Diagrams:
+class Zdd:
+    """This manager owns the nodes of all the diagrams of one program, and remembers each operation's result."""
+
     def __init__(self, budget: Budget) -> None:
         self.budget = budget
         self._nodes: list[tuple[int, int, int]] = [(-1, 0, 0), (-1, 1, 0)]
         self._numbers: dict[tuple[int, int, int], int] = {}
         self._results: defaultdict[Hashable, dict[_Pair, int]] = defaultdict(dict)
-        # Each as its lowest variable and the bits from there, which keeps late variables small.
-        self._groups: list[_Pair] = [_NOTHING]
-        self._supports = {NO_STATES: 0, BLANK_STATE: 0}
-        self._group_numbers: dict[_Pair, Group] = {}
+        # Each is kept as its lowest variable and the bits from there, which keeps sets of late variables small.
+        self._sets: list[_Pair] = [_NOTHING]
+        self._set_numbers: dict[_Pair, VariableSet] = {}
 
-    def group(self, mask: int) -> Group:
+    def variable_set(self, mask: int) -> VariableSet:
         if not mask:
             return NO_VARIABLES
         lowest = (mask & -mask).bit_length() - 1
-        group = lowest, mask >> lowest
-        number = self._group_numbers.setdefault(group, len(self._groups))
-        if number == len(self._groups):
-            self._groups.append(group)
+        key = lowest, mask >> lowest
+        number = self._set_numbers.setdefault(key, len(self._sets))
+        if number == len(self._sets):
+            self._sets.append(key)
         return number
 
     def state(self, variables: Iterable[int]) -> States:
@@ -60,7 +64,7 @@ class Diagrams:
         return node
 
     def pick(self, states: States) -> list[int]:
-        """One of the states, with its highest variables false where they can be."""
+        """Return one of the states, with its highest variables false where they can be."""
         variables = []
         while states > BLANK_STATE:
             self.budget.spend(1)
@@ -70,19 +74,6 @@ class Diagrams:
             states = low or high
         return variables
 
-    def support(self, states: States) -> int:
-        """The variables that are true in some of the states, as a mask."""
-        known, nodes, pending = self._supports, self._nodes, [states]
-        while states not in known:
-            variable, low, high = nodes[node := pending[-1]]
-            if low not in known or high not in known:
-                pending.append(high if low in known else low)
-            else:
-                self.budget.spend(1)
-                known[node] = known[low] | known[high] | 1 << variable
-                pending.pop()
-        return known[states]
-
     def union(self, a: States, b: States) -> States:
         return a or b if not a or not b or a == b else self._apply("union", self._union, a, b)
 
@@ -90,11 +81,11 @@ class Diagrams:
         return NO_STATES if a == b else a if not a or not b else self._apply("without", self._without, a, b)
 
     def join(self, a: States, b: States) -> States:
-        """Each state of `a` combined with each of `b`. The two share no variable."""
+        """Return each state of `a` combined with each of `b`. The two share no variable."""
         return a * b if a <= BLANK_STATE or b <= BLANK_STATE else self._apply("join", self._join, a, b)
 
     def join_all(self, factors: Iterable[States]) -> States:
-        # From the lowest up, so that each one goes on top of what is already there.
+        # They are joined from the lowest up, so that each one goes on top of what is already there.
         return reduce(self.join, sorted(factors, key=self._nodes.__getitem__), BLANK_STATE)
 
     def select(self, states: States, predicate: Predicate) -> States:
@@ -102,17 +93,17 @@ class Diagrams:
             return states * bool(predicate)
         return self._apply("select", self._select, states, predicate)
 
-    def forget(self, states: States, group: Group) -> States:
-        """The states with those variables made false."""
-        if not group or states <= BLANK_STATE:
+    def forget(self, states: States, variables: VariableSet) -> States:
+        """Return the states with those variables made false, which quantifies them existentially."""
+        if not variables or states <= BLANK_STATE:
             return states
-        return self._apply("forget", self._forget, states, group)
+        return self._apply("forget", self._forget, states, variables)
 
-    def matching(self, states: States, targets: States, forgetting: Group = NO_VARIABLES) -> States:
-        """The states that are among `targets` once the group is forgotten."""
+    def matching(self, states: States, targets: States, forgetting: VariableSet = NO_VARIABLES) -> States:
+        """Return the states that are among `targets` once those variables are forgotten."""
         if not states or not targets or states == targets:
             return states and targets
-        lowest, bits = self._groups[forgetting]
+        lowest, bits = self._sets[forgetting]
 
         def step(a: int, b: int) -> _Step:
             if not a or not b or a == b:
@@ -125,7 +116,7 @@ class Diagrams:
         return self._apply(("matching", forgetting), step, states, targets)
 
     def between(self, bits: Sequence[int], least: int, most: int, wanted: bool) -> Predicate:
-        """Whether it is `wanted` that the number in these variables, low bit first, lies in the range."""
+        """Return the predicate that these bits, low one first, hold a number in the range; or its negation."""
         size = 1 << len(bits)
         if least <= 0 and most >= size - 1:
             return int(wanted)
@@ -137,14 +128,14 @@ class Diagrams:
         return low if low == high else self._node(bits[-1], low, high)
 
     def any_true(self, variables: Iterable[int], wanted: bool) -> Predicate:
-        """Whether it is `wanted` that at least one of these variables is true."""
+        """Return the predicate that at least one of these variables is true; or its negation."""
         node = int(not wanted)
         for variable in sorted(set(variables)):
             node = self._node(variable, node, int(wanted))
         return node
 
     def combine(self, predicates: Iterable[Predicate], deciding: Predicate) -> Predicate:
-        """Their conjunction if FALSE decides, their disjunction if TRUE does."""
+        """Return the conjunction of the predicates if FALSE decides, and their disjunction if TRUE does."""
 
         def step(a: int, b: int) -> _Step:
             if deciding in (a, b):
@@ -188,12 +179,12 @@ class Diagrams:
             return variable, (low, predicate), (high, predicate)
         return self._split(states, predicate)
 
-    def _forget(self, states: int, group: int) -> _Step:
-        lowest, bits = self._groups[group]
+    def _forget(self, states: int, variables: int) -> _Step:
+        lowest, bits = self._sets[variables]
         variable, low, high = self._nodes[states]
         if variable < lowest:
             return states
-        return _MERGE if bits >> (variable - lowest) & 1 else variable, (low, group), (high, group)
+        return _MERGE if bits >> (variable - lowest) & 1 else variable, (low, variables), (high, variables)
 
     def _split(self, a: int, b: int) -> _Step:
         (a_top, a_low, a_high), (b_top, b_low, b_high) = self._nodes[a], self._nodes[b]
@@ -218,7 +209,7 @@ class Diagrams:
             return found
         nodes, numbers = self._nodes, self._numbers
         results: list[int] = []
-        # Pairs of operands still to be worked on, and triples that wait for both of their sides.
+        # A pair is operands that are still to be worked on, and a triple waits for both of its sides.
         tasks: list[tuple[Any, ...]] = [(a, b)]
         while tasks:
             task = tasks.pop()
