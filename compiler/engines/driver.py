@@ -51,7 +51,6 @@ class Driver:
         self._seen = 0
         self._held_until: dict[str, float] = {}
         self._deadlines = sorted((q.deadline, q.id) for q in run.questions.values() if q.deadline is not None)
-        self._paid_for: set[str] = set()
         for due in run.due_since(0):
             self._restore(due.id, due.stage.kind)
 
@@ -85,20 +84,38 @@ class Driver:
 
     def start_tries(self, now: float, most: float = math.inf) -> list[Step]:
         """Returns a step for each try that starts now, and fails each step that is too late or may not be tried."""
-        self.expire(now)
-        self._held_until = {kind: until for kind, until in self._held_until.items() if until > now}
         started: list[Step] = []
-        while self._may_start and len(started) < most and (step_id := self._next_step(now)):
-            if reason := self._obstacle(step_id):
-                self._fail(step_id, reason, now)
-            else:
-                started.append(self._start(step_id, now))
-        if not self._may_start:
-            self._end_pauses(now)
+        while (step_id := self.next_step(now)) and len(started) < most:
+            started.append(self.start_try(step_id, now))
         return started
 
-    def end_try(self, step_id: str, outcome: TryResult, now: float) -> None:
-        """Records what came of a try: the step's result, a question, or a failure after which it is tried again."""
+    def next_step(self, now: float) -> str | None:
+        """Does all that `start_tries` does but start a try, and returns the step that would start first."""
+        self.expire(now)
+        self._held_until = {kind: until for kind, until in self._held_until.items() if until > now}
+        while self._may_start and (step_id := self._first_in_line(now)):
+            if (reason := self._obstacle(step_id)) is None:
+                return step_id
+            self._leave_line(step_id)
+            self._fail(step_id, reason, now)
+        if not self._may_start:
+            self._end_pauses(now)
+        return None
+
+    def start_try(self, step_id: str, now: float) -> Step:
+        """Starts a try of the step that `next_step` has just returned."""
+        self._leave_line(step_id)
+        tries = self._counted_tries(step_id)
+        feedback = next((earlier.feedback for earlier in reversed(tries) if earlier.feedback is not None), None)
+        self.run.start_try(step_id, now, self._expected_cost(step_id))
+        self._tell(step_id, "started", attempt=len(tries) + 1)
+        return self.run.step(step_id, copy=False).for_try(len(tries) + 1, feedback)
+
+    def end_try(self, step_id: str, outcome: TryResult, now: float, *, is_same_question: bool = False) -> None:
+        """Records what came of a try: the step's result, a question, or a failure after which it is tried again.
+
+        After `call_again` a handler may put the same question, which then keeps its id and its deadline.
+        """
         if "failure" in outcome:
             self._end_failed_try(step_id, outcome, now)
             return
@@ -109,7 +126,7 @@ class Driver:
         if "cost" in outcome or "question" in outcome:
             self.run.end_try(step_id, now, outcome.get("cost"))
         if "question" in outcome:
-            self._ask(step_id, outcome["question"], now)
+            self._ask(step_id, outcome["question"], now, is_same_question)
         else:
             self._succeed(step_id, outcome["artifact"], now)
 
@@ -161,8 +178,7 @@ class Driver:
     def call_again(self, question_id: str, now: float) -> None:
         """Closes a question whose answer goes to the handler. The step gets another call, which is not charged."""
         step_id = self.waiting_step(question_id, now)
-        self.run.withdraw(step_id, now)
-        self._paid_for.add(step_id)
+        self.run.withdraw(step_id, now, resumes=True)
         self._put_first(step_id)
 
     @property
@@ -199,21 +215,24 @@ class Driver:
         if step_id in self._places:
             self._load[self._places.pop(step_id)] -= 1
 
-    def _next_step(self, now: float) -> str | None:
-        """Returns a step whose pause is over, or else gives a place to the oldest step that may have one."""
+    def _first_in_line(self, now: float) -> str | None:
+        """Returns a step whose pause is over, or else the oldest step that may have a place."""
         for due in self.run.due_since(self._seen):
             self._enqueue(due.id, due.stage.kind)
         for step_id, until in self._pausing.items():
             if until <= now and self._places[step_id] not in self._held_until:
-                del self._pausing[step_id]
                 return step_id
         heads = [(queue[0], kind) for kind, queue in self._queues.items() if queue and self._has_room(kind)]
         if not heads or len(self._places) >= self.policies.max_concurrency:
             return None
-        _, kind = min(heads)
-        _, step_id = self._queues[kind].popleft()
-        self._take_place(step_id, kind)
+        (_, step_id), _ = min(heads)
         return step_id
+
+    def _leave_line(self, step_id: str) -> None:
+        if self._pausing.pop(step_id, None) is None:
+            kind = self.run.stage_of(step_id).kind
+            self._queues[kind].popleft()
+            self._take_place(step_id, kind)
 
     def _has_room(self, kind: str) -> bool:
         cap = self.policies.of(kind).max_concurrency
@@ -230,14 +249,6 @@ class Driver:
             amounts = f"a try costs {cost:,.12g}, and {self.run.spent:,.12g} is spent or under way"
             return f"the run would pass its `max_cost` of {self.run.plan.ceiling:,.12g}: {amounts}"
         return None
-
-    def _start(self, step_id: str, now: float) -> Step:
-        tries = self._counted_tries(step_id)
-        feedback = next((earlier.feedback for earlier in reversed(tries) if earlier.feedback is not None), None)
-        self.run.start_try(step_id, now, self._expected_cost(step_id))
-        self._paid_for.discard(step_id)
-        self._tell(step_id, "started", attempt=len(tries) + 1)
-        return self.run.step(step_id, copy=False).for_try(len(tries) + 1, feedback)
 
     def _end_failed_try(self, step_id: str, outcome: TryResult, now: float) -> None:
         asked_for, attempt = outcome.get("retry_after", 0), len(self._counted_tries(step_id))
@@ -288,11 +299,13 @@ class Driver:
             else:
                 self._leave_place(step_id)
 
-    def _ask(self, step_id: str, question: Json, now: float) -> None:
-        seconds = self._policy(step_id).wait_seconds
-        deadline = None if seconds is None else now + seconds
-        question_id = self.run.ask(step_id, question, now, deadline)
-        if deadline is not None:
+    def _ask(self, step_id: str, question: Json, now: float, is_same: bool) -> None:
+        if is_same:
+            question_id = self.run.ask_again(step_id, now)
+        else:
+            seconds = self._policy(step_id).wait_seconds
+            question_id = self.run.ask(step_id, question, now, None if seconds is None else now + seconds)
+        if (deadline := self.run.questions[question_id].deadline) is not None:
             heapq.heappush(self._deadlines, (deadline, question_id))
         self._leave_place(step_id)
         self._tell(step_id, "waiting", plain_copy(question), question=question_id)
@@ -311,11 +324,12 @@ class Driver:
         return self.policies.of(self.run.stage_of(step_id).kind)
 
     def _expected_cost(self, step_id: str) -> float:
-        return 0 if step_id in self._paid_for else self.run.plan.kinds[self.run.stage_of(step_id).kind].cost
+        is_paid_for = any(last.is_resumed for last in self.run.tries(step_id)[-1:])
+        return 0 if is_paid_for else self.run.plan.kinds[self.run.stage_of(step_id).kind].cost
 
     def _counted_tries(self, step_id: str) -> list[Try]:
         """A try that an operator stopped does not count, and nor does one that an earlier release left untimed."""
-        tries = self.run.tries(step_id)
+        tries = (each for each in self.run.tries(step_id) if not each.is_resumed)
         return [each for each in tries if not each.interrupted or (each.began is not None and each.ended is None)]
 
     def _tell(self, step_id: str, type: Any, detail: Json = None, **more: Any) -> None:

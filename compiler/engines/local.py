@@ -88,6 +88,7 @@ class Runner:
         """If it is cancelled, so are async handlers. Plain ones are waited for, and their artifacts are kept."""
         if inputs is not None and saved is not None:
             raise RunError("a saved run has its inputs, so give `inputs` or `saved`, not both")
+        self._store.plan.require_classes()
         loop = _WorkLoop(self._shared, self._handler)
         try:
             with self._shared.transaction():
@@ -298,17 +299,19 @@ class _WorkLoop:
             with self._shared.transaction():
                 if is_first:
                     self._record_outcomes(driver)
-                steps = driver.start_tries(time.time(), most=1)
+                steps = driver.start_tries(now := time.time(), most=1)
+                has_more = driver.next_step(now) is not None
                 if driver.is_at_rest:
                     # The claim goes inside the transaction, so whoever answers next can go on with the run.
                     self._shared.release(self)
                     return {**driver.status(), "artifacts": driver.run.artifacts, "run": driver.run.to_dict()}
                 self._wake_at = driver.wake_at
-            if not steps:
+            for step in steps:
+                task = asyncio.create_task(self._try(step, driver.policies), name=step.id)
+                self._tasks.add(task)
+                task.add_done_callback(self._tasks.discard)
+            if not has_more:
                 break
-            task = asyncio.create_task(self._try(steps[0], driver.policies), name=steps[0].id)
-            self._tasks.add(task)
-            task.add_done_callback(self._tasks.discard)
             is_first = False
             await asyncio.sleep(0)
         return None

@@ -64,6 +64,7 @@ class _HandlerCall:
     def __init__(self, handler: Handler, step: Step, limit: float | None) -> None:
         # What a handler does to its inputs must not reach the next try.
         self._handler, self._step, self._limit = handler, step.for_try(step.attempt, step.feedback), limit
+        self._given = step
         self.result: object = None
         self.error: BaseException | None = None
         self._seconds: float | None = None
@@ -105,6 +106,8 @@ class _HandlerCall:
     def outcome(self, signals: _Signals) -> TryResult:
         error, step = self.error, self._step
         if error is not None and (isinstance(error, signals) or not isinstance(error, Exception)):
+            # There is no outcome to hold what the try has charged, so the engine finds that on its own step.
+            self._given.charges.extend(step.charges)
             raise error
         if self._limit is not None and (self._seconds or 0) > self._limit and not isinstance(error, WaitForAnswer):
             # Unlike a call that was turned away, this one has done work, so it keeps its kind's cost.

@@ -63,6 +63,8 @@ class Withdrawn:
     tag: ClassVar = "withdrawn"
     step: str
     at: float | None = None
+    #: The step does not start afresh: its handler is called again, to go on with the try that asked.
+    resumes: bool = False
 
 
 @frozen
@@ -180,6 +182,8 @@ class Try:
     retry_after: float | None = None
     #: The try was cut off, so nobody knows how much of its work was done.
     interrupted: bool = False
+    #: The try asked a question, and the next call of the handler goes on with it.
+    is_resumed: bool = False
 
 
 @define
@@ -253,6 +257,10 @@ class Record:
                     record.questions.append(Question(question_id, step, value, at, deadline))
                 if record.result is None:
                     self.questions[question_id] = record.questions[-1]
+            case Withdrawn(step, at, resumes=True):
+                self._close_question(step, at)
+                tries = self._touch(step).tries
+                tries[-1:] = [evolve(last, is_resumed=True) for last in tries[-1:]]
             case Withdrawn(step, at):
                 self._close_question(step, at)
                 self._restart_count(step)

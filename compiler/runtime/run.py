@@ -355,9 +355,9 @@ class Run(Generic[PlanT]):
         self.add(Asked(step_id, question.id, question.value, at, question.deadline, self._is_work(step_id)))
         return question.id
 
-    def withdraw(self, step_id: str, at: float | None = None) -> None:
+    def withdraw(self, step_id: str, at: float | None = None, *, resumes: bool = False) -> None:
         """Close the step's question without an answer."""
-        self.add(Withdrawn(step_id, at))
+        self.add(Withdrawn(step_id, at, resumes))
 
     @property
     def questions(self) -> Mapping[str, Question]:

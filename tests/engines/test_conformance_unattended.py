@@ -10,7 +10,6 @@ from contextlib import suppress
 
 import pytest
 from adapter import PATIENCE, Refused
-from langgraph_adapter import LangGraph
 from plans import FAILS, NOTE, ROOT, chain, equals, plan, stage, verdict
 from processes import Traced, in_a_process
 from scenarios import Noting, built, for_each, gated, priced, reviewed_edit, side_by_side, without_the_edit
@@ -116,22 +115,16 @@ class Overtaken(Traced):
 
 
 @posix_only
-def test_an_answer_from_another_process_is_taken_at_once_or_refused_while_a_branch_works(engine, tmp_path):
+def test_an_answer_from_another_process_is_taken_at_once_while_a_branch_works(engine, tmp_path):
     running = engine(side_by_side(["ask", "then"], ["slow"]), work := Overtaken(tmp_path / "trace"))
     process, deadline = in_a_process(running.run), time.monotonic() + PATIENCE
     try:
         while "all#1/slow#1" not in work.started() or not running.status()["waiting"]:
             assert process.is_alive() and time.monotonic() < deadline
             time.sleep(0.05)
-        if isinstance(running, LangGraph):
-            # A thread takes one call at a time.
-            with pytest.raises(Refused):
-                running.answer("all#1/ask#1", NOTE)
-            assert list(running.status()["waiting"]) == ["all#1/ask#1"]
-        else:
-            running.answer("all#1/ask#1", NOTE)
-            process.join(PATIENCE)
-            assert (process.exitcode, len(work.started())) == (0, 3)
+        running.answer("all#1/ask#1", NOTE)
+        process.join(PATIENCE)
+        assert (process.exitcode, len(work.started())) == (0, 3)
     finally:
         process.kill()
         process.join()
