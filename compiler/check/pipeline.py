@@ -1,4 +1,4 @@
-"""From a plan in any format to its report, and from a clean report to a compiled plan."""
+"""The pipeline takes a plan in any format to its report, and a clean report to a compiled plan."""
 
 from functools import partial
 from pathlib import Path
@@ -6,9 +6,8 @@ from pathlib import Path
 from attrs import evolve
 
 from plan_compiler.base.codes import Code
-from plan_compiler.check.external.history import history_faults
+from plan_compiler.check.error_recovery import later_errors
 from plan_compiler.check.fixes.verify import Fixer
-from plan_compiler.check.look_ahead import later_errors
 from plan_compiler.check.task_plans import judge_native, judge_tasks, read_tasks, ungated
 from plan_compiler.diagnostics.document import Document
 from plan_compiler.diagnostics.faults import Fault, Refusal
@@ -17,15 +16,15 @@ from plan_compiler.diagnostics.report import FORMAT_TITLES, Criteria, Format, Re
 from plan_compiler.read.load import format_of, load_document, spec_directory_of
 from plan_compiler.registry.plan_kind import planning_in
 from plan_compiler.runtime.compiled import CompiledPlan
-from plan_compiler.runtime.run import Run
 
 
 def examine(
     plan: object, criteria: Criteria, stated: Format | None = None, name: str | None = None, *, parallel: bool = False
 ) -> Report:
-    """`name` is what to call a plan that is given as text. A path that cannot be read raises `OSError`.
+    """Read and judge a plan, and return its report. A path that cannot be read raises `OSError`.
 
-    With `parallel`, the independent tasks of a v3 or OpenPlanr plan run at once. A native plan says so itself.
+    `name` is what to call a plan that is given as text. With `parallel`, the independent tasks of a v3 or OpenPlanr
+    plan run at once. A native plan says so itself.
     """
     if stated not in (None, *FORMAT_TITLES):
         raise ValueError(f"format must be one of {', '.join(FORMAT_TITLES)}")
@@ -43,7 +42,7 @@ def examine(
             document = load_document(plan, name)
             found = stated or format_of(document.data)
         if found == "native":
-            judged = judge_native(document, criteria, is_stated=stated is not None)
+            judged = judge_native(document, criteria)
             return evolve(judged, source=source, config=config, find_fix=Fixer(judged).fix_for)
         if criteria.registry.gates and stated is None:
             raise Refusal(ungated(found, criteria.registry))
@@ -55,10 +54,8 @@ def examine(
     )
 
 
-def compiled_from(
-    report: Report, path: Path | None = None, goal: str | None = None, continuing: Run | None = None
-) -> CompiledPlan:
-    """A `goal` replaces the plan's own, which an architect may have reworded."""
+def compiled_from(report: Report, path: Path | None = None, goal: str | None = None) -> CompiledPlan:
+    """Return the report's plan, or raise its rejection. A `goal` replaces one that an architect reworded."""
     if report.flow is None or not report.ok:
         raise ExecutionPlanRejected(report.diagnostics, report.config, partial(later_errors, report))
     plan = CompiledPlan.of(report.flow, report.criteria.registry, report.diagnostics, path and path.absolute())
@@ -67,8 +64,4 @@ def compiled_from(
         plan = evolve(plan, kinds=kinds)
     if goal is not None:
         plan = evolve(plan, normalised=evolve(plan.normalised, goal=goal))
-    if continuing is None:
-        return plan
-    if changes := [report.as_written(fault) for fault in history_faults(plan, continuing)]:
-        raise ExecutionPlanRejected(report.with_faults(changes).diagnostics, report.config)
-    return plan.following(continuing.plan)
+    return plan

@@ -18,12 +18,13 @@ class Subjects:
     def __init__(self, flow: Flow, gate: Gate) -> None:
         self._flow, self._gate = flow, gate
         self._of_given_kind = dict.fromkeys(slot for slot, kind in flow.slots.kinds.items() if kind == gate.given)
-        #: With `items`, these are the groups that go through the list of each slot of the given kind.
+        #: With `items`, these reachable groups go through the list of each slot of the given kind.
         self.loops_over: dict[str, list[Stage]] = {}
-        for group in map(flow.stages.__getitem__, flow.branches):
+        self._lists: dict[str, str] = {}
+        for group in flow.plan.stages:
             if (each := group.for_each) and each.artifact in self._of_given_kind and each.field == gate.items:
-                self.loops_over.setdefault(each.artifact, []).append(group)
-        self._lists = {loop.written_slot: slot for slot, loops in self.loops_over.items() for loop in loops}
+                self._lists[each.as_] = each.artifact
+                self.loops_over.setdefault(each.artifact, []).extend([group] if group.id in flow.branches else [])
         self.slots = dict.fromkeys(self._lists) if gate.items else self._of_given_kind
 
     def listed_by(self, stage: Stage) -> list[str]:

@@ -20,7 +20,7 @@ from plan_compiler import (
     RegistryError,
     compile,
 )
-from plan_compiler.check import look_ahead
+from plan_compiler.check import error_recovery
 
 GATED = Registry(BUNDLED.kinds, gates=[Gate(kind="review_report", field="verdict", value="pass", after="code_change")])
 SAMPLE = Registry.load(ROOT / "sample-config.toml")
@@ -120,7 +120,7 @@ def test_a_guard_that_cannot_be_read_may_be_what_keeps_a_need_filled():
 
 
 def test_nothing_is_worked_out_until_feedback_is_asked_for(monkeypatch):
-    monkeypatch.setattr(look_ahead, "judge", lambda *_: 1 / 0)
+    monkeypatch.setattr(error_recovery, "judge", lambda *_: 1 / 0)
     found = rejection(sound() | {"remark": "None."})
     assert "unknown-key" in str(found)
     with pytest.raises(ZeroDivisionError):

@@ -1,6 +1,12 @@
-"""Take the faulty parts out of a plan, and keep track of what can still be said about the rest."""
+"""Error recovery finds the errors of later phases that an early fault keeps out of a report.
 
+An architect can then mend them all in one round. As a parser does, it repairs or skips the faulty parts, goes on, and
+reports only what stands however those parts are really mended.
+"""
+
+import re
 from collections.abc import Iterator
+from itertools import islice
 from typing import Final
 
 from attrs import evolve
@@ -8,15 +14,25 @@ from attrs import evolve
 from plan_compiler.base.codes import Code
 from plan_compiler.base.conditions import ALWAYS, FieldEquals
 from plan_compiler.base.json_values import Json, Keys, at, is_number, plain_copy
+from plan_compiler.base.limits import MOST_DETAILED
+from plan_compiler.check.fixes.batches import Batch, patched
+from plan_compiler.check.fixes.verify import Fixer
+from plan_compiler.check.phases import judge
+from plan_compiler.diagnostics.diagnostic import Diagnostic
+from plan_compiler.diagnostics.document import Document
 from plan_compiler.diagnostics.faults import Fault, TraceStep
-from plan_compiler.diagnostics.report import Criteria, Report
+from plan_compiler.diagnostics.report import Criteria, Phase, Report
 from plan_compiler.plan.model import ENDS, FAILED
 from plan_compiler.plan.structure import objects_under
 from plan_compiler.registry import Kind
 from plan_compiler.registry.amending import amended
 
-# The name of an input, and of its kind, whose fields stand in for conditions that cannot be read.
-STAND_IN: Final = "_stand_in_"
+_MOST_ROUNDS: Final = 8
+# With more faults than this, an architect will write another plan anyway.
+_MOST_FAULTS: Final = 5 * MOST_DETAILED
+
+# This names an input, and its kind, whose fields stand in for conditions that cannot be read.
+_STAND_IN: Final = "_stand_in_"
 
 # These rest on one name or one test, wherever the edges lead.
 _LOCAL: Final = frozenset(
@@ -30,23 +46,60 @@ _WITNESSED: Final = frozenset({Code.MISSING_INPUT, Code.GATE_BYPASSED, Code.UNHA
 _OF_LIMITS: Final = frozenset(
     {Code.UNBOUNDED_LOOP, Code.ENDLESS_LOOP, Code.FRAGILE_LIMIT, Code.OVER_BUDGET, Code.DEAD_EDGE}
 )
-_OF_ARROWS: Final = frozenset(
+_OF_THE_GRAPH: Final = frozenset(
     {Code.DUPLICATE_SLOT, Code.UNREACHABLE_STAGE, Code.SHARED_STAGE, Code.UNBOUNDED_LOOP, Code.OVER_BUDGET}
 )
-_BESIDE_A_GUESS: Final = _LOCAL | _WITNESSED | _OF_ARROWS | {Code.DEAD_EDGE}
+_BESIDE_A_GUESS: Final = _LOCAL | _WITNESSED | _OF_THE_GRAPH | {Code.DEAD_EDGE}
+
+
+def later_errors(report: Report) -> Iterator[Diagnostic]:
+    """Yield the hidden errors. Each round applies the verified fixes, or else takes the faulty parts out."""
+    if report.format != "native" or not isinstance(report.document.data, dict) or report.document.repeated_keys:
+        return
+    remainder, known = Remainder(report), {fault.code for _, fault in report.faults}
+    for _ in range(_MOST_ROUNDS):
+        if len(report.phases) > Phase.RUNS or not _clear_the_way(report, remainder):
+            return
+        report = judge(Document(remainder.data), remainder.criteria)
+        fresh = [f for phase, f in report.faults if phase > Phase.READ and f.code not in known and not f.is_warning]
+        standing = [fault for fault in islice(fresh, _MOST_FAULTS) if remainder.stands(fault, report)]
+        known |= {fault.code for fault in standing}
+        yield from (_without_a_place(fault, remainder) for fault in standing)
+
+
+def _clear_the_way(report: Report, remainder: "Remainder") -> bool:
+    # A stage that nothing leads to does not hold the next phase back.
+    blocking = [(phase, fault) for phase, fault in report.faults if fault.code != Code.UNREACHABLE_STAGE]
+    if not 0 < len(blocking) <= _MOST_FAULTS:
+        return False
+    find, batch = report.find_fix or Fixer(report).fix_for, Batch()
+    for fix in filter(None, (find(*entry) for entry in blocking)):
+        batch.admits(fix)
+    if not batch.fixes:
+        return remainder.set_aside([fault for _, fault in blocking], report)
+    remainder.data = patched(remainder.data, batch.fixes)
+    return True
+
+
+def _without_a_place(fault: Fault, remainder: "Remainder") -> Diagnostic:
+    """Return the diagnostic with no pointer, since parts have moved, and with no stand-in in its run or its help."""
+    name, joint = f"`{_STAND_IN}`", "(?:, | or | and )"
+    advice = re.sub(f"{name}{joint}|{joint}{name}", "", fault.help).replace(name, "none")
+    trace = None if remainder.has_stand_ins else fault.trace
+    return Diagnostic(evolve(fault, keys=None, help=advice, trace=trace), Document(None))
 
 
 class Remainder:
-    """A plan's data, which changes as faults are set aside."""
+    """A remainder is a plan's data with the faulty parts taken out, and what can still be said about it."""
 
     def __init__(self, report: Report) -> None:
         self.data: Json = plain_copy(report.document.data)
         self.criteria: Criteria = report.criteria
         self._tellable = frozenset(Code)
-        # The stages whose kind, reads or edges were guessed, and those whose guessed edges may look at any slot.
+        # These stages' kind, reads or edges were guessed. The guessed edges of a misrouted one may look at any slot.
         self._unsure: set[str] = set()
         self._misrouted: set[str] = set()
-        # Names that a part which was taken out may have declared, and the slots whose kind is not known.
+        # A part that was taken out may have declared a mentioned name. An unknown slot is one of unknown kind.
         self._mentioned: set[str] = set()
         self._unknown_slots: set[str] = set()
         self._choices = 0
@@ -56,28 +109,28 @@ class Remainder:
         return bool(self._choices)
 
     def set_aside(self, faults: list[Fault], report: Report) -> bool:
-        """False if the rest cannot be judged without one of them."""
+        """Take the faulty parts out. Return False if the rest cannot be judged without one of them."""
         before, self.data = self.data, plain_copy(self.data)
         kinds = dict(self.criteria.registry.kinds)
-        # From the end, so that taking an entry out of a list moves no other fault.
+        # They are taken from the end, so that taking an entry out of a list moves no other fault.
         if not all(self._take_out(fault, before, kinds, report) for fault in reversed(faults)):
             return False
         if self._choices:
             flags = {f"c{number}": {"type": "boolean"} for number in range(self._choices)}
-            kinds[STAND_IN] = Kind({"type": "object", "properties": flags, "required": list(flags)}, llm_emitted=False)
-            stated, entry = self.data.get("inputs") or [], {"name": STAND_IN, "kind": STAND_IN}
+            kinds[_STAND_IN] = Kind({"type": "object", "properties": flags, "required": list(flags)}, llm_emitted=False)
+            stated, entry = self.data.get("inputs") or [], {"name": _STAND_IN, "kind": _STAND_IN}
             if not isinstance(stated, list):
                 return False
             self.data["inputs"] = stated if entry in stated else [*stated, entry]
             if self.criteria.offered is not None:
-                self.criteria = evolve(self.criteria, offered={**self.criteria.offered, STAND_IN: STAND_IN})
+                self.criteria = evolve(self.criteria, offered={**self.criteria.offered, _STAND_IN: _STAND_IN})
         self.criteria = evolve(self.criteria, registry=amended(self.criteria.registry, kinds=kinds))
         return True
 
     def stands(self, fault: Fault, report: Report) -> bool:
-        """Whether a fault of the remainder is one of the plan, however its faulty parts are mended."""
+        """Return whether a fault of the remainder is one of the plan, however its faulty parts are mended."""
         subjects = fault.subject if isinstance(fault.subject, tuple) else (fault.subject,)
-        if fault.code not in self._tellable or STAND_IN in fault.message or report.flow is None:
+        if fault.code not in self._tellable or _STAND_IN in fault.message or report.flow is None:
             return False
         if fault.code in _LOCAL:
             return self._mentioned.isdisjoint(subjects) and self._unknown_slots.isdisjoint(subjects[:-1])
@@ -145,7 +198,7 @@ class Remainder:
             self._misrouted.add(source)
         edge["condition"] = {
             "type": FieldEquals.type,
-            "artifact": STAND_IN,
+            "artifact": _STAND_IN,
             "field": f"c{self._choices}",
             "value": True,
         }
@@ -154,7 +207,7 @@ class Remainder:
         return True
 
     def _drop_key(self, keys: Keys) -> bool:
-        """What it holds says what it may have meant: a remark, a limit, a condition or a part of the wiring."""
+        """Drop an unknown key. Its value says what it may have meant: a remark, a limit, a condition or wiring."""
         holder = at(self.data, keys[:-1])
         value = holder.pop(keys[-1])
         stages = (stage for _, stage in objects_under(self.data, "stages"))
@@ -180,6 +233,9 @@ class Remainder:
             case ("stages", int(index), "max_visits"):
                 self.data["stages"][index]["max_visits"] = None
                 self._tellable -= _OF_LIMITS
+            case ("stages", int(index), "at_least"):
+                del self.data["stages"][index]["at_least"]
+                self._tellable &= _LOCAL
             case ("stages", int(index), "needs" | "optional_needs" as key) if isinstance(at(self.data, keys), str):
                 self.data["stages"][index][key] = [at(self.data, keys)]
             case ("stages", int(index), *rest) if isinstance(stage := self.data["stages"][index], dict):
