@@ -140,3 +140,47 @@ def test_a_lock_has_a_line_for_each_stage():
     lock = compile(review_loop(), registry=BUNDLED).lock()
     lines = [line.strip().removesuffix(",") for line in lock.to_json().splitlines()]
     assert [json.loads(line) for line in lines if line.startswith('{"id"')] == lock.plan.to_dict()["stages"]
+
+
+def test_the_ceiling_is_in_the_lock_and_outside_the_digest(tmp_path):
+    low, high, none = (compile(review_loop(), registry=Registry(BUNDLED.kinds, max_cost=most)) for most in (1, 2, None))
+    low.lock().write(path := tmp_path / "lock.json")
+    registries = [None, Registry(BUNDLED.kinds), Registry(BUNDLED.kinds, max_cost=2)]
+    assert [Lock.read(path, registry=registry).plan.ceiling for registry in registries] == [1, 1, 2]
+    assert low.digest == high.digest == none.digest
+    assert changes(low, high) == ["in the config, `max_cost` changed from 1 to 2"]
+    assert changes(none, low) == ["in the config, `max_cost` changed from null to 1"]
+    with pytest.raises(LockError, match="holds something else"):
+        high.lock().write(path)
+    for key, value in (("max_cost", None), ("gates_are_watched", False)):
+        with pytest.raises(LockError, match="edited"):
+            Lock.from_dict(low.lock().to_dict() | {key: value})
+
+
+def test_a_cost_drifts_only_from_a_lock_that_bound_it():
+    assert changes(*(compile(chain(stage("a")), registry=priced(cost)) for cost in (1, 2))) == [
+        "in kind `analysis`, `cost` changed from 1 to 2"
+    ]
+    old = Lock.read(ROOT / "tests/fixtures/format-2/pydantic/lock.json")
+    assert list(drift(old, evolve(old.plan, ceiling=10))) == []
+
+
+def test_a_file_of_format_2_with_the_same_revision_is_left_as_it_is(tmp_path):
+    path = shutil.copy(ROOT / "tests/fixtures/format-2/pydantic/lock.json", tmp_path)
+    compiled = Lock.read(path).plan
+    evolve(compiled, ceiling=10).lock().write(path)
+    assert Lock.read(path).version == 2
+    with pytest.raises(LockError, match="holds something else"):
+        evolve(compiled, kinds={name: evolve(kind, cost=9) for name, kind in compiled.kinds.items()}).lock().write(path)
+
+
+def test_drift_in_a_threshold_and_in_at_least_is_named():
+    old = Lock.read(ROOT / "tests/fixtures/format-3/invoices/lock.json").plan
+    (gate,), (group, *rest) = old.gates, old.stages
+    looser = evolve(old, gates=(evolve(gate, unless=evolve(gate.unless, value=5000), repeatable=True),))
+    assert [change.rpartition(", ")[2] for change in changes(old, looser)] == [
+        "`unless/value` changed from 1000 to 5000",
+        "`repeatable` changed from false to true",
+    ]
+    more = evolve(old, normalised=evolve(old.normalised, stages=(evolve(group, at_least=2), *rest)))
+    assert changes(old, more) == ["in stage `each`, `at_least` changed from 1 to 2"]

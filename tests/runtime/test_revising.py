@@ -5,9 +5,10 @@ import subprocess
 import sys
 
 import pytest
+from attrs import evolve
 from plans import BUNDLED, FAILS, NOTE, PATCH, ROOT, chain, codes, edge, equals, errors, plan, record, stage, verdict
 
-from plan_compiler import Gate, Kind, Lock, Registry, RunError, compile
+from plan_compiler import ExecutionPlanCompiler, ExecutionPlanRejected, Gate, Kind, Lock, Registry, RunError, compile
 
 REVIEWED = Gate(kind="review_report", field="verdict", value="pass", after="code_change")
 KINDS = {**BUNDLED.kinds, "code_change": Kind(BUNDLED.kinds["code_change"].schema, concurrent=True)}
@@ -146,6 +147,46 @@ def test_the_revised_lock_names_its_parent():
     assert (stored.revision, stored.parent) == (2, first.plan.digest)
     third = compile(ABC, registry=GATED, continuing=stored.plan.adopt(first)).lock()
     assert (third.revision, third.parent, third.digest) == (3, second.digest, built(ABC).digest)
+
+
+@pytest.mark.parametrize(
+    ("lesser", "lack"),
+    [
+        (Registry(KINDS, max_cost=5), "the gate that demands a `review_report`"),
+        (Registry(KINDS, gates=[evolve(REVIEWED, sees_all=True)], max_cost=5), "the gate that demands"),
+        (GATED, "the `max_cost` of 5"),
+    ],
+)
+def test_a_revision_keeps_each_gate_and_the_ceiling_unless_the_operator_says_otherwise(lesser, lack):
+    locked = built(ABC, Registry(KINDS, gates=[REVIEWED], max_cost=5)).lock().to_json()
+    run, compiler, asked = Lock.from_json(locked).plan.start(), ExecutionPlanCompiler(lesser), []
+    reply = json.dumps(chain(stage("a", prompt="Look.")))
+    with pytest.raises(RunError, match=f"lacks {lack}.*allow_fewer_gates"):
+        built(ABC, lesser).adopt(run)
+    assert codes(ABC, lesser, continuing=run) == ["history-changed"]
+    with pytest.raises(ExecutionPlanRejected, match=f"lacks {lack}"):
+        compiler.redraft(run, "why", asked.append)
+    assert asked == []
+    for revised in (
+        compile(ABC, registry=lesser, continuing=run, allow_fewer_gates=True),
+        compiler.redraft(run, "why", lambda _: reply, allow_fewer_gates=True).plan,
+    ):
+        assert ready(revised.adopt(run, allow_fewer_gates=True)) == ["a#1"]
+    assert built(ABC, Registry(KINDS, gates=[REVIEWED], max_cost=50)).adopt(run).plan.ceiling == 50
+
+
+@pytest.mark.parametrize("has_result", [True, False])
+def test_a_step_of_a_for_each_keeps_its_item(has_result):
+    def over(slot):
+        each = {"id": "each", "for_each": {"artifact": slot, "field": "findings", "as": "file", "start": "port"}}
+        inputs = [{"name": name, "kind": "analysis"} for name in ("old", "other", "longer")]
+        return plan([each, stage("port", needs=["file"])], ("each", "done"), inputs=inputs)
+
+    lists = {"old": ["a.py", "b.py"], "other": ["x.py", "b.py"], "longer": ["a.py", "y.py", "z.py"]}
+    run = run_of(over("old"), inputs={name: NOTE | {"findings": files} for name, files in lists.items()})
+    run.advance("each#1[0]/port#1", NOTE) if has_result else run.start_try("each#1[0]/port#1", 1)
+    assert "would have another item" in refusal(over("other"), run)
+    assert built(over("longer")).adopt(run).ready[-1].inputs == {"file": "z.py"}
 
 
 def test_a_saved_run_is_not_a_run():

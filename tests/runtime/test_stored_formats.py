@@ -3,9 +3,10 @@
 import json
 
 import pytest
+from attrs import evolve
 from plans import ROOT
 
-from plan_compiler import Lock, compile
+from plan_compiler import Lock, Registry, compile
 
 FOLDERS = sorted(path.parent for path in (ROOT / "tests/fixtures").glob("format-*/*/lock.json"))
 RUNS = [path for folder in FOLDERS for path in sorted(folder.glob("*.run.json"))]
@@ -47,3 +48,45 @@ def test_a_lock_keeps_its_gates_and_what_the_digest_leaves_out(folder):
     assert [gate.to_dict() for gate in plan.gates] == expected["gates"]
     assert {name: kind.decides for name, kind in plan.kinds.items()} == expected["decides"]
     assert plan.max_cost == expected["max_cost"]
+
+
+def test_a_format_2_run_stops_at_a_hole_that_it_has_not_passed_yet():
+    folder = ROOT / "tests/fixtures/format-2/unreviewed-input"
+    plan = Lock.read(folder / "lock.json").plan
+    before, after = (plan.resume(read(folder / f"{name}.run.json")) for name in ("new", "shipped"))
+    before.advance("look#1", {"text": "l"})
+    after.fail("tell#1", "boom")
+    after = plan.resume(after.retry().to_dict())
+    after.advance("tell#1", {"text": "t"})
+    for run in (before, plan.resume(before.to_dict())):
+        assert (run.status, run.reason.partition(":")[0], run.is_open("ship#1")) == ("failed", "gate-bypassed", False)
+    assert after.status == "done"
+
+
+def test_the_gates_of_format_1_stay_unwatched_in_the_newest_format():
+    for path in ("format-1/unseen-work", "format-3/gated-from-format-1"):
+        plan = Lock.read(ROOT / "tests/fixtures" / path / "lock.json").plan
+        run = plan.start()
+        for entry in read(ROOT / "tests/fixtures" / path / "done.run.json")["log"]:
+            run.advance(entry["step"], entry["artifact"])
+        assert (run.status, plan.watched_gates) == ("done", ())
+
+
+def test_what_format_2_knew_of_a_cut_off_step_is_kept():
+    folder = ROOT / "tests/fixtures/format-2/pydantic"
+    saved = read(folder / "cut-off.run.json")
+    run = Lock.read(folder / "lock.json").plan.resume(saved)
+    assert (run.interrupted, run.to_dict()["retried"], run.to_dict()["log"]) == (
+        ["tell#1"],
+        saved["retried"],
+        saved["log"],
+    )
+
+
+def test_a_run_whose_list_was_left_out_can_still_be_revised():
+    folder = ROOT / "tests/fixtures/format-2/list-left-out"
+    plan = Lock.read(folder / "lock.json").plan
+    run = plan.resume(read(folder / "past.run.json"))
+    registry = Registry({name: evolve(kind, concurrent=True) for name, kind in plan.kinds.items()})
+    revised = compile(plan.to_dict() | {"goal": "other"}, registry=registry, continuing=run)
+    assert [step.id for step in revised.adopt(run).ready] == ["tell#1"]
