@@ -24,10 +24,11 @@ _CONTROL_KEYS: Final = ("id", "router", "parallel", "for_each", "at_least", "max
 
 def _make_converter() -> cattrs.Converter:
     converter = cattrs.Converter(detailed_validation=False, unstruct_collection_overrides={tuple: list})
-    # A tested value stays as it was written, whether that is 1 or 1.0.
-    converter.register_structure_hook_func(lambda wanted: wanted in (Scalar, float), lambda value, _: value)
+    # These values stay as they were written, so a tested 500 does not become 500.0.
+    for plain in (Scalar, float, bool):
+        converter.register_structure_hook(plain, lambda value, _: value)
     # Format 2 locks wrote a limit past 2^53 as a double.
-    converter.register_structure_hook_func(lambda wanted: wanted is int, lambda number, _: int(float(number)))
+    converter.register_structure_hook(int, lambda number, _: int(float(number)))
 
     converter.register_structure_hook(Always, lambda _data, _: ALWAYS)
     converter.register_structure_hook(Condition, lambda data, _: converter.structure(data, _CONDITIONS[data["type"]]))

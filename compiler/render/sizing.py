@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import Final
 
+import networkx as nx
 from attrs import evolve
 
-from plan_compiler.base.graphs import reverse_postorder
 from plan_compiler.base.words import counted
 from plan_compiler.render.picture import Arrow, Box, Picture
 
@@ -64,9 +64,9 @@ def _targets(picture: Picture, arrows: Iterable[Arrow]) -> dict[str, list[str]]:
 
 
 def _in_order(picture: Picture) -> list[str]:
-    targets = _targets(picture, picture.arrows.values())
-    from_start = reverse_postorder(next(iter(targets)), targets)
-    return from_start if len(from_start) == len(targets) else reverse_postorder("", targets | {"": list(targets)})[1:]
+    """Return the boxes in reverse postorder, so that each comes after all that lead to it, loops aside."""
+    graph = nx.from_dict_of_lists(_targets(picture, picture.arrows.values()), create_using=nx.DiGraph)
+    return list(nx.dfs_postorder_nodes(graph))[::-1]
 
 
 def _lengths(picture: Picture) -> dict[str, int]:

@@ -12,7 +12,7 @@ import cattrs
 from attrs import Factory, define, evolve, frozen
 
 from plan_compiler.base.errors import RunError
-from plan_compiler.base.json_values import Json
+from plan_compiler.base.json_values import Json, is_number
 from plan_compiler.base.words import clipped
 from plan_compiler.plan.bounds import as_written
 
@@ -129,22 +129,41 @@ class Revised:
     #: These are the artifacts, by step, and the run's inputs, by slot, that a changed kind has read differently.
     originals: dict[str, Json] = Factory(dict)
 
+    def __attrs_post_init__(self) -> None:
+        if any(not 0 <= index < len(self.values) for slots in self.inputs.values() for index in slots.values()):
+            raise ValueError("an input has no value")
+
 
 StepResult: TypeAlias = Succeeded | Failed
 RunEvent: TypeAlias = TryStarted | TryEnded | Asked | Withdrawn | StepResult | Cancelled | Retried | Revised
 
+# Any number of costs up to this one still add up to a float.
+_LARGEST_AMOUNT: Final = 1e290
 _EVENT_TYPES: Final[Mapping[str, type[RunEvent]]] = {event.tag: event for event in get_args(RunEvent)}
 
 
 def _exactly(value: object, wanted: type) -> object:
     """Return the value unchanged, where cattrs by default would turn `"no"` into True or 7 into `"7"`."""
-    if type(value) is not wanted and not (wanted is float and type(value) is int):
+    if type(value) is not wanted:
         raise TypeError(f"expected {wanted.__name__}")
     return value
 
 
+def _amount(value: object, _: type) -> object:
+    if not is_amount(value):
+        raise ValueError("expected a finite number, 0 or more")
+    return value
+
+
+def is_amount(value: Json) -> bool:
+    """Tell whether the value can be a cost or a time."""
+    return bool(is_number(value) and 0 <= value <= _LARGEST_AMOUNT)
+
+
 _converter: Final = cattrs.Converter(omit_if_default=True, unstruct_collection_overrides={tuple: list})
-_converter.register_structure_hook_func(lambda wanted: wanted in (str, int, float, bool), _exactly)
+for _plain in (str, int, bool):
+    _converter.register_structure_hook(_plain, _exactly)
+_converter.register_structure_hook(float, _amount)
 # Artifacts are plain JSON already, and are shared instead of copied.
 _converter.register_unstructure_hook_func(lambda declared: declared is Json, lambda value: value)
 

@@ -267,6 +267,9 @@ def take_over(given: Run, held: SavedRun | Run) -> Run:
         raise RunError(f"the engine's run has starts or results that the saved run lacks: {names(lacking)}")
     if _cancellations(held.record) - _cancellations(given.record):
         raise RunError("the engine's run has been cancelled or retried since the saved run was taken")
+    ours, theirs = ([event.digest for event in record.revisions] for record in (held.record, given.record))
+    if len(theirs) < len(ours) and theirs == ours[: len(theirs)] and given.plan.digest != held.digest:
+        raise RunError("the engine's run has been revised since the saved run was taken")
     return _with_events_of(given, held)
 
 

@@ -1,6 +1,5 @@
 """A step is what a handler is given: one visit to a stage, with its inputs."""
 
-import math
 from collections.abc import ItemsView, Iterator, ValuesView
 from contextlib import contextmanager
 from typing import Any
@@ -9,7 +8,7 @@ import attrs
 from attrs import evolve, frozen
 
 from plan_compiler.base.errors import InvalidArtifact
-from plan_compiler.base.json_values import Json, is_number
+from plan_compiler.base.json_values import Json
 from plan_compiler.base.words import clipped
 from plan_compiler.plan.model import Stage
 from plan_compiler.registry import Kind
@@ -18,6 +17,7 @@ from plan_compiler.registry.demands import Demands
 from plan_compiler.registry.formats import response_format
 from plan_compiler.registry.validation import Refused
 from plan_compiler.registry.validators import require_class
+from plan_compiler.runtime.record import is_amount
 
 
 @frozen
@@ -50,7 +50,7 @@ class Step:
 
     def charge(self, amount: float) -> None:
         """Give this try's real cost, in place of its kind's `cost`. Several charges add up."""
-        if not (is_number(amount) and 0 <= amount < math.inf):
+        if not is_amount(amount):
             raise ValueError(f"a charge must be a finite number, 0 or more, not {clipped(repr(amount))}")
         self.charges.append(float(amount))
 

@@ -212,6 +212,12 @@ def test_a_stale_export_drops_no_waiting_edit_no_spending_and_no_question():
     assert asked(revised, "a#1") == "a#1@2"
 
 
+def test_an_engine_takes_no_run_from_before_its_revision():
+    run = built(AB).start()
+    with pytest.raises(RunError, match="has been revised since"):
+        take_over(run, built(AB | {"goal": "other"}).adopt(run))
+
+
 def test_an_engine_takes_no_run_with_other_inputs():
     compiled = built(chain(stage("a", needs=["todo"]), inputs=TODO))
     with pytest.raises(RunError, match="other inputs"):
