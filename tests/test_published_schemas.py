@@ -64,7 +64,7 @@ def test_examples_fit_the_schema_before_and_after_compiling(path):
     jsonschema.validate((tomllib if path.suffix == ".toml" else json).loads(path.read_text()), PLAN)
     compiled = compile(path)
     jsonschema.validate(compiled.to_dict(), PLAN)
-    assert compile(compiled.to_dict()) == compiled
+    assert compile(compiled.to_dict(), registry=Registry.discover(path)) == compiled
 
 
 @pytest.mark.parametrize("name", ["artifacts.config.toml", "sample-config.toml"])
