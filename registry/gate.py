@@ -73,7 +73,7 @@ class Gate:
 
     def exemption(self, slot: str) -> FieldTest | None:
         """Return the test by which the subject in that slot needs no check, if the gate has an `unless`."""
-        return self.unless and _field_test(slot, self.unless.field, self.unless.op, self.unless.value)
+        return _field_test(slot, self.unless.field, self.unless.op, self.unless.value) if self.unless else None
 
     def to_dict(self) -> dict[str, Json]:
         """Return the gate as data. An optional key is left out while unused, so that older gates keep their digests."""

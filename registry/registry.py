@@ -131,7 +131,8 @@ _remembered: dict[Path, tuple[Registry, dict[Path, bytes]]] = {}
 
 def amended(registry: Registry, **changes: Any) -> Registry:
     """Return a registry to judge plans by, with some settings changed. It has no workers, as its kinds may differ."""
-    return Registry(**registry.__getstate__() | {"workers": {}} | changes)
+    changes.setdefault("workers", {})
+    return Registry(**registry.__getstate__() | changes)
 
 
 def _unchanged(files: dict[Path, bytes]) -> bool:
