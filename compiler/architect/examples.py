@@ -32,15 +32,12 @@ def example_plans(registry: Registry) -> list[Json]:
     straight = (_plan(registry, pair, None) for pair in [[plain[0], plain[-1]], *([name] for name in workers)])
     looping = (_plan(registry, [name], check) for check in judges[:_MOST_KINDS_TRIED] for name in workers)
     grouped = _grouped_plans(registry, ranked[:_MOST_KINDS_TRIED], list(dict.fromkeys(workers))[:2], judges)
-    subject_gates = [gate for gate in registry.gates if gate.given]
-    guarded = [
-        (_guarded(registry, gate, most) for gate in subject_gates if bool(gate.items) == has_items for most in (10, 2))
-        for has_items in (False, True)
-    ]
+    of_slots = (_guarded(registry, gate, 0) for gate in registry.gates if gate.given and not gate.items)
+    of_items = (_guarded(registry, gate, most) for gate in registry.gates if gate.items for most in (10, 2))
     criteria = Criteria(registry, strict=True)
     sound = (
         next((plan for plan in plans if judge(Document(plan), criteria).ok), None)
-        for plans in (straight, looping, grouped, *guarded)
+        for plans in (straight, looping, grouped, of_slots, of_items)
     )
     return [plan for plan in sound if plan]
 
@@ -144,6 +141,8 @@ def _plan(registry: Registry, work: list[str], check: str | None) -> Json:
     conditions: list[Json] = []
     for kind, gate in _sequence(registry, [*work, check] if check else work):
         needs = [stage["produces"] for stage in stages if not stage["id"].startswith("check")][-1:]
+        if gate and gate.after:
+            needs = list(dict.fromkeys([*needs, *(s["produces"] for s in stages if s["kind"] == gate.after)]))
         is_work = gate is None and bool(names)
         number = sum(stage["id"].startswith("check") for stage in stages) or ""
         name, prompt, slot = names.pop(0) if is_work else (f"check{number}", "Check the work.", f"report{number}")

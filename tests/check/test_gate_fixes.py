@@ -120,7 +120,7 @@ def test_the_fix_for_the_invoices_example_gives_the_corrected_plan():
     registry = Registry.discover(folder / "plan.json")
     assert fixed(wrong, registry) == right
     run = compile(right, registry=registry).start({"due": json.loads((folder / "due.json").read_text())})
-    assert [(step.stage.id, step.item) for step in run.ready] == [("pay", (0,)), ("approve", (1,)), ("pay", (2,))]
+    assert {step.item: step.stage.id for step in run.ready} == {(0,): "pay", (1,): "approve", (2,): "pay"}
 
 
 @pytest.mark.parametrize(

@@ -90,7 +90,8 @@ SILENT = [{}, {"verdict": None}, {"Verdict": "fail"}, {"error": "rate limit"}, {
 @pytest.mark.parametrize("answer", SILENT, ids=repr)
 def test_a_deciding_field_never_comes_from_a_default(answer):
     by_gate, by_kind = gated(Review, "verdict"), compiled(Kind(Review, decides="verdict"), equals("verdict", "pass"))
-    for built in (by_gate, by_kind, Lock.from_json(by_gate.lock().to_json()).plan):
+    locked = Lock.from_json(gated(Review.model_json_schema(), "verdict").lock().to_json()).plan
+    for built in (by_gate, by_kind, locked):
         assert '"verdict" is missing' in refusal(built, answer)
         assert answered(built, {"verdict": "pass"}).artifacts["a"] == {"verdict": "pass", "blockers": []}
 
@@ -257,7 +258,7 @@ def test_a_registry_or_a_pickle_brings_the_classes_back(tmp_path):
     kind, bad = Kind(Review, decides="verdict"), {"verdict": "pass", "blockers": ["leak"]}
     built = compiled(kind, equals("verdict", "pass"))
     built.lock().write(path := tmp_path / "lock.json")
-    saved = answered(Lock.read(path).plan, bad).to_dict()
+    saved = answered(compiled(Review.model_json_schema(), equals("verdict", "pass")), bad).to_dict()
     for again in (built, Lock.read(path, registry=Registry({"k": kind})).plan, pickle.loads(pickle.dumps(built))):
         assert "no blockers" in refusal(again, bad)
         assert "is missing" in refusal(again, {})

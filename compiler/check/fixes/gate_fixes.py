@@ -13,6 +13,7 @@ from plan_compiler.diagnostics.faults import Cause, Doubt, Fault, TraceStep
 from plan_compiler.diagnostics.fix import Fix, add, replace
 from plan_compiler.plan.flow import Flow
 from plan_compiler.plan.model import Stage
+from plan_compiler.plan.subjects import Subjects
 from plan_compiler.plan.wording import in_words
 from plan_compiler.registry import Gate
 
@@ -67,25 +68,21 @@ def _tighten_thresholds(scope: Scope, gate: Gate, steps: Sequence[TraceStep]) ->
 @once_per_plan
 def _loose_tests(scope: Scope, gate: Gate) -> dict[Keys, tuple[str, FieldCompare]]:
     """Map the place of each comparison that is looser than the gate's to its edge's stage and its tightened form."""
-    found = {}
+    found, subjects = {}, Subjects(scope.flow, gate)
     for edge in scope.plan.edges:
         for keys, test in tests_in(edge.condition, ("edges", edge.index, "condition")):
             if isinstance(test, FieldCompare):
-                for wanted in _gate_tests(scope.flow, gate, test.artifact):
+                for wanted in _gate_tests(scope.flow, gate, subjects, test.artifact):
                     if wanted.field == test.field and (tightened := _tightened(test, wanted)):
                         found[keys] = edge.source, tightened
     return found
 
 
-def _gate_tests(flow: Flow, gate: Gate, slot: str) -> Iterator[FieldTest]:
+def _gate_tests(flow: Flow, gate: Gate, subjects: Subjects, slot: str) -> Iterator[FieldTest]:
     if flow.slots.kinds.get(slot) == gate.kind:
         yield gate.test(slot)
-    if _is_subject(flow, gate, slot) and (exemption := gate.exemption(slot)):
+    if slot in subjects.slots and (exemption := subjects.exemption(slot)):
         yield exemption
-
-
-def _is_subject(flow: Flow, gate: Gate, slot: str) -> bool:
-    return flow.slots.origin(slot) == (gate.given, [gate.items] if gate.items else [])
 
 
 def _tightened(test: FieldCompare, wanted: FieldTest) -> FieldCompare | None:
@@ -135,20 +132,16 @@ def _overwrite_the_failed_check(
 def _list_the_subject(flow: Flow, gate: Gate, unseen: list[str], succeeded: Sequence[Stage]) -> Iterator[Fix]:
     """Give the subjects to the latest check of the run, unless that check is plainly about something else."""
     check = next((stage for stage in reversed(succeeded) if stage.kind == gate.kind), None)
-    if check is None or not (slots := [slot for slot in unseen if slot not in _listed(check)]):
+    if check is None or not (slots := [slot for slot in unseen if slot not in check.listed]):
         return
     has_own_check = any(
-        stage.kind == gate.kind and not set(slots).isdisjoint(_listed(stage)) for stage in flow.plan.stages
+        stage.kind == gate.kind and not set(slots).isdisjoint(stage.listed) for stage in flow.plan.stages
     )
-    if has_own_check and any(_is_subject(flow, gate, slot) for slot in _listed(check)):
+    if has_own_check and Subjects(flow, gate).listed_by(check):
         return
     for key in ("needs", "optional_needs"):
         patch = [add(("stages", flow.index[check.id], key), [*getattr(check, key), *slots])]
         yield Fix(f"add {names(slots)} to `{key}` of {quote(check.id)}, so that the check is given its subject", patch)
-
-
-def _listed(stage: Stage) -> tuple[str, ...]:
-    return stage.needs + stage.optional_needs
 
 
 def _list_the_work(flow: Flow, gate: Gate, unseen: list[str], succeeded: Sequence[Stage]) -> Iterator[Fix]:
@@ -157,7 +150,7 @@ def _list_the_work(flow: Flow, gate: Gate, unseen: list[str], succeeded: Sequenc
     never_listed = {
         slot for slot, kind in flow.slots.kinds.items() if kind == gate.after and slot in flow.slots.writers
     }
-    never_listed -= {slot for check in checks for slot in _listed(check)}
+    never_listed -= {slot for check in checks for slot in check.listed}
     waiting: list[str] = []
     nearest: dict[str, str] = {}
     for stage in succeeded:
@@ -177,7 +170,7 @@ def _list_the_work(flow: Flow, gate: Gate, unseen: list[str], succeeded: Sequenc
     ):
         added: dict[str, list[str]] = {}
         for slot, name in owners.items():
-            if slot not in _listed(flow.stages[name]):
+            if slot not in flow.stages[name].listed:
                 added.setdefault(name, []).append(slot)
         if added:
             told = (f"{names(slots)} to `{key}` of {quote(name)}" for name, slots in added.items())
