@@ -28,7 +28,7 @@ DEFAULT_ATTEMPTS: Final = 3
 
 
 class ExecutionPlanCompiler:
-    """A compiler for one config. It is reusable and safe across threads. With `strict`, warnings reject a plan too."""
+    """A compiler is bound to one config, and is safe across threads. With `strict`, warnings reject a plan too."""
 
     def __init__(self, registry: Registry | str | Path | None = None, *, strict: bool = False) -> None:
         if not isinstance(registry, Registry):
@@ -107,7 +107,7 @@ class ExecutionPlanCompiler:
         criteria = criteria_for(self.registry, inputs, self.strict, run)
 
         def compile_reply(reply: str) -> CompiledPlan:
-            # Native only: no gate binds the other formats, and the architect must not choose that.
+            # Only a native plan will do: no gate binds the other formats, and the architect must not choose that.
             report = examine(reply, criteria, "native")
             report = report.with_faults(stages_without_a_prompt(report, run.plan if run else None))
             report = report.with_faults(dropped_inputs(report))
@@ -158,7 +158,7 @@ def check_scope(
 
     It returns the warnings, and raises `ValueError` for an unknown task, revision or repository.
     """
-    # It brings in Markdown and YAML, which compiling a native plan should not wait for.
+    # The scope check brings in Markdown and YAML, which compiling a native plan should not wait for.
     from plan_compiler.check.external.scope import scope_faults
 
     return _warnings(scope_faults(plan, task, since, None if repository is None else Path(repository)))

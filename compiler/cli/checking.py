@@ -6,12 +6,12 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from plan_compiler.architect.inputs import criteria_for
 from plan_compiler.base.errors import LockError, RegistryError
 from plan_compiler.base.files import decode, read_capped
 from plan_compiler.base.words import one_of, quote
 from plan_compiler.check.external.baseline import baseline_faults
-from plan_compiler.check.external.drift import drift
-from plan_compiler.check.external.history import history_faults
+from plan_compiler.check.external.history import drift, history_faults
 from plan_compiler.check.pipeline import compiled_from, examine
 from plan_compiler.cli.console import UsageError
 from plan_compiler.cli.file_arguments import json_in
@@ -22,6 +22,7 @@ from plan_compiler.diagnostics.report import Criteria, Report
 from plan_compiler.read.load import spec_directories, spec_directory_of
 from plan_compiler.registry import Registry
 from plan_compiler.runtime.lock import Lock
+from plan_compiler.runtime.run import Run
 
 
 def plans_named(names: Sequence[str], as_one_plan: bool) -> list[Path | None]:
@@ -65,35 +66,37 @@ def lock_in(content: bytes | Path, source: str) -> Lock | None:
         raise LockError(f"{source}: {error}") from None
 
 
-def criteria_of(registry: Registry, inputs: Mapping[str, str] | None, strict: bool) -> Criteria:
+def criteria_of(registry: Registry, inputs: Mapping[str, str] | None, strict: bool, run: Run | None = None) -> Criteria:
     """Return what a plan is judged against. `inputs` maps each slot that the user will supply to a kind."""
     for slot, kind in (inputs or {}).items():
         if kind not in registry.kinds:
             problem = f"the input {quote(slot)} has the kind {quote(kind)}, which is not registered"
             raise RegistryError(f"{registry.source}: {problem}; use {one_of(registry.kinds)}")
-    return Criteria(registry, inputs, strict)
+    return criteria_for(registry, inputs, strict, run)
 
 
 def check(content: bytes | Path, path: Path | None, options: Options) -> Report:
     """Judge one plan and, if it is accepted, compare it with the lock, run, baseline or repository that is named."""
-    criteria = criteria_of(options.registry_for(path), dict(options.input) or None, options.strict)
+    run = None
+    if options.continuing and options.parent:
+        run = saved_run(options.continuing, Lock.read(options.parent).plan)
+    criteria = criteria_of(options.registry_for(path), dict(options.input) or None, options.strict, run)
     report = examine(content, criteria, options.input_format, source_name(path), parallel=options.parallel)
     try:
-        faults = list(_external_faults(report, path, options))
+        faults = list(_external_faults(report, path, run, options))
     except ValueError as error:
         raise UsageError(error) from None
     return report.with_faults(faults) if faults else report
 
 
-def _external_faults(report: Report, path: Path | None, options: Options) -> Iterator[Fault]:
+def _external_faults(report: Report, path: Path | None, run: Run | None, options: Options) -> Iterator[Fault]:
     lock = Lock.read(options.locked) if options.locked else None
     if not report.ok:
         return
     plan = compiled_from(report, path)
     if lock:
         yield from map(report.as_written, drift(lock, plan))
-    if options.continuing and options.parent:
-        run = saved_run(options.continuing, Lock.read(options.parent).plan)
+    if run is not None:
         yield from map(report.as_written, history_faults(plan, run, allow_fewer_gates=options.allow_fewer_gates))
     if options.baseline:
         yield from baseline_faults(plan, json_in(options.baseline))

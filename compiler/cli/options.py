@@ -23,9 +23,9 @@ _DESCRIPTION: Final = """\
 Check every run of an execution plan before anything is spent on it.
 
   plan-compile --init                          start a project here
-  plan-compile --explain plan.json             check a plan, and read it in words
+  plan-compile --explain plan.json             check a plan and read it in words
   plan-compile --fix plan.json -o plan.json    repair it
-  plan-compile --emit html plan.json -o p.html draw it"""
+  plan-compile --emit html plan.json >p.html   draw it"""
 _EPILOG: Final = """\
 Exit status: 0 if every plan is accepted, 1 if one is rejected, and 2 for bad
 usage, a bad config or an unreadable file."""

@@ -38,8 +38,8 @@ def write_output(content: str | bytes, output: Path | None, protected: Protected
             raise OSError(error.errno, error.strerror, str(output)) from None
     else:
         refuse_to_replace(output, protected)
-        if output.exists() and _is_lock(output):
-            raise UsageError(f"{output} is a lock, and a lock is never replaced")
+        if output.exists() and (record := _record_in(output)):
+            raise UsageError(f"{output} is {record}, and {record} is never replaced")
         write_atomically(output, content, replace=True)
 
 
@@ -74,8 +74,9 @@ def is_same_file(path: Path, other: Path | int) -> bool:
         return False
 
 
-def _is_lock(path: Path) -> bool:
-    """Tell whether a file is a lock, even a damaged one."""
+def _record_in(path: Path) -> str | None:
+    """Say whether a file is a lock or a run file, even a damaged one, and return None for any other."""
     # Without its zero bytes, the key reads the same in UTF-8, -16 and -32.
     content = read_capped(path, min(path.stat().st_size, MAX_STORED_BYTES)).replace(b"\0", b"")
-    return re.search(rb'(?<!\\)"lock_version"\s*:', content) is not None
+    found = re.search(rb'(?<!\\)"(lock|run_file)_version"\s*:', content)
+    return f"a {found[1].decode().replace('_', ' ')}" if found else None

@@ -1,4 +1,4 @@
-"""This module reads a saved run from a file, where it stands alone or within an engine's result or status."""
+"""This module reads a run: from the local runner's file, a saved run, or an engine's result or status."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -46,8 +46,17 @@ def history_of(run: Run, status: Mapping[str, Json]) -> History:
     return History(state, run.reason, history.inputs, tuple(_visits(history)), steps, retried)
 
 
-def _read(path: Path, plan: CompiledPlan) -> tuple[Run, dict[str, Json]]:
-    """Return the run, and what stands around it."""
+def _read(path: Path, plan: CompiledPlan) -> tuple[Run, Mapping[str, Json]]:
+    """Return the run, and the engine's status if the file has one."""
+    # Checking a plan should not wait for the runner to load.
+    from plan_compiler.engines.local import is_run_file, read_run_file
+
+    if is_run_file(path):
+        try:
+            stored = read_run_file(path, plan)
+        except RunError as error:
+            raise UsageError(error) from None
+        return stored.run, stored.status
     data = json_in(path, MAX_STORED_BYTES)
     is_wrapped = isinstance(data, dict) and "run" in data and "run_version" not in data
     try:

@@ -88,6 +88,8 @@ def from_toml(source: Source) -> Document:
         if _TOML_REPEATS.match(cause):
             message = f"a key is set twice ({clipped(cause)}), so one of its values would be lost"
             raise Refusal(Fault(Code.DUPLICATE_KEY, None, message, "keep one of them", span=span)) from None
+        if source.text.startswith("```", offset):
+            cause = "it stands in a Markdown code fence"
         message = f"the plan is not valid TOML: {clipped(cause)}{odd_character(error)}"
         raise Refusal(Fault(Code.INVALID_SYNTAX, None, message, "correct it here", span=span)) from None
     positions = cache(lambda: toml_positions(source.text))

@@ -7,9 +7,11 @@ import pytest
 import workloads
 from plans import NOTE, ROOT, chain, plan, stage, write_files
 
-from plan_compiler import Lock, compile
+from plan_compiler import Lock, Registry, compile
+from plan_compiler.engines.local import Runner
 
 PLAN = chain(stage("a"), stage("b"))
+LONGER = chain(stage("a"), stage("b"), stage("c"))
 GROUPS = plan(
     [
         stage("list"),
@@ -93,6 +95,44 @@ def test_a_run_that_does_not_fit_is_refused(command, project, saved, content, ca
     write_files(project, {"run.json": json.dumps(content(saved))})
     status, _, errors = command("--emit", "html", "lock.json", "--run", "run.json", "-o", "page.html")
     assert (status, cause in errors, (project / "page.html").exists()) == (2, True, False)
+
+
+def test_the_runner_s_own_file_is_read_while_it_runs_and_after(command, project, saved):
+    write_files(project, {"other.json": json.dumps(chain(stage("b"))), "next.json": json.dumps(LONGER)})
+    seen = []
+
+    def look():
+        page = command("--emit", "html", "lock.json", "--run", "run.jsonl")[1]
+        continuing = ("--continuing", "run.jsonl", "--parent", "lock.json")
+        seen.append(("is running" in page, command("next.json", *continuing)[0], command("other.json", *continuing)[0]))
+
+    def work(step):
+        if step.id == "b#1":
+            look()
+        return NOTE
+
+    assert Runner(compile(PLAN), work, file="run.jsonl").run()["status"] == "done"
+    look()
+    assert seen == [(True, 0, 1), (False, 0, 1)]
+    status, _, errors = command("--emit", "html", "other.json", "--run", "run.jsonl")
+    assert (status, "run.jsonl: the saved run belongs to plan" in errors) == (2, True)
+
+
+def test_a_run_file_of_format_1_is_shown_and_never_replaced(command, project):
+    folder = ROOT / "tests/fixtures/run-file-1"
+    write_files(project, {"run.jsonl": (folder / "run.jsonl").read_bytes()})
+    assert command("--emit", "html", folder / "lock.json", "--run", "run.jsonl")[0] == 0
+    assert "run.jsonl is a run file" in command("--print", "schema", "-o", "run.jsonl")[2]
+
+
+def test_a_revision_drops_a_ceiling_only_on_purpose(command, project):
+    capped = compile(PLAN, registry=Registry(Registry.bundled().kinds, max_cost=5))
+    files = {"lock.json": capped.lock().to_json(), "run.json": json.dumps(capped.start().to_dict())}
+    write_files(project, files | {"p.json": json.dumps(LONGER)})
+    words = ("p.json", "--continuing", "run.json", "--parent", "lock.json")
+    status, output, _ = command(*words)
+    assert (status, "history-changed" in output, command(*words, "--allow-fewer-gates")[0]) == (1, True, 0)
+    assert command("p.json", "--allow-fewer-gates")[0] == 2
 
 
 def test_the_page_never_replaces_the_run_and_only_the_page_shows_one(command, project, saved):

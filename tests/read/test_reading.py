@@ -200,3 +200,9 @@ def test_fuzz_any_bytes_in_any_place(tmp_path_factory, sample, start, length, in
     path, content = tmp_path_factory.getbasetemp() / sample[0], sample[1].encode()
     path.write_bytes(content[:start] + inserted + content[start + length :])
     judge_and_show(path)
+
+
+def test_toml_in_a_code_fence_is_named_as_such(tmp_path):
+    (tmp_path / "p.toml").write_text('```toml\ngoal = "g"\n```\n')
+    (found,) = errors(tmp_path / "p.toml")
+    assert "code fence" in found.message

@@ -12,7 +12,7 @@ from plans import BUNDLED, NOTE, chain, stage
 from pydantic import AfterValidator, BaseModel, HttpUrl, PrivateAttr, field_serializer, field_validator, model_validator
 
 from plan_compiler import InvalidArtifact, Lock, LockError, Registry, compile
-from plan_compiler.check.external.drift import drift
+from plan_compiler.check.external.history import drift
 
 
 def positive(amount):

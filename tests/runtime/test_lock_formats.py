@@ -6,7 +6,7 @@ from attrs import evolve
 from plans import BUNDLED, ROOT, chain, commit_all, git, plan, record, review_loop, stage, write_files
 
 from plan_compiler import Gate, InvalidArtifact, Kind, Lock, LockError, Registry, RegistryError, compile
-from plan_compiler.check.external.drift import drift
+from plan_compiler.check.external.history import drift
 
 FORMAT_1 = ROOT / "tests/fixtures/format-1"
 REVIEWED = Gate(kind="review_report", field="verdict", value="pass", after="code_change")
