@@ -1,4 +1,4 @@
-"""A worker on the tests' Temporal server, and plans to give it."""
+"""These helpers put a worker on the tests' Temporal server, and make plans to give it."""
 
 import asyncio
 import hashlib
@@ -47,12 +47,14 @@ class Site:
 
 
 @asynccontextmanager
-async def working(address, handler, *, registry=None, driver=None, queue=None, **options):
-    converter = replace(DataConverter.default, external_storage=driver and ExternalStorage([driver]))
+async def working(
+    address, handler, *, registry=None, driver=None, queue=None, converter=DataConverter.default, **options
+):
+    converter = replace(converter, external_storage=driver and ExternalStorage([driver]))
     site = Site(await Client.connect(address, data_converter=converter), queue or str(uuid.uuid4()))
     activities = [step_activity(handler, registry=registry)]
     worker = Worker(site.client, task_queue=site.queue, workflows=[PlanWorkflow], activities=activities, **options)
-    async with worker, asyncio.timeout(120):
+    async with worker, asyncio.timeout(300):
         yield site
 
 
@@ -80,12 +82,12 @@ def at_once(*stages, edges=()):
     return plan([group, *stages], ("group", "done"), *edges)
 
 
-def each_item():
-    each = {"artifact": "todo", "field": "items", "as": "item", "start": "work", "max_items": 1000}
+def each_item(reads_all=True):
+    each = {"artifact": "todo", "field": "items", "as": "item", "start": "work", "max_items": 10_000}
     stages = [
         stage("todo", "list"),
         {"id": "each", "for_each": each},
         stage("work", needs=["item"]),
-        stage("report", needs=["work"]),
+        stage("report", needs=["work"] * reads_all),
     ]
     return plan(stages, ("todo", "each"), ("each", "report"), ("report", "done"))

@@ -2,90 +2,153 @@
 
 import asyncio
 import hashlib
+from contextlib import suppress
 from datetime import timedelta
 
 from adapter import PATIENCE, Engine, Refused
 from temporalio.client import Client, WorkflowUpdateFailedError
-from temporalio.common import WorkflowIDConflictPolicy
+from temporalio.common import WorkflowIDReusePolicy
+from temporalio.exceptions import WorkflowAlreadyStartedError
+from temporalio.service import RPCError, RPCStatusCode
 from temporalio.worker import Worker
 
-from plan_compiler.engines.temporal import PlanRequest, PlanWorkflow, step_activity
+from plan_compiler import RunError
+from plan_compiler.engines.temporal import PlanRequest, PlanWorkflow, continue_run, current_run, step_activity
+
+
+def status_of(handle):
+    return handle.query(PlanWorkflow.status)
+
+
+async def persistently(ask, handle):
+    """Workers come and go here, and a query that the server gives to one that is leaving is never answered."""
+    for seconds in (3, 6, 12):
+        with suppress(TimeoutError):
+            return await asyncio.wait_for(ask(handle), seconds)
+    return await ask(handle)
 
 
 class Temporal(Engine):
     def run(self, inputs=None):
-        request = PlanRequest(self.plan.lock().to_json(), inputs or {}, **self._request_settings)
-        return self._with_a_worker(lambda client: self._start(client, request))
+        async def start(client):
+            with suppress(WorkflowAlreadyStartedError):
+                await self._start(client, PlanRequest(self.plan.lock().to_json(), inputs or {}, **self._settings))
+
+        return self._work(start)
 
     def status(self):
-        async def ask():
-            handle = (await Client.connect(self.address)).get_workflow_handle(self._name)
-            return await handle.query(PlanWorkflow.status)
+        return self._look(status_of)
 
-        return asyncio.run(ask())
+    def current(self):
+        return self.plan.resume(self._look(current_run))
 
-    def answer(self, step_id, artifact):
-        async def send(client):
-            try:
-                await client.get_workflow_handle(self._name).execute_update(
-                    PlanWorkflow.answer, args=[step_id, artifact]
-                )
-            except WorkflowUpdateFailedError as error:
-                raise Refused(error.cause) from None
+    def answer(self, question_id, artifact):
+        return self._update(PlanWorkflow.answer, question_id, artifact)
 
-        return self._with_a_worker(send)
+    def fail(self, question_id, reason):
+        return self._update(PlanWorkflow.fail, question_id, reason)
+
+    def cancel(self, reason):
+        return self._work(lambda client: self._handle(client).signal(PlanWorkflow.cancel, reason))
 
     def retry(self):
-        return self._go_on(lambda run: run.retry())
+        return self._work(lambda client: self._continue(client, lambda run: run.retry()))
 
-    def adopt(self, revised):
-        result, self.plan = self._go_on(revised.adopt), revised
-        return result
+    def adopt(self, revised, **keys):
+        return self._work(lambda client: self._continue(client, lambda run: revised.adopt(run, **keys)))
+
+    def hand_in(self, run):
+        async def hand(client):
+            try:
+                await self._handle(client).describe()
+            except RPCError:
+                await self._start(client, PlanRequest.continuing(run, **self._settings))
+            else:
+                await self._continue(client, lambda _: run)
+
+        try:
+            return self._work(hand)
+        except RunError as error:
+            raise Refused(error) from None
 
     @property
-    def _name(self):
+    def _queue(self):
         return hashlib.sha256(bytes(self.folder)).hexdigest()
 
     @property
-    def _request_settings(self):
-        # A killed worker is missed soon, and any number may be.
-        return {"heartbeat_seconds": 1 if self.is_mortal else 30, "tries": 100} | self.settings
+    def _settings(self):
+        # A killed worker is missed soon, yet not so soon that a busy machine is taken for one.
+        return {"heartbeat_seconds": 3 if self.is_mortal else 30} | self.settings
 
-    def _go_on(self, change):
-        async def carry(client):
-            handle = client.get_workflow_handle(self._name)
-            if (await handle.describe()).close_time is None:
-                await handle.signal(PlanWorkflow.stop)
-            run = change(self.plan.resume((await handle.result())["run"]))
-            await self._start(client, PlanRequest.continuing(run, **self._request_settings))
-
-        return self._with_a_worker(carry)
+    def _handle(self, client):
+        latest = self.folder / "workflow"
+        return client.get_workflow_handle(latest.read_text() if latest.exists() else self._queue)
 
     async def _start(self, client, request):
         await client.start_workflow(
             PlanWorkflow.run,
             request,
-            id=self._name,
-            task_queue=self._name,
-            task_timeout=timedelta(seconds=2) if self.is_mortal else None,
-            id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
+            id=self._queue,
+            task_queue=self._queue,
+            task_timeout=timedelta(seconds=3) if self.is_mortal else None,
+            id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
         )
 
-    def _with_a_worker(self, action):
+    async def _continue(self, client, change):
+        handle = self._handle(client)
+        if (await handle.describe()).close_time is None:
+            await handle.signal(PlanWorkflow.stop)
+        held = self.plan.resume((await handle.result())["run"])
+        try:
+            run = change(held)
+            following = await continue_run(handle, run, **self._settings)
+        except RunError:
+            # A refusal leaves the run as it was on the other engines, so here the stopped run goes on.
+            if held.status == "running":
+                following = await continue_run(handle, held, **self._settings)
+                (self.folder / "workflow").write_text(following.id)
+                await persistently(status_of, following)
+            raise
+        (self.folder / "workflow").write_text(following.id)
+        self.plan = run.plan
+
+    def _update(self, update, *arguments):
+        async def send(client):
+            try:
+                await self._handle(client).execute_update(update, args=arguments)
+            except WorkflowUpdateFailedError as error:
+                raise Refused(error.cause) from None
+            except RPCError as error:
+                if error.status is not RPCStatusCode.NOT_FOUND:
+                    raise
+                raise Refused(f"the run has ended: {error}") from None
+
+        return self._work(send)
+
+    def _worker(self, client, activities):
+        # With no cache, no workflow task is held for a worker that has gone.
+        return Worker(
+            client, task_queue=self._queue, workflows=[PlanWorkflow], activities=activities, max_cached_workflows=0
+        )
+
+    def _look(self, ask):
+        """A query needs a worker, but this one takes no step."""
+
+        async def look():
+            client = await Client.connect(self.address)
+            async with self._worker(client, []), asyncio.timeout(PATIENCE):
+                return await persistently(ask, self._handle(client))
+
+        return asyncio.run(look())
+
+    def _work(self, action):
         async def work():
             client = await Client.connect(self.address)
-            # With no cache, no workflow task is held for a worker that has died.
-            parts = {
-                "workflows": [PlanWorkflow],
-                "activities": [step_activity(self.handler)],
-                "max_cached_workflows": 0 if self.is_mortal else 10,
-                "sticky_queue_schedule_to_start_timeout": timedelta(seconds=1),
-            }
-            async with Worker(client, task_queue=self._name, **parts), asyncio.timeout(PATIENCE):
+            async with self._worker(client, [step_activity(self.handler)]), asyncio.timeout(PATIENCE):
                 await action(client)
-                handle = client.get_workflow_handle(self._name)
-                while (status := await handle.query(PlanWorkflow.status))["status"] == "running":
-                    await asyncio.sleep(0.1 if self.is_mortal else 0.03)
-                return status if status["status"] == "waiting" else status | await handle.result()
+                handle = self._handle(client)
+                while (status := await persistently(status_of, handle))["status"] == "running":
+                    await asyncio.sleep(0.1)
+                return status if status["status"] == "waiting" else await handle.result()
 
         return asyncio.run(work())

@@ -1,4 +1,4 @@
-"""Steps, policies and carrying a run over, on a real Temporal server."""
+"""These tests cover what is particular to Temporal, on a real server."""
 
 import asyncio
 import json
@@ -7,19 +7,28 @@ import subprocess
 import sys
 import threading
 import time
+import uuid
 from collections import Counter
 from dataclasses import asdict, replace
+from datetime import timedelta
 
 import pytest
+from adapter import PATIENCE
 from on_temporal import QUICK, at_once, each_item, execute, request_for, status_when, working
 from plans import EXHAUSTED, FAILS, NOTE, PATCH, ROOT, chain, edge, review_loop, stage, verdict
 from pydantic import BaseModel, field_validator
 from systems import posix_only
+from temporalio import activity
+from temporalio.api.taskqueue.v1 import TaskQueue
+from temporalio.api.workflowservice.v1 import PollActivityTaskQueueRequest
 from temporalio.client import Client, WorkflowFailureError, WorkflowUpdateFailedError
+from temporalio.contrib.pydantic import pydantic_data_converter
 from temporalio.exceptions import CancelledError
+from temporalio.worker import Worker
 
 from plan_compiler import Policy, Registry, RunError, TransientError, WaitForAnswer, compile
-from plan_compiler.engines.temporal import PlanRequest, PlanWorkflow, saved_run
+from plan_compiler.engines.status import status_of
+from plan_compiler.engines.temporal import PlanRequest, PlanWorkflow, continue_run, current_run, saved_run
 
 TICKET = [{"name": "ticket", "kind": "analysis"}]
 
@@ -73,14 +82,14 @@ def test_it_gives_the_steppers_steps_and_follows_its_routes(temporal, is_async):
     assert (seen[1].last_failure, seen[2].attempt) == ("KeyError: 'write#1'", 2)
     assert "not a valid" in seen[2].feedback and "not a valid" in seen[3].last_failure
     run = plan.resume(result["run"])
-    assert result == {"status": "failed", "reason": run.reason, "artifacts": run.artifacts, "run": run.to_dict()}
+    assert result == status_of(run) | {"status": "failed", "artifacts": run.artifacts, "run": run.to_dict()}
 
 
 @pytest.mark.parametrize(
     "settings", [{"max_concurrency": 3}, {"policies": {"analysis": Policy(max_concurrency=3)}}], ids=["all", "kind"]
 )
 def test_steps_run_at_once_up_to_the_cap(temporal, settings):
-    meeting, under_way, most = threading.Barrier(3, timeout=30), set(), []
+    meeting, under_way, most = threading.Barrier(3, timeout=PATIENCE), set(), []
 
     def work(step):
         if step.item:
@@ -106,17 +115,14 @@ def test_a_handler_that_timed_out_overlaps_nothing(temporal, settings):
             events.append("deploy ends")
         return NOTE
 
-    data = chain(stage("deploy"))
-    data["stages"].append(stage("rollback"))
-    data["edges"] += [edge("deploy", "rollback", FAILS), edge("rollback", "failed")]
-    result = execute(temporal, request_for(data, tries=2, step_seconds=0.3, **settings), work)
+    result = execute(temporal, request_for(with_a_rollback(), tries=2, step_seconds=0.3, **settings), work)
     assert events == ["deploy starts", "deploy ends"] * 2 + ["rollback starts"]
     assert "TimeoutError" in result["run"]["log"][0]["failure"]
 
 
 def test_waiting_for_a_worker_uses_none_of_the_time_limit(temporal):
-    request = request_for(at_once(*map(stage, "abcdef")), policy=Policy(tries=1, seconds=1))
-    result = execute(temporal, request, lambda _: time.sleep(0.25) or NOTE, max_concurrent_activities=1)
+    request = request_for(at_once(*map(stage, "abcdefghij")), policy=Policy(tries=1, seconds=3))
+    result = execute(temporal, request, lambda _: time.sleep(0.4) or NOTE, max_concurrent_activities=1)
     assert result["status"] == "done"
 
 
@@ -247,13 +253,14 @@ def test_cancelling_waits_for_the_handler(temporal):
 
     def work(step):
         events.append("starts")
-        time.sleep(1.5)
+        activity.wait_for_cancelled_sync(PATIENCE)
+        time.sleep(0.3)
         events.append("ends")
         raise ConnectionError
 
     async def main():
         async with working(temporal, work) as site:
-            handle = await site.start(request_for(chain(stage("a")), heartbeat_seconds=2))
+            handle = await site.start(request_for(chain(stage("a")), heartbeat_seconds=5))
             await status_when(handle, lambda _: events)
             await handle.cancel()
             with pytest.raises(WorkflowFailureError) as caught:
@@ -281,7 +288,7 @@ def test_tries_are_counted_across_executions(temporal, short_histories):
 @posix_only
 def test_a_new_worker_goes_on_after_a_kill(tmp_path, temporal):
     async def start():
-        request = request_for(review_loop(), heartbeat_seconds=2, policy=Policy(tries=1))
+        request = request_for(review_loop(), heartbeat_seconds=5)
         client = await Client.connect(temporal)
         await client.start_workflow(PlanWorkflow.run, request, id=tmp_path.name, task_queue=tmp_path.name)
 
@@ -293,6 +300,195 @@ def test_a_new_worker_goes_on_after_a_kill(tmp_path, temporal):
     assert worker("write#2").returncode == -signal.SIGKILL
     assert worker("none").stdout == "done\n"
     assert (tmp_path / "steps").read_text().split() == ["write#1", "review#1", "write#2", "write#2", "review#2"]
+
+
+def with_a_rollback():
+    data = chain(stage("deploy"))
+    data["stages"].append(stage("rollback"))
+    data["edges"] += [edge("deploy", "rollback", FAILS), edge("rollback", "failed")]
+    return data
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_restarting_workers_uses_no_try(temporal, is_async):
+    seen, queue, restarts = [], str(uuid.uuid4()), 4
+
+    def work(step):
+        seen.append((step.id, step.attempt))
+        if len(seen) <= restarts:
+            activity.wait_for_cancelled_sync(PATIENCE)
+            raise OSError("its child process got the signal too")
+        return NOTE
+
+    async def work_async(step):
+        seen.append((step.id, step.attempt))
+        await asyncio.sleep(PATIENCE * (len(seen) <= restarts))
+        return NOTE
+
+    async def main():
+        for earlier in range(restarts + 1):
+            async with working(temporal, work_async if is_async else work, queue=queue, max_cached_workflows=0) as site:
+                if not earlier:
+                    handle = await site.start(request_for(with_a_rollback(), policy=Policy(tries=1)))
+                await status_when(handle, lambda _, earlier=earlier: len(seen) > earlier)
+                if earlier == restarts:
+                    return await handle.result()
+        return None
+
+    assert (asyncio.run(main())["status"], seen) == ("done", [("deploy#1", 1)] * (restarts + 1))
+
+
+def test_a_plain_handler_that_outlasts_a_shutdown_keeps_its_result(temporal):
+    seen, queue = [], str(uuid.uuid4())
+
+    def work(step):
+        seen.append(step.id)
+        activity.wait_for_cancelled_sync(PATIENCE)
+        # Heartbeats must go on while the worker waits for it.
+        time.sleep(6)
+        return NOTE
+
+    async def main():
+        async with working(temporal, work, queue=queue, max_cached_workflows=0) as site:
+            handle = await site.start(request_for(with_a_rollback(), heartbeat_seconds=5))
+            await status_when(handle, lambda _: seen)
+        async with working(temporal, work, queue=queue):
+            return await handle.result()
+
+    assert (asyncio.run(main())["status"], seen) == ("done", ["deploy#1"])
+
+
+def test_a_last_try_that_never_reached_a_handler_is_not_counted(temporal):
+    seen, queue = [], str(uuid.uuid4())
+    plan = compile(with_a_rollback())
+    request = PlanRequest.continuing(plan.start(), policy=Policy(tries=1), heartbeat_seconds=3)
+
+    async def main():
+        client = await Client.connect(temporal)
+        async with Worker(client, task_queue=queue, workflows=[PlanWorkflow], max_cached_workflows=0):
+            # With the limit known, the first activity is the try.
+            known = replace(request, carried=request.carried | {"limit": 2**21})
+            handle = await client.start_workflow(PlanWorkflow.run, known, id=queue, task_queue=queue)
+            poll = PollActivityTaskQueueRequest(namespace="default", task_queue=TaskQueue(name=queue))
+            assert (await client.workflow_service.poll_activity_task_queue(poll)).task_token
+        async with working(temporal, lambda step: seen.append(step.id) or NOTE, queue=queue):
+            return await handle.result()
+
+    assert (asyncio.run(main())["status"], seen) == ("done", ["deploy#1"])
+
+
+def test_a_plain_handler_may_send_heartbeats(temporal):
+    def work(step):
+        activity.heartbeat()
+        activity.heartbeat("half way")
+        assert has_arrived.wait(PATIENCE)
+        return NOTE
+
+    async def main():
+        async with working(temporal, work, max_heartbeat_throttle_interval=timedelta(seconds=0.1)) as site:
+            handle = await site.start(request_for(chain(stage("a")), heartbeat_seconds=600))
+            while "half way" not in str((await handle.describe()).raw_description.pending_activities):
+                await asyncio.sleep(0.05)
+            has_arrived.set()
+            return await handle.result()
+
+    has_arrived = threading.Event()
+    assert asyncio.run(main())["status"] == "done"
+
+
+def test_stop_sits_out_no_pause_and_the_next_workflow_keeps_it(temporal):
+    plan, seen = compile(chain(stage("a"))), []
+
+    def work(step):
+        seen.append(step.attempt)
+        raise TransientError("busy", retry_after=3000)
+
+    async def main():
+        async with working(temporal, work) as site:
+            handle = await site.start(PlanRequest(plan.lock().to_json()))
+            await status_when(handle, lambda _: seen)
+            for _ in range(2):
+                await status_when(handle, lambda status: status["running"])
+                await handle.signal(PlanWorkflow.stop)
+                result = await handle.result()
+                assert (result["status"], result["running"], result["interrupted"]) == ("running", [], ["a#1"])
+                handle = await continue_run(handle, plan.resume(result["run"]))
+
+    asyncio.run(main())
+    assert seen == [1]
+
+
+def test_cancel_cancels_an_async_handler_and_takes_no_edge(temporal):
+    seen = []
+
+    async def work(step):
+        seen.append(step.id)
+        await asyncio.Event().wait()
+
+    async def main():
+        async with working(temporal, work) as site:
+            handle = await site.start(request_for(with_a_rollback(), heartbeat_seconds=5))
+            await status_when(handle, lambda _: seen)
+            await handle.signal(PlanWorkflow.cancel, "wrong branch")
+            return await handle.result()
+
+    result = asyncio.run(main())
+    assert (result["reason"], result["interrupted"], seen) == ("cancelled: wrong branch", ["deploy#1"], ["deploy#1"])
+
+
+def test_a_deadline_passes_with_no_call_and_across_executions(temporal, short_histories):
+    data = chain(stage("ask"))
+    data["stages"].append(stage("escalate"))
+    data["edges"] += [edge("ask", "escalate", FAILS), edge("escalate", "done")]
+    result = execute(temporal, request_for(data, policy=Policy(wait_seconds=2)), ask_a_person)
+    assert (result["status"], list(result["failed"]), list(result["artifacts"])) == ("done", ["ask#1"], ["escalate"])
+
+
+def test_it_works_under_the_pydantic_converter(temporal, short_histories):
+    plan = compile(chain(stage("a"), stage("ask")))
+
+    async def main():
+        async with working(temporal, ask_a_person, converter=pydantic_data_converter) as site:
+            handle = await site.start(PlanRequest(plan.lock().to_json(), policies={"analysis": Policy(tries=2)}))
+            status = await status_when(handle, lambda status: status["waiting"])
+            assert status == status_of(plan.resume(await current_run(handle)))
+            await handle.signal(PlanWorkflow.stop)
+            handle = await continue_run(handle, plan.resume((await handle.result())["run"]))
+            await handle.execute_update(PlanWorkflow.answer, args=["ask#1", NOTE])
+            return await handle.result()
+
+    assert asyncio.run(main())["artifacts"] == {"a": NOTE, "ask": NOTE}
+
+
+def test_a_workflow_is_continued_only_once_and_never_from_a_stale_run(temporal):
+    plan, seen = compile(chain(stage("a"), stage("pay"))), []
+
+    def work(step):
+        seen.append(step.id)
+        if seen.count("pay#1") in (1, 2):
+            raise ValueError("down")
+        return NOTE
+
+    async def main():
+        async with working(temporal, work) as site:
+            first = await site.start(PlanRequest(plan.lock().to_json()))
+            retried = plan.resume((await first.result())["run"]).retry()
+            with pytest.raises(RunError, match="lacks: `a#1`"):
+                await continue_run(first, plan.start())
+            with pytest.raises(ValueError, match="`analysis`"):
+                await continue_run(first, retried, policies={"analyiss": QUICK})
+            handles = await asyncio.gather(*(continue_run(first, retried) for _ in range(3)), return_exceptions=True)
+            (second,) = (handle for handle in handles if not isinstance(handle, RunError))
+            failed_again = await second.result()
+            with pytest.raises(RunError, match=f"continued already, as `{second.id}`"):
+                await continue_run(first, retried)
+            with pytest.raises(RunError, match="lacks: `pay#1`"):
+                await continue_run(second, retried)
+            third = await continue_run(second, plan.resume(failed_again["run"]).retry())
+            assert len(third.id) == len(second.id)
+            return await third.result()
+
+    assert (asyncio.run(main())["status"], seen) == ("done", ["a#1", *["pay#1"] * 3])
 
 
 NONSENSE = [{"step_seconds": 0}, {"heartbeat_seconds": -1}, {"tries": -1}, {"max_concurrency": 0}, {"policy": 3}]

@@ -1,71 +1,78 @@
-"""What the first release started goes on. It wrote the fixtures: never edit them."""
+"""Stored histories replay, and open ones go on. The releases themselves wrote the fixtures: never edit them."""
 
 import asyncio
 import json
+import lzma
 import uuid
+from collections import Counter
 from contextlib import asynccontextmanager
 from datetime import timedelta
 
 import pytest
-from on_temporal import status_when, working
+from on_temporal import QUICK, at_once, request_for, status_when, working
 from plans import NOTE, ROOT, chain, stage
 from temporalio import workflow
-from temporalio.client import Client, WorkflowFailureError, WorkflowHistory
+from temporalio.client import Client, WorkflowHistory
 from temporalio.converter import DataConverter
 from temporalio.worker import Interceptor, Replayer, Worker, WorkflowInboundInterceptor
 
-from plan_compiler import InvalidArtifact, Lock, WaitForAnswer, compile
-from plan_compiler.engines.temporal import PlanRequest, PlanWorkflow
-from plan_compiler.engines.temporal.wire import ACTIVITY, pack_step
+from plan_compiler import InvalidArtifact, Lock, TransientError, WaitForAnswer, compile
+from plan_compiler.engines.temporal import PlanRequest, PlanWorkflow, saved_run
+from plan_compiler.engines.temporal.old_histories import old_text
+from plan_compiler.engines.temporal.payloads import ACTIVITY, pack_step, unpack_run
 
-FOLDER = ROOT / "tests/fixtures/temporal-1"
+FIXTURES = ROOT / "tests/fixtures"
+FROZEN = sorted(FIXTURES.glob("temporal-[23]/*.json.xz"))
 
 
-def history(name):
-    return WorkflowHistory.from_json(name, (FOLDER / f"{name}.json").read_text())
+def first_history(name):
+    return WorkflowHistory.from_json(name, (FIXTURES / f"temporal-1/{name}.json").read_text())
 
 
 def decoded(payloads):
     return DataConverter.default.payload_converter.from_payloads(payloads.payloads)[0]
 
 
-def replayed_results(name):
-    results = []
+def replayed(history):
+    """Return the status and the saved run of the workflow once its history has been replayed."""
+    workflows = []
 
     class Inbound(WorkflowInboundInterceptor):
         async def execute_workflow(self, input):
-            result = await super().execute_workflow(input)
-            results.append(json.loads(result.payload.data))
-            return result
+            workflows.append(workflow.instance())
+            try:
+                return await super().execute_workflow(input)
+            finally:
+                workflows.append(look())
 
     class Watching(Interceptor):
         def workflow_interceptor_class(self, input):
             return Inbound
 
-    asyncio.run(Replayer(workflows=[PlanWorkflow], interceptors=[Watching()]).replay_workflow(history(name)))
-    return results
+    def look():
+        status = json.loads(workflows[0].status().payload.data)
+        return status, unpack_run(bytes(workflows[0]._execution.text)).to_dict()
+
+    asyncio.run(Replayer(workflows=[PlanWorkflow], interceptors=[Watching()]).replay_workflow(history))
+    return workflows[1]
 
 
 @pytest.mark.parametrize("name", ["failures", "sloppy", "timed-out", "continued-last"])
-def test_a_history_replays_to_the_result_that_it_had(name):
-    (now,), then = (
-        replayed_results(name),
-        decoded(history(name).events[-1].workflow_execution_completed_event_attributes.result),
-    )
-    assert [now[key] for key in ("status", "reason", "artifacts")] == [
-        then["status"],
-        then["reason"],
-        then["artifacts"],
-    ]
-    assert now["run"]["log"] == then["run"]["log"]
+def test_a_history_of_format_1_replays_to_the_result_that_it_had(name):
+    history = first_history(name)
+    then = decoded(history.events[-1].workflow_execution_completed_event_attributes.result)
+    status, run = replayed(history)
+    assert (status["status"], status["reason"], run["log"]) == (then["status"], then["reason"], then["run"]["log"])
 
 
-def test_a_history_that_was_continued_replays():
-    assert replayed_results("continued") == []
+def test_a_history_of_format_1_that_was_continued_replays():
+    history = first_history("continued")
+    then = decoded(history.events[-1].workflow_execution_continued_as_new_event_attributes.input)
+    assert replayed(history)[1]["log"] == then["saved"]["log"]
 
 
 def test_the_sloppy_history_holds_what_is_refused_today():
-    events = history("sloppy").events
+    events = first_history("sloppy").events
     request = decoded(events[0].workflow_execution_started_event_attributes.input)
     plan = Lock.from_json(request["lock"]).plan
     with pytest.raises(InvalidArtifact, match="verdict"):
@@ -76,9 +83,21 @@ def test_the_sloppy_history_holds_what_is_refused_today():
         plan.start({"earlier": answer | {"verdict": "pass"}}).advance("review#1", answer)
 
 
+@pytest.mark.parametrize("file", FROZEN, ids=lambda file: f"{file.parent.name}/{file.name.partition('.')[0]}")
+def test_a_frozen_history_replays_to_the_run_that_it_had(file):
+    then = json.loads(lzma.decompress(file.read_bytes()))
+    status, run = replayed(WorkflowHistory.from_json("frozen", then["history"]))
+    assert (status["finished"], status["waiting"]) == (then["status"]["finished"], then["status"]["waiting"])
+    if then["run"]:
+        assert then["status"].items() <= status.items()
+        assert run["log"] == then["run"]["log"]
+        assert sorted(map(str, run["retried"])) == sorted(map(str, then["run"]["retried"]))
+        assert run["events"] == then["run"].get("events", run["events"])
+
+
 @workflow.defn(name="plan_compiler.run", sandboxed=False)
 class FirstStepOnly:
-    """Leaves the history that the first release had while its first step was under way."""
+    """This leaves a history of format 1 whose first step is under way."""
 
     @workflow.run
     async def run(self, request: PlanRequest):
@@ -89,7 +108,7 @@ class FirstStepOnly:
 
 
 @asynccontextmanager
-async def taken_over(address, data, work):
+async def taken_over_from_format_1(address, data, work):
     client, name = await Client.connect(address), str(uuid.uuid4())
     async with Worker(client, task_queue=name, workflows=[FirstStepOnly], max_cached_workflows=0):
         request = {"lock": compile(data).lock().to_json()}
@@ -100,7 +119,7 @@ async def taken_over(address, data, work):
         yield handle
 
 
-def test_a_workflow_under_way_gains_what_is_new(temporal):
+def test_an_open_workflow_of_format_1_goes_on(temporal):
     seen = []
 
     def work(step):
@@ -110,7 +129,7 @@ def test_a_workflow_under_way_gains_what_is_new(temporal):
         return NOTE
 
     async def main():
-        async with taken_over(temporal, chain(*map(stage, "ab")), work) as handle:
+        async with taken_over_from_format_1(temporal, chain(*map(stage, "ab")), work) as handle:
             await status_when(handle, lambda status: status["waiting"])
             await handle.execute_update(PlanWorkflow.answer, args=["b#1", NOTE])
             return await handle.result()
@@ -118,11 +137,96 @@ def test_a_workflow_under_way_gains_what_is_new(temporal):
     assert (asyncio.run(main())["status"], seen) == ("done", ["a#1", "b#1"])
 
 
-def test_a_workflow_under_way_whose_result_cannot_fit_fails(temporal):
-    async def main():
-        async with taken_over(temporal, chain(stage("a")), lambda _: {"summary": "x" * 1_500_000}) as handle:
-            await handle.result()
+def test_an_old_workflow_that_finishes_with_too_large_a_result_does_not_fail(temporal):
+    large = {"summary": "x" * 1_500_000}
 
-    with pytest.raises(WorkflowFailureError) as caught:
-        asyncio.run(main())
-    assert "external_storage" in caught.value.cause.message
+    async def main():
+        async with taken_over_from_format_1(temporal, chain(stage("a")), lambda _: large) as handle:
+            return await handle.result(), await saved_run(handle)
+
+    result, saved = asyncio.run(main())
+    assert (result["status"], result["omitted"]["parts"], saved["log"][0]["artifact"]) == ("done", ["run"], large)
+
+
+@pytest.mark.parametrize("ending", ["answer", "fail", "cancel", "stop"])
+def test_an_open_workflow_of_format_2_goes_on_with_its_questions_tries_and_activities(temporal, ending):
+    """A worker that takes no patch of format 3 writes format 2, as the frozen histories show."""
+    seen, may_end, is_upgraded, ask = [], asyncio.Event(), False, "group#1/ask#1"
+
+    async def work(step):
+        seen.append((step.stage.id, step.attempt))
+        if step.stage.id == "ask":
+            raise WaitForAnswer("Go?")
+        if step.stage.id == "busy" and step.attempt == 1:
+            await may_end.wait()
+            raise TransientError("later")
+        return NOTE
+
+    def takes_patch(patch):
+        return is_upgraded or not patch.patch_id.startswith("run-record")
+
+    async def main():
+        nonlocal is_upgraded
+        async with working(temporal, work, patch_activation_callback=takes_patch, max_cached_workflows=0) as site:
+            handle = await site.start(request_for(at_once(stage("early"), stage("ask"), stage("busy"))))
+            await status_when(handle, lambda status: status["waiting"] and status["finished"])
+            is_upgraded = True
+            if ending in ("answer", "fail"):
+                await handle.execute_update(ending, args=[ask, NOTE if ending == "answer" else "no"])
+            else:
+                await handle.signal(ending, args=["no"] * (ending == "cancel"))
+            may_end.set()
+            return await handle.result()
+
+    result = asyncio.run(main())
+    assert seen.count(("busy", 2)) == (ending == "answer") and set(Counter(seen).values()) == {1}
+    assert result["finished"][0] == "group#1/early#1"
+    assert (result["status"], result["waiting"], (result["reason"] or "")[-4:]) == {
+        "answer": ("done", {}, ""),
+        "fail": ("failed", {}, ": no"),
+        "cancel": ("failed", {}, ": no"),
+        "stop": ("running", {ask: "Go?"}, ""),
+    }[ending]
+
+
+@pytest.mark.parametrize("name", ["continued-2", "continued-3", "retried", "revised"])
+def test_a_request_that_format_2_wrote_starts_a_workflow_of_today(temporal, name):
+    then = json.loads(lzma.decompress((FIXTURES / f"temporal-2/{name}.json.xz").read_bytes()))
+    started = WorkflowHistory.from_json(name, then["history"]).events[0].workflow_execution_started_event_attributes
+    request, seen = decoded(started.input), []
+    before = unpack_run(request["carried"]["run"].encode()).record.log
+    # The pause has long been over, whatever this machine's clock says.
+    for pause in request["carried"].get("pauses", {}).values():
+        pause["until"] = 0
+
+    def work(step):
+        seen.append((step.id, step.attempt))
+        return {"approved": True} if step.stage.id == "approve" else NOTE
+
+    async def main():
+        async with working(temporal, work) as site:
+            handle = await site.start(request)
+            for question in request["carried"].get("status", {}).get("waiting", ()):
+                await handle.execute_update(PlanWorkflow.answer, args=[question, NOTE])
+            return await handle.result()
+
+    result = asyncio.run(main())
+    assert (result["status"], result["finished"][: len(before)]) == ("done", [entry.step for entry in before])
+    assert not {step for step, _ in seen} & {
+        "all#1/ask#1" * name.startswith("continued"),
+        *result["finished"][: len(before)],
+    }
+    assert (("all#1/pausing#1", 2) in seen) == (name == "continued-2")
+
+
+def test_an_old_run_is_stopped_at_a_gate_that_its_release_did_not_keep(temporal):
+    then = json.loads(lzma.decompress((FIXTURES / "temporal-2/past-a-gate.json.xz").read_bytes()))
+    started = WorkflowHistory.from_json("old", then["history"]).events[0].workflow_execution_started_event_attributes
+
+    async def main(log):
+        async with working(temporal, lambda _: {"ref": "r"}) as site:
+            carried = {"run": old_text(then["run"] | {"log": log})}
+            return await site.execute(PlanRequest(decoded(started.input)["lock"], policy=QUICK, carried=carried))
+
+    assert asyncio.run(main(then["run"]["log"]))["status"] == "done"
+    assert asyncio.run(main([]))["reason"].startswith("gate-bypassed")

@@ -1,16 +1,19 @@
-"""Runs that are larger than one payload, or than one history."""
+"""These runs are larger than one payload, or than one history."""
 
 import asyncio
+import base64
+import random
 from collections import Counter
 
 import pytest
-from on_temporal import LISTS, MemoryDriver, at_once, each_item, execute, request_for, working
+from on_temporal import LISTS, MemoryDriver, at_once, each_item, execute, request_for, status_when, working
 from plans import NOTE, chain, stage
+from temporalio import workflow
 from temporalio.client import WorkflowFailureError
 from temporalio.worker import Replayer
 
-from plan_compiler import compile
-from plan_compiler.engines.temporal import PlanRequest, PlanWorkflow, saved_run
+from plan_compiler import Run, RunError, WaitForAnswer, compile
+from plan_compiler.engines.temporal import PlanRequest, PlanWorkflow, continue_run, current_run, saved_run
 
 
 def note(size, letter="x"):
@@ -66,22 +69,103 @@ def test_steps_whose_inputs_together_exceed_one_message_start(temporal):
     assert execute(temporal, request_for(data, {"big": note(800_000)}), lambda _: NOTE)["status"] == "done"
 
 
-@pytest.mark.parametrize(("size", "steps"), [(800_000, "abc"), (400_000, "abcd")], ids=["log", "result"])
-def test_a_run_that_outgrows_the_limit_fails_at_once_and_goes_on_with_storage(temporal, size, steps):
+def noise(seed, size):
+    """This hardly compresses."""
+    return {"summary": base64.b64encode(random.Random(seed).randbytes(size * 3 // 4)).decode()}
+
+
+@pytest.mark.parametrize(
+    ("artifact", "omitted"),
+    [(note(11_000), ["run"]), (note(4000, "я"), ["run", "artifacts.work"])],
+    ids=["ascii", "russian"],
+)
+def test_a_result_leaves_out_what_does_not_fit_and_says_how_to_fetch_it(temporal, artifact, omitted):
+    def work(step):
+        return artifact if step.item else {"items": list(range(100))} if step.stage.id == "todo" else NOTE
+
+    async def main():
+        async with working(temporal, work) as site:
+            handle = await site.start(request_for(each_item(reads_all=False)))
+            return await handle.result(), await saved_run(handle)
+
+    result, saved = asyncio.run(main())
+    assert (result["status"], result["artifacts"]["report"], result["omitted"]["parts"]) == ("done", NOTE, omitted)
+    assert "current_run(handle)" in result["omitted"]["help"]
+    assert compile(each_item(reads_all=False), registry=LISTS).resume(saved).artifacts["work"] == [artifact] * 100
+
+
+def test_a_run_of_several_payloads_moves_on_and_is_retried_with_no_storage(temporal):
+    plan, seen = compile(each_item(reads_all=False), registry=LISTS), Counter()
+
+    def work(step):
+        seen[step.id] += 1
+        if step.stage.id == "report" and seen[step.id] == 1:
+            raise ValueError("down")
+        return noise(step.id, 60_000) if step.item else {"items": list(range(100))} if step.stage.id == "todo" else NOTE
+
+    async def main():
+        async with working(temporal, work) as site:
+            first = await site.start(PlanRequest(plan.lock().to_json(), max_concurrency=1))
+            assert (await first.result())["reason"].endswith("down")
+            with pytest.raises(RunError, match="not its last"):
+                await saved_run(site.client.get_workflow_handle(first.id, run_id=first.result_run_id))
+            second = await continue_run(first, plan.resume(await saved_run(first)).retry())
+            assert (await second.result())["status"] == "done"
+            return plan.resume(await saved_run(second))
+
+    assert asyncio.run(main()).artifacts["work"] == [noise(f"each#1[{n}]/work#1", 60_000) for n in range(100)]
+    assert (len(seen), seen.total()) == (102, 103)
+
+
+def test_a_run_that_no_history_can_hold_fails_and_goes_on_with_storage(temporal, monkeypatch):
+    monkeypatch.setattr("plan_compiler.engines.temporal.execution._LARGEST_RUN_BYTES", 4_000_000)
     plan, seen = compile(chain(*map(stage, "abcd"))), []
 
     def work(step):
         seen.append(step.stage.id)
-        return note(size)
+        return note(1_500_000)
 
     async def main():
         async with working(temporal, work) as site:
             handle = await site.start(PlanRequest(plan.lock().to_json()))
             with pytest.raises(WorkflowFailureError) as caught:
                 await handle.result()
-            assert ("external_storage" in caught.value.cause.message, "".join(seen)) == (True, steps)
+            assert ("external_storage" in caught.value.cause.message, "".join(seen)) == (True, "abc")
             run = plan.resume(await saved_run(handle))
         async with working(temporal, work, driver=MemoryDriver()) as site:
             return await site.execute(PlanRequest.continuing(run))
 
-    assert (asyncio.run(main())["status"], "".join(seen)) == ("done", "abcd")
+    result = asyncio.run(main())
+    assert (result["status"], "omitted" in result, "".join(seen)) == ("done", False, "abcd")
+
+
+def test_questions_that_no_status_can_hold_are_in_the_run(temporal):
+    plan = compile(at_once(*map(stage, "abc")))
+
+    def work(step):
+        raise WaitForAnswer(note(800_000))
+
+    async def main():
+        async with working(temporal, work) as site:
+            handle = await site.start(PlanRequest(plan.lock().to_json()))
+            status = await status_when(handle, lambda status: status["status"] == "waiting")
+            return status["omitted"]["parts"], len(plan.resume(await current_run(handle)).questions)
+
+    assert asyncio.run(main()) == (["waiting"], 3)
+
+
+def test_no_workflow_task_restores_more_than_a_part_of_a_long_run(temporal, monkeypatch):
+    plan, per_task = compile(each_item(), registry=LISTS), Counter()
+    run = plan.start()
+    run.advance("todo#1", {"items": list(range(5000))})
+    for number in range(5000):
+        run.advance(f"each#1[{number}]/work#1", NOTE)
+    request, add = PlanRequest.continuing(run), Run.add
+
+    def counted(self, event):
+        per_task[workflow.info().get_current_history_length()] += 1
+        add(self, event)
+
+    monkeypatch.setattr(Run, "add", counted)
+    result = execute(temporal, request, lambda step: {"summary": str(len(step.inputs["work"]))}, debug_mode=True)
+    assert (result["artifacts"]["report"], max(per_task.values()) <= 1500) == ({"summary": "5000"}, True)

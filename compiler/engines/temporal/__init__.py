@@ -1,7 +1,8 @@
-"""One Temporal workflow that runs any lock, with each try of a step as an activity."""
+"""One Temporal workflow runs any lock, and each try of a step is an activity."""
 
 from plan_compiler.engines.temporal.activities import step_activity
+from plan_compiler.engines.temporal.client import continue_run, current_run, saved_run
 from plan_compiler.engines.temporal.plan_request import PlanRequest
-from plan_compiler.engines.temporal.plan_workflow import PlanWorkflow, saved_run
+from plan_compiler.engines.temporal.plan_workflow import PlanWorkflow
 
-__all__ = ["PlanRequest", "PlanWorkflow", "saved_run", "step_activity"]
+__all__ = ["PlanRequest", "PlanWorkflow", "continue_run", "current_run", "saved_run", "step_activity"]

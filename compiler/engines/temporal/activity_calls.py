@@ -1,79 +1,159 @@
-"""The workflow's side of each job of the activity."""
+"""This is the workflow's side of each job of the activity."""
 
+import asyncio
 import json
+from collections.abc import Iterable, Mapping
 from datetime import timedelta
-from typing import Any
+from typing import Any, Final
 
 import attrs
 from temporalio import workflow
 from temporalio.common import RetryPolicy
-from temporalio.exceptions import ActivityError, ApplicationError, CancelledError
+from temporalio.exceptions import ActivityError, ApplicationError, CancelledError, TimeoutError
 
 from plan_compiler.base.json_values import Json
 from plan_compiler.engines.outcomes import TryResult
-from plan_compiler.engines.policy import LONGEST_SECONDS, Policy
-from plan_compiler.engines.temporal.ledger import Pacer
+from plan_compiler.engines.policy import DEFAULT_TRIES, LONGEST_SECONDS, Policy
+from plan_compiler.engines.temporal.payloads import (
+    ACTIVITY,
+    TOO_LARGE,
+    json_pieces,
+    pack_step,
+    quoted_size,
+    require_fit,
+    unpack_page,
+)
 from plan_compiler.engines.temporal.plan_request import PlanRequest
-from plan_compiler.engines.temporal.wire import ACTIVITY, TOO_LARGE, misfit, pack_step, pieces, quoted_size
-from plan_compiler.runtime.run import Step
+from plan_compiler.runtime.step import Step
+
+# A workflow task may compute for 2 seconds and send 4 MB. Work is weighed in bytes, and a task does this much.
+_BYTES_PER_TASK: Final = 3_000_000
+# Encoding a piece takes about as long as this many more bytes would.
+_BYTES_PER_PIECE: Final = 200
+# The server gives a job that calls no handler to this many workers, or with 0 to any number.
+_SOME_WORKERS: Final = 10
+_ANY_WORKERS: Final = 0
 
 
-class Dispatcher:
+class ActivityCalls:
+    """This sends an execution's jobs, and spreads its own work over as many workflow tasks as that needs."""
+
     def __init__(self, request: PlanRequest) -> None:
-        self._request, self.pacer = request, Pacer()
-        #: On a payload, or None if the workers have external storage.
+        self._request = request
+        #: This is the limit on a payload, or None if the workers have external storage.
         self.limit: int | None = request.max_payload_bytes
+        self._sending = asyncio.Lock()
+        self._task = self._weight = 0
 
-    async def open(self, carried: dict[str, Any]) -> str:
-        """The packed run to go on from. A worker is asked for whatever was not carried."""
-        if "limit" in carried:
-            self.limit = carried["limit"]
-            return str(carried["run"])
+    async def learn_limit(self) -> None:
+        self.limit = json.loads(await self._call({"limit": self.limit}, "(start)", _SOME_WORKERS))
+
+    async def start_run(self) -> bytes:
+        """Return the text of the run that the request starts, once a worker has checked its inputs."""
         request = self._request
-        given = {} if "run" in carried else {"lock": request.lock, "inputs": request.inputs, "saved": request.saved}
-        limit, _, run = (await self._send({"limit": self.limit, **given}, "(start)")).partition("\n")
+        job = {"lock": request.lock, "inputs": request.inputs, "saved": request.saved, "wants_record": True}
+        limit, _, page = (await self._call(job | {"limit": self.limit}, "(start)", _SOME_WORKERS)).partition("\n")
         self.limit = json.loads(limit)
-        return run or str(carried["run"])
+        return unpack_page(page)
 
-    async def try_step(self, step: Step, policy: Policy) -> TryResult:
-        job = pack_step(step) | {"seconds": policy.seconds or self._request.step_seconds, "limit": self.limit}
+    async def fetch_run(self, source: list[str]) -> bytes:
+        """Return the text of an earlier execution's run."""
+        text, reply = b"", {"is_last": False, "page": ""}
+        while not reply["is_last"]:
+            reply = json.loads(await self._call({"source": source, "start": len(text)}, "(fetch)", _ANY_WORKERS))
+            text += unpack_page(str(reply["page"]))
+        return text
+
+    async def try_step(self, step: Step, policy: Policy) -> TryResult | None:
+        """Make one try, which the server never repeats. Return None if its worker was lost."""
+        # A task can be lost on its way to a worker that is shutting down. That must not fail the step, so the worker
+        # confirms that a last try has begun. Other tries save the call to the server.
+        confirms = step.attempt >= (policy.tries or DEFAULT_TRIES)
+        seconds = policy.seconds or self._request.step_seconds
+        job = pack_step(step) | {"seconds": seconds, "limit": self.limit, "confirms": confirms}
         try:
-            return await self._outcome(job, f"step {step.id}, with its inputs,", step.id)
+            text = await self._encode(job, f"step {step.id}, with its inputs,")
         except ApplicationError as error:
-            return {"failure": error.message}
-
-    async def check_answer(self, step: Step, answer: Json) -> TryResult:
-        """Or `ApplicationError`."""
-        job = pack_step(attrs.evolve(step, inputs={})) | {"answer": answer}
-        return await self._outcome(job, "the answer", f"{step.id} (answer)")
-
-    def require_fit(self, subject: str, size: int) -> None:
-        if problem := misfit(subject, size, self.limit):
-            raise ApplicationError(problem, type=TOO_LARGE, non_retryable=True)
-
-    async def _outcome(self, job: dict[str, Any], subject: str, summary: str) -> TryResult:
-        text = await self.pacer.join(pieces(job, 2))
-        self.require_fit(subject, size := quoted_size(text))
-        await self.pacer.spend(size)
-        outcome: TryResult = json.loads(await self._send(text, summary))
+            return {"failure": error.message, "cost": 0}
+        try:
+            outcome: TryResult = json.loads(await execute(self._request, text, step.id, 1, waits=True))
+        except ActivityError as error:
+            return _outcome_of(error.cause, confirms)
         return outcome
 
-    async def _send(self, job: object, summary: str) -> str:
-        try:
-            text: str = await workflow.execute_activity(
-                ACTIVITY,
-                job,
-                summary=summary[-200:],
-                # The worker keeps the time limit: the server would go on while the handler was still at work.
-                start_to_close_timeout=timedelta(seconds=LONGEST_SECONDS),
-                heartbeat_timeout=timedelta(seconds=self._request.heartbeat_seconds),
-                retry_policy=RetryPolicy(maximum_attempts=self._request.tries, non_retryable_error_types=[TOO_LARGE]),
-                cancellation_type=workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
-            )
-        except ActivityError as error:
-            if isinstance(cause := error.cause, CancelledError):
-                raise
-            if isinstance(cause, ApplicationError) and cause.non_retryable:
-                raise cause from None
-            raise ApplicationError(f"no result came from a worker: {cause}", non_retryable=True) from None
+    async def check_answer(self, step: Step, answer: Json) -> Json:
+        """Return a person's answer as an artifact, or raise `ApplicationError`."""
+        text = await self._encode(pack_step(attrs.evolve(step, inputs={})) | {"answer": answer}, "the answer")
+        return json.loads(await self._call(text, f"{step.id} (answer)", _SOME_WORKERS))["artifact"]
+
+    async def pace(self, weight: int = _BYTES_PER_TASK) -> None:
+        """Wait for a workflow task that has room for this much work. By default the work takes a whole task."""
+        if self._task == workflow.info().get_current_history_length() and self._weight + weight > _BYTES_PER_TASK:
+            # An empty job ends the present task. A timer would too, but the shortest takes a second.
+            await self._call({"limit": self._request.max_payload_bytes}, "(yield)", _ANY_WORKERS)
+        if (task := workflow.info().get_current_history_length()) != self._task:
+            self._task, self._weight = task, 0
+        self._weight += weight
+
+    async def join(self, pieces: Iterable[str]) -> str:
+        """Join pieces that are made as they are asked for, pacing the work."""
+        made = []
+        for piece in pieces:
+            made.append(piece)
+            await self.pace(len(piece) + _BYTES_PER_PIECE)
+        return "".join(made)
+
+    async def _encode(self, job: Mapping[str, Any], subject: str) -> str:
+        # Jobs take turns, so that only one of them at a time waits for the next task.
+        async with self._sending:
+            text = await self.join(json_pieces(job, 3))
+            require_fit(subject, size := quoted_size(text), self.limit)
+            await self.pace(size)
         return text
+
+    async def _call(self, job: object, summary: str, workers: int) -> str:
+        try:
+            return await execute(self._request, job, summary, workers)
+        except ActivityError as error:
+            raise refusal_of(error) from None
+
+
+async def execute(request: PlanRequest, job: object, summary: str, workers: int, *, waits: bool = False) -> str:
+    """Return the result of a job that the server may give to this many workers, or raise `ActivityError`.
+
+    With `waits`, cancelling this waits until the job has ended, and still returns its result if it has one.
+    """
+    ways = workflow.ActivityCancellationType
+    text: str = await workflow.execute_activity(
+        ACTIVITY,
+        job,
+        summary=summary[-200:],
+        # The worker keeps the time limit, since the server would go on while the handler was still at work.
+        start_to_close_timeout=timedelta(seconds=LONGEST_SECONDS),
+        heartbeat_timeout=timedelta(seconds=request.heartbeat_seconds),
+        retry_policy=RetryPolicy(
+            maximum_attempts=workers, maximum_interval=timedelta(seconds=10), non_retryable_error_types=[TOO_LARGE]
+        ),
+        cancellation_type=ways.WAIT_CANCELLATION_COMPLETED if waits else ways.TRY_CANCEL,
+    )
+    return text
+
+
+def refusal_of(error: ActivityError) -> BaseException:
+    """Return what to raise for a job that gave no result."""
+    if isinstance(cause := error.cause, CancelledError):
+        return asyncio.CancelledError()
+    if isinstance(cause, ApplicationError) and cause.non_retryable:
+        return cause
+    return ApplicationError(f"no result came from a worker: {cause}", non_retryable=True)
+
+
+def _outcome_of(cause: BaseException | None, confirms: bool) -> TryResult | None:
+    if isinstance(cause, TimeoutError):
+        return {"is_stopped": True, "cost": 0} if confirms and not cause.last_heartbeat_details else None
+    sort = cause.type if isinstance(cause, ApplicationError) else None
+    if isinstance(cause, CancelledError) or sort == "WorkerShutdown":
+        return {"is_stopped": True}
+    failure: TryResult = {"failure": f"no result came from a worker: {cause}"}
+    # Any other fault lies with the worker, its codec or its storage, and so counts as a crash does.
+    return failure if sort == TOO_LARGE else failure | {"retry_after": 0, "is_repeatable": True}

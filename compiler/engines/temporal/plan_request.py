@@ -1,35 +1,58 @@
-"""The workflow's one argument."""
+"""A `PlanRequest` is the workflow's one argument."""
 
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, Final, Self, TypedDict, cast
 
 from temporalio import workflow
 
 from plan_compiler.engines.policy import DEFAULT_CONCURRENCY, Policies, Policy, require_seconds
-from plan_compiler.engines.temporal.wire import pack_run
+from plan_compiler.engines.temporal.payloads import compressed, pack_run
 from plan_compiler.runtime.compiled import CompiledPlan
 from plan_compiler.runtime.run import Run
+
+# The server refuses a workflow more than 2,000 open activities, and answers need some too.
+_MOST_AT_ONCE: Final = 1000
+
+
+class Carried(TypedDict, total=False):
+    """This is what an execution is handed by the one before it, or by a client that continues a run."""
+
+    #: The run's text is here, if it fits in the request.
+    run: str
+    #: Otherwise the client sends this many pages as signals.
+    pages: int
+    #: With neither, the text is fetched from this workflow id and run id.
+    source: list[str]
+    #: This is the limit on a payload, or None if the workers have external storage.
+    limit: int | None
+    #: Queries get this status until the run is restored.
+    status: dict[str, Any]
+    #: These signals came too late for the execution before.
+    is_stopping: bool
+    cancel_reason: str | None
+    #: An old run has no record, so this gives `until`, `attempt` and `feedback` for each step between two tries.
+    pauses: dict[str, dict[str, Any]]
 
 
 @dataclass(frozen=True)
 class PlanRequest:
-    #: `Lock.to_json()`. As text, because Temporal sorts the keys of a mapping and a schema's order matters.
+    #: This is `Lock.to_json()`. It is text because Temporal sorts the keys of a mapping, and a schema's order matters.
     lock: str
     inputs: dict[str, Any] = field(default_factory=dict)
-    #: How long one try of a step may take, where its policy does not say.
+    #: One try of a step may take this long, where its policy does not say.
     step_seconds: float = 3600
-    #: How long a silent worker is waited for before its step goes to another.
+    #: A silent worker is waited for this long before its try counts as lost.
     heartbeat_seconds: float = 30
-    #: How many workers may be lost on one try of a step. With no `policy`, also the number of tries.
-    tries: int = 3
-    #: `Run.to_dict()`, to go on from.
+    #: With no `policy`, this is the number of tries.
+    tries: int | None = None
+    #: The workflow goes on from this `Run.to_dict()`.
     saved: dict[str, Any] | None = None
     policy: Policy | None = None
     policies: dict[str, Policy] | None = None
     max_concurrency: int = DEFAULT_CONCURRENCY
-    #: The server's limit on a payload.
+    #: This is the server's limit on a payload.
     max_payload_bytes: int = 2 * 1024 * 1024
-    #: Internal: what one execution hands to the next.
+    #: This is internal. It is a `Carried`, which is not named here because converters would drop or refuse keys.
     carried: dict[str, Any] | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
@@ -39,21 +62,25 @@ class PlanRequest:
 
     @classmethod
     def continuing(cls, run: Run, **settings: Any) -> Self:
-        """To go on from a run of any size, such as one that `retry` or `adopt` returned."""
-        return cls(run.plan.lock().to_json(), carried={"run": pack_run(run)}, **settings)
+        """Return a request that goes on from a run. For the run of an earlier workflow, use `continue_run`."""
+        return cls(run.plan.lock().to_json(), carried={"run": compressed(pack_run(run.saved))}, **settings)
 
     def check(self) -> None:
+        """Raise `ValueError` for a setting that makes no sense."""
         if not isinstance(self.lock, str):
             raise ValueError(f"`lock` must be the text of `Lock.to_json()`, not a {type(self.lock).__name__}")
         require_seconds("step_seconds", self.step_seconds)
         require_seconds("heartbeat_seconds", self.heartbeat_seconds)
-        for key in ("tries", "max_concurrency", "max_payload_bytes"):
+        for key in ("max_concurrency", "max_payload_bytes", *["tries"] * (self.tries is not None)):
             if type(value := getattr(self, key)) is not int or not 0 < value < 2**31:
                 raise ValueError(f"`{key}` must be a whole number from 1 to {2**31 - 1:,}, not {value!r}")
         if not isinstance(self.policy, Policy | None):
             raise ValueError(f"`policy` must be a `Policy`, not {self.policy!r}")
 
     def policies_for(self, plan: CompiledPlan) -> Policies:
-        # The server refuses a workflow more than 2,000 open activities, and answers need some too.
-        at_once = min(self.max_concurrency, 1000)
+        at_once = min(self.max_concurrency, _MOST_AT_ONCE)
         return Policies(plan, self.policy or Policy(tries=self.tries), self.policies, at_once)
+
+
+def carried_by(request: PlanRequest) -> Carried:
+    return cast(Carried, request.carried or {})

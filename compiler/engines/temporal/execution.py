@@ -1,0 +1,277 @@
+"""An `Execution` drives a run from a workflow's start, or from one continue-as-new, to its result or the next one.
+
+Stored histories replay through this loop and the driver. A change to the activities or timers that they ask for, or to
+their order, needs `workflow.patched`.
+"""
+
+import asyncio
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from datetime import timedelta
+from typing import Any, Final, NoReturn
+
+import attrs
+from attrs import Factory, define
+from temporalio import workflow
+
+from plan_compiler.base.errors import RunError
+from plan_compiler.base.json_values import Json
+from plan_compiler.engines.driver import Driver
+from plan_compiler.engines.outcomes import TryResult
+from plan_compiler.engines.temporal.activity_calls import ActivityCalls
+from plan_compiler.engines.temporal.payloads import (
+    fits,
+    json_pieces,
+    object_that_fits,
+    pack_page,
+    too_large,
+    unpack_page,
+)
+from plan_compiler.engines.temporal.plan_request import Carried, PlanRequest, carried_by
+from plan_compiler.engines.temporal.workflow_run import WorkflowRun
+from plan_compiler.runtime.compiled import Lock
+from plan_compiler.runtime.step import Step
+
+# This is the most that the server allows. A worker that takes over has one task in which to replay the whole run.
+_LONG_TASK: Final = timedelta(seconds=120)
+# A run of this size leaves its first execution early, since only a new one can have longer tasks.
+_LARGE_RUN_BYTES: Final = 4_000_000
+# The server ends a history at 50 MB or 51,200 events. Without external storage, a history begins with the whole run.
+_LARGEST_RUN_BYTES: Final = 16_000_000
+_LONG_HISTORY_EVENTS: Final = 10_000
+_PATIENCE_FOR_PAGES: Final = timedelta(minutes=10)
+_LONGEST_REASON: Final = 100_000
+
+
+@define
+class Signals:
+    """This holds what the workflow's signals have asked for. They may come before its run is restored."""
+
+    is_stopping: bool = False
+    cancel_reason: str | None = None
+    pages: dict[int, str] = Factory(dict)
+
+
+class Execution:
+    """An execution starts the tries that the driver hands out, and tells the driver what came of them."""
+
+    _run: WorkflowRun
+    _driver: Driver
+
+    def __init__(self, request: PlanRequest, signals: Signals) -> None:
+        self._request, self._signals, self._calls = request, signals, ActivityCalls(request)
+        self.is_open = self._is_closing = self._has_news = False
+        self._tries: dict[str, asyncio.Task[TryResult | None]] = {}
+        self._timer: tuple[float, asyncio.Task[None]] | None = None
+        self._history_at_start = 0, 0
+        self._growth_when_full: tuple[int, int] | None = None
+
+    @property
+    def has_run(self) -> bool:
+        return self.is_open
+
+    @property
+    def limit(self) -> int | None:
+        return self._calls.limit
+
+    @property
+    def text(self) -> bytearray:
+        return self._run.text
+
+    def status(self) -> Mapping[str, Any]:
+        status = self._driver.status()
+        return {**status, "reason": status["reason"] and status["reason"][:_LONGEST_REASON]}
+
+    async def open(self) -> None:
+        """Restore the run, or raise `ValueError` for a request that cannot run."""
+        request, carried = self._request, carried_by(self._request)
+        plan = Lock.from_json(request.lock).plan
+        request.check()
+        policies = request.policies_for(plan)
+        text = await self._receive_run(carried)
+        self._run = await WorkflowRun.restore(plan, text, carried, self._calls.pace)
+        await self._calls.pace(len(text))
+        self._driver = Driver(self._run, policies)
+        for step_id in self._driver.under_way:
+            self._driver.cut_off(step_id, workflow.time())
+        self._history_at_start, self.is_open = history_size(), True
+
+    async def run(self) -> str:
+        """Return the JSON text of the workflow's result, unless the run goes on in a new execution."""
+        try:
+            await self._drive()
+        except asyncio.CancelledError:
+            # The workflow itself was cancelled. It is stopped first, so that no handler outlives it.
+            self._signals.is_stopping = self._is_closing = True
+            self._cancel_tries()
+            await self._drive()
+            raise
+        self._is_closing = True
+        if not self._is_over():
+            if self.limit is not None and len(self.text) > _LARGEST_RUN_BYTES:
+                size = f"{len(self.text):,} bytes, and {_LARGEST_RUN_BYTES:,} is the most that a history can begin with"
+                raise too_large(f"the run, which `saved_run` can still fetch, takes {size}")
+            continue_as_new(self._request, self.text, self.limit, self.status(), {})
+        return await self._result()
+
+    async def answer(self, question_id: str, answer: Json) -> None:
+        with self._updating():
+            step = self._run.step(self._driver.waiting_step(question_id, workflow.time()), copy=False)
+        try:
+            artifact = await self._calls.check_answer(step, answer)
+        finally:
+            self._has_news = True
+        # Another answer or the deadline may have come first.
+        with self._updating():
+            self._driver.answer(question_id, artifact, workflow.time(), is_checked=True)
+
+    def fail(self, question_id: str, reason: str) -> None:
+        with self._updating():
+            self._driver.fail(question_id, reason, workflow.time())
+
+    @contextmanager
+    def _updating(self) -> Iterator[None]:
+        """Let an update change the run, unless the result is being written, and have the loop look at it again."""
+        self._has_news = True
+        if self._is_closing:
+            raise RunError("the workflow takes no answer any more: it has ended or been stopped")
+        self._obey_signals()
+        yield
+
+    async def _receive_run(self, carried: Carried) -> bytes:
+        if not carried:
+            return await self._calls.start_run()
+        if "limit" in carried:
+            self._calls.limit = carried["limit"]
+        else:
+            await self._calls.learn_limit()
+        if "run" in carried:
+            return unpack_page(carried["run"])
+        if "pages" not in carried:
+            return await self._calls.fetch_run(carried["source"])
+        pages, count = self._signals.pages, carried["pages"]
+        try:
+            await workflow.wait_condition(lambda: len(pages) == count, timeout=_PATIENCE_FOR_PAGES)
+        except TimeoutError:
+            raise RunError("`continue_run` was cut off before it had sent the run; call it on this workflow") from None
+        return b"".join(unpack_page(pages.pop(place)) for place in range(count))
+
+    async def _drive(self) -> None:
+        """Start tries until none is under way, and the run is over or the history is full."""
+        while True:
+            self._end_tries()
+            self._obey_signals()
+            is_draining = not self._is_over() and self._must_move_on()
+            for step in () if is_draining else self._driver.start_tries(workflow.time()):
+                task = self._tries[step.id] = asyncio.create_task(self._try(step))
+                task.add_done_callback(self._note_news)
+            if (is_draining or self._is_over()) and not self._tries and workflow.all_handlers_finished():
+                return
+            deadlines = (q.deadline for q in self._run.questions.values() if q.deadline is not None)
+            self._set_timer(min(deadlines, default=None) if is_draining else self._driver.wake_at)
+            await self._news()
+
+    def _obey_signals(self) -> None:
+        self._driver.expire(workflow.time())
+        if self._signals.cancel_reason is not None and not self._driver.has_ended:
+            self._driver.cancel(self._signals.cancel_reason, workflow.time())
+            self._cancel_tries()
+        if self._signals.is_stopping:
+            self._driver.stop()
+
+    async def _try(self, step: Step) -> TryResult | None:
+        # The job is encoded from the run's own values, so that nothing is copied first.
+        step = attrs.evolve(step, inputs=self._run.offered_step(step.id).inputs)
+        return await self._calls.try_step(step, self._driver.policies.of(step.stage.kind))
+
+    def _end_tries(self) -> None:
+        """Tell the driver what came of each try that has ended."""
+        for step_id in [step_id for step_id, task in self._tries.items() if task.done()]:
+            task = self._tries.pop(step_id)
+            if not task.cancelled() and (outcome := task.result()):
+                self._driver.end_try(step_id, outcome, workflow.time())
+            else:
+                self._driver.cut_off(step_id, workflow.time(), counts=not task.cancelled())
+
+    def _cancel_tries(self) -> None:
+        """Ask the handlers to end. They are still waited for, and a result that one still gives is kept."""
+        for task in self._tries.values():
+            task.cancel()
+
+    def _set_timer(self, time: float | None) -> None:
+        """Keep the timer that is set if it is for the same time, since each new one adds to the history."""
+        if self._timer and (self._timer[0] != time or self._timer[1].done()):
+            self._timer[1].cancel()
+            self._timer = None
+        if time is not None and not self._timer:
+            self._timer = time, asyncio.create_task(workflow.sleep(max(time - workflow.time(), 0.001)))
+            self._timer[1].add_done_callback(self._note_news)
+
+    def _note_news(self, _task: object) -> None:
+        self._has_news = True
+
+    async def _news(self) -> None:
+        """Wait until a try, an update, a signal or the timer may have changed what can start."""
+
+        def requests() -> tuple[object, ...]:
+            return self._signals.is_stopping, self._signals.cancel_reason, workflow.all_handlers_finished()
+
+        self._has_news, before = False, requests()
+        await workflow.wait_condition(lambda: self._has_news or requests() != before)
+
+    def _is_over(self) -> bool:
+        return self._driver.has_ended or self._signals.is_stopping
+
+    def _must_move_on(self) -> bool:
+        """Tell whether to start no more tries, so as to continue as new.
+
+        That holds up new tries until none is under way, so a busy run puts it off until its history has grown as much
+        again.
+        """
+        (events, size), (first_events, first_size) = history_size(), self._history_at_start
+        growth = events - first_events, size - first_size
+        # The next history begins with the run too, so it is only worth starting once this one is well past that size.
+        is_long = growth[0] > _LONG_HISTORY_EVENTS or growth[1] > first_size // 2
+        is_first = "status" not in carried_by(self._request)
+        is_full = workflow.info().is_continue_as_new_suggested() and is_long
+        if self._growth_when_full is None and (is_full or (is_first and len(self.text) > _LARGE_RUN_BYTES)):
+            self._growth_when_full = growth
+        if self._growth_when_full is None:
+            return False
+        return not self._tries or any(now > 2 * then for now, then in zip(growth, self._growth_when_full, strict=True))
+
+    async def _result(self) -> str:
+        self._set_timer(None)
+        await self._calls.pace(len(self.text))
+        parts = {key: json.dumps(value) for key, value in self.status().items()}
+        parts["run"] = await self._calls.join(json_pieces(self._run.saved.to_lazy_dict(), 2))
+        slots = {slot: await self._calls.join(json_pieces(v, 1)) for slot, v in self._run.shared_artifacts.items()}
+        await self._calls.pace(len(self.text))
+        return object_that_fits(parts, slots, self.limit)
+
+
+def history_size() -> tuple[int, int]:
+    """Return the size of this execution's history, in events and in bytes."""
+    return workflow.info().get_current_history_length(), workflow.info().get_current_history_size()
+
+
+def status_that_fits(status: Mapping[str, Any], limit: int | None) -> str:
+    return object_that_fits({key: json.dumps(value) for key, value in status.items()}, None, limit)
+
+
+def continue_as_new(
+    request: PlanRequest, text: bytes | bytearray, limit: int | None, status: Mapping[str, Any], more: Carried
+) -> NoReturn:
+    """Hand the run to a new execution: in its request if that can hold it, and otherwise for it to fetch."""
+    info = workflow.info()
+    shown = json.loads(status_that_fits(status, limit and limit // 4))
+    carried: Carried = {"source": [info.workflow_id, info.run_id], "limit": limit, "status": shown, **more}
+    without_run = replace(request, inputs={}, saved=None, carried=dict(carried))
+    page, end = (text.decode(), len(text)) if limit is None else pack_page(text, 0, limit)
+    if end == len(text) and fits(
+        workflow.payload_converter().to_payloads([without_run])[0].ByteSize() + len(page), limit
+    ):
+        carried["run"] = page
+    workflow.continue_as_new(replace(without_run, carried=dict(carried)), task_timeout=_LONG_TASK)
