@@ -140,3 +140,11 @@ def test_the_prompt_states_a_gate_with_its_numbers_and_shows_a_plan_that_meets_i
     bound = {"judgement", compiler.registry.gates[0].before or "refund"}
     assert any(bound <= {entry.kind for entry in example.stages} for example in examples)
     assert ("router" in json.dumps(compiler.response_format())) == ("unless" in keys)
+
+
+def test_a_check_of_one_of_two_subjects_is_given_the_other():
+    def with_needs(*needs):
+        stages = [stage("other", "refund"), JUDGE | {"needs": list(needs)}, PAY | {"needs": ["claim", "other"]}]
+        return judged(("other", "judge"), ("judge", "pay", GOOD), ("judge", "failed"), stages=stages)
+
+    assert fixed(with_needs("claim"), gated()) == with_needs("claim", "other")

@@ -13,6 +13,7 @@ from plans import BUNDLED, ROOT, chain, codes, compare, equals, errors, plan, re
 from tools import npm_file, program
 
 from plan_compiler import ExecutionPlanCompiler, Gate, Kind, Registry, RegistryError, compile
+from plan_compiler.schemas import validator_for
 
 ZOD = """
 const { z } = require(process.argv[1]);
@@ -165,3 +166,10 @@ def test_not_anything_is_no_value():
 def test_a_gates_value_is_a_json_scalar(value):
     with pytest.raises(RegistryError, match="value: it must be"):
         Registry({"k": record(x={})}, gates=[Gate(kind="k", field="x", value=value)])
+
+
+def test_no_validator_follows_a_reference_out_of_its_schema(tmp_path):
+    outside = tmp_path / "outside.json"
+    outside.write_text("{}")
+    with pytest.raises(ValueError, match="never fetched"):
+        validator_for({"$ref": outside.as_uri()})

@@ -34,8 +34,11 @@ def meet_the_gate(fault: Fault, scope: Scope) -> Iterator[Fix]:
     if Cause.CRASH in causes:
         yield from _overwrite_the_failed_check(scope, gate, trace.doubts, succeeded)
     elif causes and causes <= {Cause.UNSEEN, Cause.REJECTED}:
-        propose = _list_the_subject if gate.given else _list_the_work
-        yield from propose(flow, gate, [doubt.slot for doubt in trace.doubts], succeeded)
+        unseen = [doubt.slot for doubt in trace.doubts]
+        if gate.given:
+            yield from _list_the_subject(flow, gate, flow.stages[fault.stage or ""], unseen, succeeded)
+        else:
+            yield from _list_the_work(flow, gate, unseen, succeeded)
 
 
 def mark_the_deputy(fault: Fault, scope: Scope) -> Iterator[Fix]:
@@ -129,15 +132,14 @@ def _overwrite_the_failed_check(
         yield Fix(description, patch)
 
 
-def _list_the_subject(flow: Flow, gate: Gate, unseen: list[str], succeeded: Sequence[Stage]) -> Iterator[Fix]:
-    """Give the subjects to the latest check of the run, unless that check is plainly about something else."""
+def _list_the_subject(
+    flow: Flow, gate: Gate, guarded: Stage, unseen: list[str], succeeded: Sequence[Stage]
+) -> Iterator[Fix]:
+    """Give the subjects to the latest check of the run, unless that check is about a subject that is not acted on."""
     check = next((stage for stage in reversed(succeeded) if stage.kind == gate.kind), None)
     if check is None or not (slots := [slot for slot in unseen if slot not in check.listed]):
         return
-    has_own_check = any(
-        stage.kind == gate.kind and not set(slots).isdisjoint(stage.listed) for stage in flow.plan.stages
-    )
-    if has_own_check and Subjects(flow, gate).listed_by(check):
+    if not set(Subjects(flow, gate).listed_by(check)) <= set(guarded.listed):
         return
     for key in ("needs", "optional_needs"):
         patch = [add(("stages", flow.index[check.id], key), [*getattr(check, key), *slots])]
