@@ -69,16 +69,22 @@ def to_explicit(plan: Plan) -> dict[str, Json]:
 
 def from_explicit(data: dict[str, Json]) -> Plan:
     """Return the plan for data in the explicit form."""
-    edges = [{"index": index, **edge} for index, edge in enumerate(data["edges"])]
+    edges = [{**edge, "index": index} for index, edge in enumerate(data["edges"])]
     return _converter.structure(data | {"edges": edges}, Plan)
 
 
 def unstructure(plan: Plan) -> dict[str, Json]:
     """Return the plan in the native format, with nothing left implicit."""
-    data = to_explicit(plan)
-    for stage in data["stages"]:
-        stage |= stage.pop("extra", {})
-    return data
+    return as_native(to_explicit(plan))
+
+
+def as_native(explicit: dict[str, Json]) -> dict[str, Json]:
+    """Return the explicit form with each stage's keys from the config beside its others. The two share their parts."""
+    stages = [
+        {key: value for key, value in stage.items() if key != "extra"} | stage["extra"] if "extra" in stage else stage
+        for stage in explicit["stages"]
+    ]
+    return explicit | {"stages": stages}
 
 
 def structure(data: Json, extra_keys: Callable[[Json], str] | None = None) -> Plan:
@@ -89,13 +95,16 @@ def structure(data: Json, extra_keys: Callable[[Json], str] | None = None) -> Pl
     slots = {stage["id"]: stage.get("produces", "") for stage in reversed(stages)}
     openings = dict(start_edges(data))
     edges = [
-        {**edge, "index": index, "condition": _explicit_condition(edge.get("condition"), slots.get(edge["from"], ""))}
+        {**edge, "index": index, "condition": _explicit_condition(edge["condition"], slots.get(edge["from"], ""))}
+        if "condition" in edge
+        else {**edge, "index": index}
         for index, edge in enumerate(data["edges"])
         if index not in openings
     ]
     start = next((edge["to"] for edge in openings.values()), data.get("start"))
     start = stages[0]["id"] if start is None else start
-    return from_explicit({"goal": data["goal"], "start": start, "inputs": inputs, "stages": stages, "edges": edges})
+    explicit = {"goal": data["goal"], "start": start, "inputs": inputs, "stages": stages, "edges": edges}
+    return _converter.structure(explicit, Plan)
 
 
 def start_edges(data: dict[str, Json]) -> list[tuple[int, Json]]:

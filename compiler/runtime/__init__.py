@@ -1,1 +1,1 @@
-"""Running an accepted plan, and storing it. Nothing here reads or judges a plan."""
+"""This package runs an accepted plan, and stores it. Nothing here reads or judges a plan."""

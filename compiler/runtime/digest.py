@@ -7,18 +7,19 @@ from collections.abc import Iterable, Mapping
 from typing import Final
 
 from plan_compiler.base.json_values import LARGEST_EXACT_INTEGER, Json
-from plan_compiler.plan.model import Plan
-from plan_compiler.plan.structure import unstructure
+from plan_compiler.plan.structure import as_native
 from plan_compiler.registry import Gate, Kind
 
-_sorted_and_compact: Final = json.JSONEncoder(ensure_ascii=False, sort_keys=True, separators=(",", ":")).encode
+_sorted_and_compact: Final = json.JSONEncoder(
+    ensure_ascii=False, check_circular=False, sort_keys=True, separators=(",", ":")
+).encode
 _FLOAT_OR_LONG_INTEGER: Final = re.compile(r"[:,\[]-?(?:[0-9]+[.e][0-9e+-]+|[0-9]{16,})[,\]}]")
 
 
-def digest_of(plan: Plan, kinds: Mapping[str, Kind], gates: Iterable[Gate]) -> str:
+def digest_of(explicit_plan: dict[str, Json], kinds: Mapping[str, Kind], gates: Iterable[Gate]) -> str:
     """Return the digest of a plan under a config."""
     schemas = {name: {"schema": kind.schema.to_dict(), "llm_emitted": kind.llm_emitted} for name, kind in kinds.items()}
-    return fingerprint({"plan": unstructure(plan), "kinds": schemas, "gates": in_digest_order(gates)})
+    return fingerprint({"plan": as_native(explicit_plan), "kinds": schemas, "gates": in_digest_order(gates)})
 
 
 def in_digest_order(gates: Iterable[Gate]) -> list[dict[str, Json]]:

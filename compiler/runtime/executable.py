@@ -10,8 +10,10 @@ from types import MappingProxyType
 import attrs
 from attrs import frozen
 
+from plan_compiler.base.json_values import Json
 from plan_compiler.plan.flow import Flow
 from plan_compiler.plan.model import Edge, Input, Plan, Stage
+from plan_compiler.plan.structure import to_explicit
 from plan_compiler.registry import Gate, Kind
 from plan_compiler.registry.demands import Demands
 from plan_compiler.registry.schema import Schema
@@ -61,7 +63,12 @@ class ExecutablePlan:
     @cached_property
     def digest(self) -> str:
         """Return a hash that changes with anything that can change the course of a run, and not with spelling."""
-        return digest_of(self.normalised, self.kinds, self.gates)
+        return digest_of(self.explicit, self.kinds, self.gates)
+
+    @cached_property
+    def explicit(self) -> dict[str, Json]:
+        """Return the plan as the data that the digest and the lock share. It is only to be read."""
+        return to_explicit(self.normalised)
 
     @cached_property
     def flow(self) -> Flow:

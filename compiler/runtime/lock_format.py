@@ -15,7 +15,7 @@ from attrs import evolve
 from plan_compiler.base.errors import LockError
 from plan_compiler.base.json_values import MAX_DEPTH, Json, NotJson, is_number, plain_copy, pointer
 from plan_compiler.base.words import clipped, literal, quote
-from plan_compiler.plan.structure import from_explicit, to_explicit
+from plan_compiler.plan.structure import from_explicit
 from plan_compiler.registry import Gate, Kind, Registry, RegistryError
 from plan_compiler.registry.formats import planning_in, stored_format, stored_kind
 from plan_compiler.registry.schema import Schema
@@ -29,6 +29,7 @@ _Plan = TypeVar("_Plan", bound=ExecutablePlan)
 LOCK_VERSION: Final = 3
 _SCHEMAS: Final = {1: "lock_1", 2: "lock_2", 3: "lock"}
 _HEADER: Final = ("lock_version", "digest", "revision", "parent", "provenance")
+_CONFIG_KEYS: Final = ("kinds", "gates", "stage_fields")
 # In format 1 any other key of a stage is the user's, whatever the plan format has come to mean by it.
 _FORMAT_1_STAGE_KEYS: Final = (
     "id",
@@ -43,7 +44,7 @@ _FORMAT_1_STAGE_KEYS: Final = (
 # A lock holds a plan and schemas, each of which may be as deep as anything else.
 _DEEPEST: Final = MAX_DEPTH + 5
 _EDITED: Final = "the lock was edited or damaged after it was written"
-_on_one_line: Final = json.JSONEncoder(ensure_ascii=False).encode
+_on_one_line: Final = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
 _indented: Final = json.JSONEncoder(ensure_ascii=False, indent=2).encode
 
 
@@ -55,7 +56,7 @@ def seal(plan: ExecutablePlan, provenance: Mapping[str, Json]) -> LockData:
         "revision": plan.revision,
         "parent": plan.parent,
         "provenance": provenance,
-        "plan": to_explicit(plan.normalised),
+        "plan": plan.explicit,
         "kinds": {
             name: {"schema": k.schema.to_dict(), "llm_emitted": k.llm_emitted, "decides": k.decides, "cost": k.cost}
             | stored_format(k)
@@ -115,7 +116,10 @@ def undigested(lock: LockData) -> LockData:
 
 def as_text(lock: LockData) -> str:
     """Return the lock as JSON with one line for each stage and edge, so that two revisions diff well."""
-    parts = {key: _plan_text(value) if key == "plan" else _indented(value) for key, value in lock.items()}
+    parts = {
+        key: _plan_text(value) if key == "plan" else _indented(value) if key in _CONFIG_KEYS else _on_one_line(value)
+        for key, value in lock.items()
+    }
     return _block("{}", [f"{_on_one_line(key)}: {text}" for key, text in parts.items()]) + "\n"
 
 

@@ -81,7 +81,7 @@ def test_a_lock_with_validators_does_not_start_without_its_classes(model):
     plan = Lock.from_json(locked(model)).plan
     schema_only = Lock.from_json(locked(model), registry=Registry({"k": model.model_json_schema()})).plan
     for same in (plan, schema_only, pickle.loads(pickle.dumps(plan)), Lock.from_json(plan.lock().to_json()).plan):
-        with pytest.raises(LockError, match="`k` had validators.*registry="):
+        with pytest.raises(LockError, match=r"`k` had validators.*registry="):
             same.start()
     assert Lock.from_json(locked(model), registry=Registry({"k": model})).plan.start().status == "running"
 
