@@ -10,7 +10,7 @@ from attrs import frozen
 
 from plan_compiler.base.conditions import FieldCompare, FieldEquals, FieldTest
 from plan_compiler.base.errors import RegistryError, concerning
-from plan_compiler.base.json_values import COMPARISONS, Json, Scalar, comparable, is_number
+from plan_compiler.base.json_values import COMPARISONS, LARGEST_EXACT_INTEGER, Json, Scalar, comparable, is_number
 from plan_compiler.registry.kinds import Kind, require_field
 from plan_compiler.registry.shapes import Shape, allowed_values, can_hold
 
@@ -150,6 +150,8 @@ def _check_test(shape: Shape, field: str, op: str | None, value: Json, owner: st
         raise RegistryError(f"op: it must be one of {', '.join(COMPARISONS)}; for equality, leave it out")
     if op is not None and not is_number(value):
         raise RegistryError(f"value: `op` compares numbers, and {json.dumps(value)} is not one")
+    if op is not None and isinstance(value, int) and abs(value) > LARGEST_EXACT_INTEGER:
+        raise RegistryError("value: no plan can hold an integer past 2^53")
     branches = shape.branches_at(field)
     if can_hold(_field_test("", field, op, value), branches):
         return

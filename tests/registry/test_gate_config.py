@@ -34,6 +34,7 @@ SMALL = {"field": "amount", "op": "le", "value": 500}
         ({"value": "8"}, 'value: `op` compares numbers, and "8" is not one'),
         ({"value": True}, "value: `op` compares numbers"),
         ({"value": float("nan")}, "value: it must be"),
+        ({"value": 10**400}, "value: no plan can hold"),
         ({"field": "word"}, "op: it compares numbers, but `word` is a string"),
         ({"field": "notes"}, "use `notes.length`"),
         ({"op": "gt", "value": 10}, "value: `score` is a whole number >= 0 and <= 10, so it is never `gt` 10"),
