@@ -226,3 +226,55 @@ def test_a_slot_that_a_group_fills_and_fails_again_has_the_newer_reason():
     run.advance("all#1/mend#1", NOTE)
     run.fail("all#1/spoil#1", "new")
     assert run.ready[0].last_failure == "new"
+
+
+def test_a_list_of_ready_steps_stays_as_it_was():
+    run = over_tasks(("each", "done"), ("do", "more"), stages=[stage("more")]).start(todo(3))
+    before = run.ready
+    for step in before:
+        run.advance(step.id, NOTE)
+    assert [step.id for step in before] == [f"each#1[{n}]/do#1" for n in range(3)]
+    assert ids(run) == [f"each#1[{n}]/more#1" for n in range(3)]
+
+
+def quorum(wanted, *stages):
+    group = parallel("all", *(entry["id"] for entry in stages), at_least=wanted)
+    return compiled([group, *stages, stage("sum", optional_needs=["a", "b", "c"])], ("all", "sum"), ("sum", "done"))
+
+
+def test_every_branch_runs_to_its_end_before_enough_of_them_succeed():
+    run = quorum(1, stage("a"), stage("b"), stage("c")).start()
+    run.fail("all#1/a#1", "broke")
+    run.advance("all#1/b#1", NOTE)
+    assert ids(run) == ["all#1/c#1"]
+    run.fail("all#1/c#1", "broke")
+    assert [(step.id, step.inputs, step.last_failure) for step in run.ready] == [("sum#1", {"b": NOTE}, None)]
+
+
+def test_a_waiter_that_never_starts_does_not_count():
+    run = quorum(2, stage("a"), stage("b", needs=["a"]), stage("c")).start()
+    finish(run, lambda step: "broke" if step.stage.id == "a" else None)
+    assert run.visits == {"a": 1, "c": 1}
+    assert run.reason == (
+        "stage `all` failed: 1 of 3 branches ended `done`, and at least 2 must; in branch `a`, stage `a` failed: broke"
+    )
+
+
+@pytest.mark.parametrize(("count", "status"), [(0, "failed"), (2, "failed"), (3, "done")])
+def test_items_in_order_go_on_past_a_failure_and_are_counted(count, status):
+    stages = [for_each("each", "do", in_order=True) | {"at_least": 2}, stage("do")]
+    run = compiled(stages, ("each", "done"), inputs=TODO).start(todo(count))
+    finish(run, lambda step: "broke" if step.item == (0,) else None)
+    assert (run.status, run.artifacts["do"]) == (status, [None, NOTE, NOTE][:count])
+
+
+def test_only_the_first_steps_after_a_failure_edge_are_handlers():
+    stages = [stage("try"), router("pick"), parallel("undo", "a", "b"), stage("a"), stage("b", needs=["a"]), stage("c")]
+    edges = ("try", "done"), ("try", "pick", FAILS), ("pick", "undo"), ("undo", "c"), ("c", "failed")
+    run = finish(compiled(stages, *edges).start(), lambda step: "broke" if step.stage.id == "try" else None)
+    assert {step.stage.id: step.is_handler for step in run.due_since(0)} == {
+        "try": False,
+        "a": True,
+        "b": False,
+        "c": False,
+    }
