@@ -62,10 +62,12 @@ def _without_stage(plan, stage, target):
 
 def shrunk(plan, gates, most_states, problem):
     def sort_of(text):
-        return re.sub(r"\[\(.*?\)\]|`.*", "", text or "")[:70]
+        return re.sub(r"\[\(.*?\)\]|`.*|: \(.*", "", text or "")[:70]
 
     def persists(plan, gates):
-        return sort_of(disagreement(plan, gates, most_states, True, Counter())) == sort_of(problem)
+        return sort_of(disagreement(plan, gates, most_states, is_thorough, Counter())) == sort_of(problem)
+
+    is_thorough = disagreement(plan, gates, most_states, False, Counter()) is None
 
     gates = next((fewer for fewer in [[], *([gate] for gate in gates)] if persists(plan, fewer)), gates)
     while smaller := next((each for each in smaller_plans(plan) if persists(each, gates)), None):
