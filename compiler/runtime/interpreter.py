@@ -36,6 +36,8 @@ class TraceEvent(NamedTuple):
     edge: Edge | None
     #: This is the id of the step, if the stage is one.
     step: str | None = None
+    #: This is why the stage failed, if it did.
+    reason: str | None = None
 
 
 @define(eq=False)
@@ -91,7 +93,7 @@ class ReadyStep:
     inputs: dict[str, Json]
     last_failure: str | None
     owner: Frame
-    #: A `stage_failed` edge led to it with no step in between. The first steps of a group that one led to count too.
+    #: A `stage_failed` edge led to it with no step in between. If one led to a group, each branch's first step counts.
     is_handler: bool = False
 
     @property
@@ -146,7 +148,7 @@ class Interpreter:
         if stage.failure_empties_slot:
             owner.store.put(stage.produces, ABSENT)
         if self.main.end:
-            self.trail.append(TraceEvent(stage.id, owner.item, "failed", None, step.id))
+            self.trail.append(TraceEvent(stage.id, owner.item, "failed", None, step.id, reason))
             return
         self._monitor.end_step(step, has_succeeded=False)
         _spread_news(owner, stage.produces, reason)
@@ -218,7 +220,7 @@ class Interpreter:
         owner.failures.pop(key, None)
         owner.failures[key] = reason
         edge = self._flow.exits[stage.id].failure
-        self.trail.append(TraceEvent(stage.id, owner.item, "failed", edge, step))
+        self.trail.append(TraceEvent(stage.id, owner.item, "failed", edge, step, reason))
         owner.is_handling = True
         self._follow(owner, edge.target if edge else FAILED, lambda: f"stage {quote(stage.id)} failed: {reason}")
 

@@ -6,6 +6,7 @@ from collections import Counter
 from functools import cache
 
 from plans import diagnostics, patched
+from shortcuts import ONLY_ABSTRACT, SETTINGS
 
 from differential.enumerator import Enumeration, TooManyStates
 from differential.lockstep import Lockstep, Stepper
@@ -15,11 +16,6 @@ from differential.world import ARTIFACTS, CONCURRENT, ITEM_KINDS, SCHEMAS
 from plan_compiler import Gate, InvalidArtifact, Kind, Registry, compile
 from plan_compiler.plan.flow import Flow
 from plan_compiler.plan.structure import structure
-
-try:
-    from shortcuts import SETTINGS
-except ImportError:
-    SETTINGS = {}
 
 OF_NAMES = ("shared-stage", "race", "deadlock", "per-item-slot")
 OF_RUNS = (
@@ -135,10 +131,17 @@ class Comparison:
 
     def check_shortcuts(self):
         """No shortcut of the analysis changes a verdict."""
-        for name, setting in () if self.errors & set(OF_NAMES) else SETTINGS.items():
+        if self.errors & set(OF_NAMES):
+            return
+        for name, setting in SETTINGS.items():
             with setting():
                 self._require_the_same(diagnostics(self.plan, self.registry), name)
             self.seen["verdicts with a shortcut forced"] += 1
+        with ONLY_ABSTRACT():
+            errors = {entry.code for entry in diagnostics(self.plan, self.registry) if entry.severity == "error"}
+        is_broken = self.errors & {"missing-input", "gate-bypassed", "unhandled-outcome"}
+        assert errors or not is_broken, "the abstract analysis alone accepts it"
+        assert self.errors or errors <= {"limit-exceeded"}, f"the abstract analysis alone finds {errors}"
 
     def check_fixes(self):
         """Each fix removes its fault."""

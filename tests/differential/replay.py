@@ -24,8 +24,10 @@ def is_move(entry):
 class Script:
     """A script has the artifacts of a trace. A list is made of the items that later entries describe."""
 
-    def __init__(self, outline, gates, trace):
+    def __init__(self, outline, gates, trace, sized):
         self.outline, self.gates, self.trace = outline, gates, trace
+        #: A trace gives `sized.length` for the list and for the object alike, so this says which type is meant.
+        self.sized = sized
         #: Each entry that wrote a list has, under its number, the entries of each item by field and position.
         self.items = {}
         self.writers, sources = {}, {}
@@ -66,14 +68,17 @@ class Script:
         tests = [test for edge in self.outline.plan["edges"] for test in field_tests(edge["condition"])]
         tested = {test["field"] for test in tests if test["artifact"] == slot} | set(fields)
         tested |= {gate["field"] for gate in self.gates if gate.get("kind") == kind and is_move(entry)}
-        tested |= {g["unless"]["field"] for g in self.gates if "unless" in g and slot in self.outline.subjects_of(g)}
+        tested |= {field for other in (number, *others) for field in self.trace[other].absent}
         for base in ARTIFACTS[kind]:
+            if kind == "oddments" and not isinstance(base["sized"], self.sized):
+                continue
             artifact = copy.deepcopy(base)
             for field, value in fields.items():
                 self._set(artifact, kind, field, value, items)
             if validator(kind).is_valid(artifact) and all(
                 value_at(artifact, field) == fields.get(field, ABSENT)
                 or self._is_an_untold_list(artifact, field, fields)
+                or (field in DECLARED_LENGTHS and self.sized is list)
                 for field in tested
             ):
                 return artifact
@@ -86,7 +91,7 @@ class Script:
 
     def _set(self, artifact, kind, field, value, items):
         parent, _, name = field.rpartition(".")
-        if name == "length" and field not in DECLARED_LENGTHS:
+        if name == "length" and (field not in DECLARED_LENGTHS or self.sized is list):
             spare = ARTIFACTS[ITEM_KINDS[kind, parent]][0]
             artifact[parent] = [
                 self.artifact(*items[parent, n]) if (parent, n) in items else spare for n in range(value)
@@ -102,7 +107,13 @@ class Script:
 
 def replay(flow, registry, outline, gates, trace, fault):
     """Return None unless the stepper, on the rejected plan, makes each move of the trace and meets the fault."""
-    script = Script(outline, gates, trace)
+    types = (list, dict) if "oddments" in outline.kinds.values() else (list,)
+    verdicts = (_follow(flow, registry, Script(outline, gates, trace, sized), fault) for sized in types)
+    return next(filter(None, verdicts), None)
+
+
+def _follow(flow, registry, script, fault):
+    outline, gates, trace = script.outline, script.gates, script.trace
     moves = Counter((entry.stage, tuple(entry.item), entry.outcome) for entry in trace if is_move(entry))
     try:
         both = Lockstep(flow, registry, outline, gates, script.inputs())

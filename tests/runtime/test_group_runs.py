@@ -105,10 +105,18 @@ def test_ready_is_a_snapshot_that_can_be_answered_while_it_is_read():
     assert run.artifacts["do"] == [{"summary": f"({place},)"} for place in range(3)]
 
 
-@pytest.mark.parametrize("loose", [{}, {"loose": None}, {"loose": []}])
-def test_no_items_is_a_success(loose):
-    run = over_tasks(field="loose").start({"todo": {"tasks": []} | loose})
+def test_no_items_is_a_success():
+    run = over_tasks().start(todo(0))
     assert (run.status, run.artifacts["do"]) == ("done", [])
+
+
+@pytest.mark.parametrize("loose", [{}, {"loose": None}])
+def test_a_saved_run_may_have_left_its_list_out(loose):
+    lenient, inputs = over_tasks(field="loose"), {"todo": {"tasks": []} | loose}
+    with pytest.raises(InvalidArtifact, match="write \\[\\]"):
+        lenient.start(inputs)
+    saved = {"run_version": 2, "digest": lenient.digest, "inputs": inputs, "log": [], "retried": []}
+    assert lenient.resume(saved).status == "done"
 
 
 @pytest.mark.parametrize(
@@ -151,7 +159,7 @@ def test_items_in_order_stop_at_the_first_failure():
 def test_nested_lists_nest_their_results():
     stages = [for_each("each", "files"), for_each("files", "do", "task", "files", "file"), stage("do", needs=["file"])]
     run = compiled(stages, ("each", "done"), inputs=TODO).start(
-        {"todo": {"tasks": [{"size": "small", "files": ["a", "b"]}, {"size": "small"}]}}
+        {"todo": {"tasks": [{"size": "small", "files": ["a", "b"]}, {"size": "small", "files": []}]}}
     )
     assert [(step.id, step.item) for step in run.ready] == [(f"each#1[0]/files#1[{n}]/do#1", (0, n)) for n in (0, 1)]
     finish(run, lambda step: {"summary": step.inputs["file"]})
@@ -268,6 +276,12 @@ def test_items_in_order_go_on_past_a_failure_and_are_counted(count, status):
     assert (run.status, run.artifacts["do"]) == (status, [None, NOTE, NOTE][:count])
 
 
+def test_the_trail_says_why_a_group_failed():
+    run = finish(HANDLED.start(), lambda step: "late" if step.stage.id == "b" else None)
+    reasons = {event.stage: event.reason for event in run.history.trail if event.outcome == "failed"}
+    assert reasons == {"b": "late", "all": "in branch `b`, stage `b` failed: late"}
+
+
 def test_only_the_first_steps_after_a_failure_edge_are_handlers():
     stages = [stage("try"), router("pick"), parallel("undo", "a", "b"), stage("a"), stage("b", needs=["a"]), stage("c")]
     edges = ("try", "done"), ("try", "pick", FAILS), ("pick", "undo"), ("undo", "c"), ("c", "failed")
@@ -275,6 +289,6 @@ def test_only_the_first_steps_after_a_failure_edge_are_handlers():
     assert {step.stage.id: step.is_handler for step in run.due_since(0)} == {
         "try": False,
         "a": True,
-        "b": False,
+        "b": True,
         "c": False,
     }

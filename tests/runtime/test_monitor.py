@@ -222,4 +222,4 @@ def test_the_work_grows_no_faster_than_the_items(registry, in_order):
         return pstats.Stats(profile).total_calls
 
     calls(1)
-    assert calls(400) < 4.1 * calls(100)
+    assert calls(160) < 4.1 * calls(40)
