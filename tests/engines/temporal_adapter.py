@@ -21,9 +21,9 @@ def status_of(handle):
 
 
 async def persistently(ask, handle):
-    """Workers come and go here, and a query that the server gives to one that is leaving is never answered."""
+    """Workers come and go here, and a query that the server gives to one that is leaving fails or hangs."""
     for seconds in (3, 6, 12):
-        with suppress(TimeoutError):
+        with suppress(TimeoutError, RPCError):
             return await asyncio.wait_for(ask(handle), seconds)
     return await ask(handle)
 
