@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import count, groupby, pairwise, takewhile
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
+import networkx as nx
 from attrs import evolve, frozen
 
 from plan_compiler.base.codes import Code
@@ -13,10 +14,6 @@ from plan_compiler.base.words import MOST_LISTED, clipped, one_of, quote
 from plan_compiler.diagnostics.faults import Fault, Name
 from plan_compiler.diagnostics.report import Task
 from plan_compiler.plan.model import DONE, ENDS, START
-
-# Loaded where it is used: most plans need none of it, and it is a third of the command's start-up.
-if TYPE_CHECKING:
-    import networkx as nx
 
 # Every lowered stage has this kind, and these stage keys carry what the native format has no place for.
 WORK_KIND: Final = "code_change"
@@ -51,8 +48,6 @@ class WorkGraph:
 
 def dependency_graph(work: Sequence[Work]) -> "nx.DiGraph[str]":
     """Return the graph with an edge from each piece of work to what it depends on, in listed order."""
-    import networkx as nx
-
     graph: nx.DiGraph[str] = nx.DiGraph()
     graph.add_nodes_from(item.name.text for item in work)
     graph.add_edges_from((item.name.text, need.text) for item in work for need in item.depends_on if need.text in graph)
@@ -101,8 +96,6 @@ def dependency_faults(work: Sequence[Work], noun: str, *, repeats_are_warnings: 
 
 def in_dependency_order(work: Sequence[Work]) -> list[Work]:
     """Return the work as it is listed, except that dependencies come first. The graph must have no fault."""
-    import networkx as nx
-
     places = {item.name.text: place for place, item in enumerate(work)}
     order = nx.lexicographical_topological_sort(dependency_graph(work).reverse(copy=False), key=places.__getitem__)
     return [work[places[name]] for name in order]
@@ -162,8 +155,6 @@ def _is_work(stage: Json) -> bool:
 
 
 def _cycles(work: Sequence[Work], graph: "nx.DiGraph[str]", noun: str) -> Iterator[Fault]:
-    import networkx as nx
-
     places = {item.name.text: place for place, item in enumerate(work)}
     for group in nx.strongly_connected_components(graph):
         first = min(group, key=places.__getitem__)
