@@ -45,7 +45,7 @@ InputsArgument: TypeAlias = Annotated[
 
 
 class CheckResult(BaseModel):
-    """The compiler's verdict on one plan."""
+    """This is the compiler's verdict on one plan."""
 
     ok: bool = Field(description="Whether the plan is accepted as it was sent.")
     config: str = Field(description="The config that the plan was judged against.")
