@@ -65,7 +65,7 @@ def _targets(picture: Picture, arrows: Iterable[Arrow]) -> dict[str, list[str]]:
 
 def _in_order(picture: Picture) -> list[str]:
     """Return the boxes in reverse postorder, so that each comes after all that lead to it, loops aside."""
-    graph = nx.from_dict_of_lists(_targets(picture, picture.arrows.values()), create_using=nx.DiGraph)
+    graph: nx.DiGraph[str] = nx.DiGraph(_targets(picture, picture.arrows.values()))
     return list(nx.dfs_postorder_nodes(graph))[::-1]
 
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Container, Iterator, Sequence
 
+import networkx as nx
+
 from plan_compiler.plan.flow import Flow
 from plan_compiler.runtime.interpreter import Frame, GroupVisit, ReadyStep
 
@@ -45,9 +47,6 @@ def _awaited_frames(flow: Flow, visit: GroupVisit, with_steps: Container[Frame |
     if each := visit.group.for_each:
         yield from busy[:-1] if each.in_order else ()
         return
-    # Most runs are never retried, so they need not wait for this import.
-    import networkx as nx
-
     siblings = flow.siblings[visit.group.id]
     waits: nx.DiGraph[object] = nx.DiGraph()
     waits.add_edges_from((branch, other) for branch, others in siblings.awaited.items() for other in others)

@@ -12,7 +12,7 @@ from plans import NOTE, ROOT, chain, plan, record, stage
 
 from plan_compiler import Lock, Registry, Run, RunError, compile
 from plan_compiler.runtime import step as step_module
-from plan_compiler.runtime.revision import has_gone_on_from, take_over
+from plan_compiler.runtime.handover import has_gone_on_from, take_over
 from plan_compiler.runtime.saved_runs import NO_RESULT
 
 PRICED = Registry({name: evolve(kind, cost=0.1) for name, kind in KINDS.items()}, max_cost=0.3)

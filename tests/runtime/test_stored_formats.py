@@ -4,7 +4,7 @@ import json
 
 import pytest
 from attrs import evolve
-from plans import ROOT
+from plans import ROOT, edge, equals, record, stage
 
 from plan_compiler import Lock, Registry, compile
 
@@ -90,3 +90,15 @@ def test_a_run_whose_list_was_left_out_can_still_be_revised():
     registry = Registry({name: evolve(kind, concurrent=True) for name, kind in plan.kinds.items()})
     revised = compile(plan.to_dict() | {"goal": "other"}, registry=registry, continuing=run)
     assert [step.id for step in revised.adopt(run).ready] == ["tell#1"]
+
+
+def test_a_run_that_stopped_at_a_hole_goes_on_under_a_mended_plan():
+    folder = ROOT / "tests/fixtures/format-2/unreviewed-input"
+    plan = Lock.read(folder / "lock.json").plan
+    run = plan.resume(read(folder / "new.run.json"))
+    run.advance("look#1", {"text": "l"})
+    mended = plan.to_dict()
+    mended["stages"].append(stage("review", "review", needs=["patch"]))
+    mended["edges"][:1] = [edge("look", "review"), edge("review", "ship", equals("ok", True)), edge("review", "failed")]
+    registry = Registry({**plan.kinds, "review": record(ok={"type": "boolean"})}, gates=plan.gates)
+    assert [step.id for step in compile(mended, registry=registry, continuing=run).adopt(run).ready] == ["review#1"]
