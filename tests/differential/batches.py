@@ -5,6 +5,7 @@ of each such plan that it can find to disagree in the same way.
 """
 
 import argparse
+import gc
 import json
 import random
 import re
@@ -12,7 +13,7 @@ import sys
 import time
 from collections import Counter
 
-from differential.comparison import compare
+from differential.comparison import Effort, compare
 from differential.flat_plans import flat_plan
 from differential.group_plans import group_plan
 
@@ -22,10 +23,15 @@ def draw(seed):
     return (group_plan if seed % 7 else flat_plan)(random.Random(seed))
 
 
-def disagreement(plan, gates, most_states, is_thorough, seen):
+def effort_for(seed, every):
+    """Check everything on one plan in `every`, and traces and the order of branches on ten times as many."""
+    return Effort.EVERYTHING if seed % every == 0 else Effort.TRACES if seed % every < 10 else Effort.VERDICT
+
+
+def disagreement(plan, gates, most_states, effort, seen):
     """Return what the compiler and the model disagree on, if anything, and add what was checked to `seen`."""
     try:
-        seen.update(compare(plan, gates, most_states, is_thorough))
+        seen.update(compare(plan, gates, most_states, effort))
     except Exception as error:
         return f"{type(error).__name__}: {error}"
     return None
@@ -65,9 +71,9 @@ def shrunk(plan, gates, most_states, problem):
         return re.sub(r"\[\(.*?\)\]|`.*|: \(.*", "", text or "")[:70]
 
     def persists(plan, gates):
-        return sort_of(disagreement(plan, gates, most_states, is_thorough, Counter())) == sort_of(problem)
+        return sort_of(disagreement(plan, gates, most_states, effort, Counter())) == sort_of(problem)
 
-    is_thorough = disagreement(plan, gates, most_states, False, Counter()) is None
+    effort = next(level for level in Effort if disagreement(plan, gates, most_states, level, Counter()))
 
     gates = next((fewer for fewer in [[], *([gate] for gate in gates)] if persists(plan, fewer)), gates)
     while smaller := next((each for each in smaller_plans(plan) if persists(each, gates)), None):
@@ -93,14 +99,17 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("start", type=int, help="the first seed")
     parser.add_argument("stop", type=int, help="the seed after the last")
-    parser.add_argument("--states", type=int, default=600, help="the most states to list for one plan")
-    parser.add_argument("--every", type=int, default=20, help="make the costly checks on one plan in this many")
+    parser.add_argument("--states", type=int, default=400, help="the most states to list for one plan")
+    parser.add_argument("--every", type=int, default=60, help="make the costly checks on one plan in this many")
     parser.add_argument("--shrink", action="store_true", help="print a small plan for each disagreement")
     options = parser.parse_args()
     seen, disagreeing = Counter(), []
+    # States are many and hold no cycles, so frequent collections would only cost time.
+    gc.freeze()
+    gc.set_threshold(100_000)
     for seed in range(options.start, options.stop):
         plan, gates = draw(seed)
-        if problem := disagreement(plan, gates, options.states, seed % options.every == 0, seen):
+        if problem := disagreement(plan, gates, options.states, effort_for(seed, options.every), seen):
             disagreeing.append(seed)
             print(f"seed {seed}: {problem}", flush=True)
             if options.shrink:

@@ -3,6 +3,7 @@
 import json
 import random
 from collections import Counter
+from enum import IntEnum, auto
 from functools import cache
 
 from plans import diagnostics, patched
@@ -29,22 +30,31 @@ OF_RUNS = (
 )
 FORCED_RUNS = 3
 ORDERS = 3
+KINDS = {name: Kind(schema, concurrent=name in CONCURRENT) for name, schema in SCHEMAS.items()}
+
+
+class Effort(IntEnum):
+    """Each level adds costlier checks to those of the one before."""
+
+    VERDICT = auto()
+    TRACES = auto()
+    EVERYTHING = auto()
 
 
 @cache
 def _registry(gates):
-    kinds = {name: Kind(schema, concurrent=name in CONCURRENT) for name, schema in SCHEMAS.items()}
-    return Registry(kinds, gates=[Gate(**gate) for gate in json.loads(gates)])
+    return Registry(KINDS, gates=[Gate(**gate) for gate in json.loads(gates)])
 
 
-def compare(plan, gates, most_states=float("inf"), is_thorough=True):
+def compare(plan, gates, most_states=float("inf"), effort=Effort.EVERYTHING):
     """Fail on any disagreement, and return a count of what was checked."""
     comparison = Comparison(plan, gates)
     comparison.check_verdict(most_states)
     comparison.check_monitor()
-    comparison.check_traces()
-    if is_thorough:
+    if effort >= Effort.TRACES:
+        comparison.check_traces()
         comparison.check_order_of_branches()
+    if effort >= Effort.EVERYTHING:
         comparison.check_shortcuts()
         comparison.check_fixes()
         comparison.check_order_of_steps()

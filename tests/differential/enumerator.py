@@ -95,7 +95,7 @@ class Enumeration:
                 known = len(queue)
                 for is_way_out, following in self._moves(state, thread):
                     # Whatever the other branches do after a failure that ends the run, they can also do before it.
-                    if not is_way_out and following.is_doomed():
+                    if not is_way_out and following.is_fatal(thread):
                         continue
                     reached = numbers.setdefault(following.key(), len(queue))
                     if reached == len(queue):

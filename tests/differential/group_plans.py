@@ -21,11 +21,11 @@ def group_plan(rng):
     sorts = [[REVIEWED], GATES[:8], GATES[3:8], GATES, SUBJECT_GATES, SUBJECT_GATES, SUBJECT_GATES + ODD_SUBJECT_GATES]
     gates = [rng.choice(rng.choice(sorts)) for _ in range(rng.choice([0, 1, 1, 1, 1, 1, 1, 2]))]
     gate = gates[0] if gates else REVIEWED
-    # A plan with no stage that the gate is about says little of the gate, so the author gets a few tries.
+    # A plan that lacks the gate's kinds says little of the gate, and a long one costs as much as many short ones.
     for _ in range(4):
         author = Author(rng, gate)
-        plan = author.plan()
-        if {gate[key] for key in ("before", "after", "given") if key in gate} <= set(author.kinds.values()):
+        plan, kinds = author.plan(), {gate[key] for key in ("before", "after", "given") if key in gate}
+        if kinds <= set(author.kinds.values()) and (len(plan["stages"]) < 9 or rng.random() < 0.25):
             break
     return plan, [gate for number, gate in enumerate(gates) if gate not in gates[:number]]
 

@@ -92,12 +92,12 @@ class State:
     def has_passed_the_gate(self):
         return self.at[MAIN] == "done" and self.is_barred(MAIN)
 
+    def is_fatal(self, thread):
+        """Return whether the thread has failed with no group around it that catches that, which ends a run at once."""
+        return self.at[thread] == "failed" and not any(self.outline.catches(group) for group, _ in thread)
+
     def is_doomed(self):
-        """Return whether a flow has failed with no group around it that catches that, which ends a run at once."""
-        return any(
-            name == "failed" and not any(self.outline.catches(group) for group, _ in thread)
-            for thread, name in self.at.items()
-        )
+        return any(map(self.is_fatal, self.at))
 
     def start_step(self, thread):
         self.busy[thread] = self.doubts

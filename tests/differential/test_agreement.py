@@ -2,13 +2,13 @@
 
 from collections import Counter
 
-from differential.batches import draw
+from differential.batches import draw, effort_for
 from differential.comparison import OF_NAMES, OF_RUNS, compare
 from differential.enumerator import Enumeration, TooManyStates
 from differential.outline import Outline
 from differential.world import ARTIFACTS, CONCURRENT, ITEM_KINDS
 
-PLANS = 700
+PLANS = 800
 MOST_STATES = 1000
 CHECKED = (
     "endless-loop",
@@ -16,6 +16,7 @@ CHECKED = (
     "fixes applied",
     "random runs that the monitor stopped",
     "plans with their branches reversed",
+    "verdicts with a shortcut forced",
     "runs repeated in other orders",
 )
 FEATURES = ("parallel", "for_each", "at_least", "op", "given", "items", "unless", "repeatable", "per_item")
@@ -25,7 +26,7 @@ def test_random_plans():
     seen = Counter()
     for seed in range(PLANS):
         try:
-            seen += compare(*draw(seed), MOST_STATES, seed % 2 == 0)
+            seen += compare(*draw(seed), MOST_STATES, effort_for(seed, 10))
         except Exception as error:
             error.add_note(f"In tests/, run: python -m differential.batches {seed} {seed + 1} --every 1 --shrink")
             raise
