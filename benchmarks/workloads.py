@@ -5,14 +5,49 @@ from functools import partial
 
 from attrs import evolve
 
-from plan_compiler import Gate, Registry
+from plan_compiler import Gate, Kind, Registry
 
 FLAGS = [f"flag{number}" for number in range(40)]
+FAILS = {"type": "stage_failed"}
 ROUTES = [f"route{number}" for number in range(500)]
 
 
 def record(**properties):
     return {"type": "object", "properties": properties, "required": list(properties)}
+
+
+def money_gates():
+    """A refund over 500 needs an approval, and so does each invoice over 1,000. A draft needs a score of 8."""
+    approved = {"kind": "approval", "field": "approved", "value": True}
+    return [
+        Gate(before="payment", given="refund", unless={"field": "amount", "op": "le", "value": 500}, **approved),
+        Gate(
+            before="transfer",
+            given="batch",
+            items="invoices",
+            unless={"field": "amount", "op": "le", "value": 1000},
+            **approved,
+        ),
+        Gate(before="publication", given="draft", kind="judgement", field="score", op="ge", value=8),
+    ]
+
+
+def large_registry():
+    """It has three gates on changes to code, and three on values."""
+    amount = record(amount={"type": "integer", "minimum": 0})
+    schemas = dict.fromkeys(
+        ["deployment", "payment", "transfer", "draft", "publication"], record(id={"type": "string"})
+    )
+    schemas |= {
+        "refund": amount,
+        "batch": record(invoices={"type": "array", "items": amount}),
+        "approval": record(approved={"type": "boolean"}),
+        "judgement": record(score={"type": "integer", "minimum": 0, "maximum": 10}),
+    }
+    kinds = {**registry().kinds, **{name: Kind(schema, concurrent=True) for name, schema in schemas.items()}}
+    reviewed = {"after": "code_change", "kind": "review_report", "field": "verdict", "value": "pass"}
+    tested = Gate(after="code_change", kind="test_report", field="passed", value=True, sees_all=True)
+    return Registry(kinds, gates=[Gate(**reviewed), tested, Gate(**reviewed, before="deployment"), *money_gates()])
 
 
 def registry(gated=False):
@@ -37,6 +72,10 @@ def edge(source, target, condition=None):
 
 def equals(slot, field, value):
     return {"type": "artifact_field_equals", "artifact": slot, "field": field, "value": value}
+
+
+def compared(slot, field, op, value):
+    return {"type": "artifact_field_compare", "artifact": slot, "field": field, "op": op, "value": value}
 
 
 def passed(slot):
@@ -241,6 +280,94 @@ def groups_in_a_row(count=200):
     return plan(stages, edges)
 
 
+def released(stages, edges, tasks):
+    """The group `all` is run again when it fails, or when the tests or the last review do."""
+    stages = [*stages, stage("test", "test_report"), stage("last", "review_report", needs=tasks)]
+    stages += [stage("deploy", "deployment"), stage("explain", optional_needs=tasks)]
+    edges = [*edges, edge("all", "test"), edge("all", "explain", FAILS), edge("explain", "all")]
+    edges += [edge("test", "last", equals("test", "passed", True)), edge("test", "all")]
+    return plan(stages, [*edges, edge("last", "deploy", passed("last")), edge("last", "all"), edge("deploy", "done")])
+
+
+def graph_that_runs_again(size):
+    group, *tasks, _ = dependency_graph(size - 5)["stages"]
+    return released([group | {"max_visits": 3}, *tasks], [], group["parallel"])
+
+
+def streams_that_run_again(size):
+    names = [f"work{n}" for n in range((size - 5) // 4)]
+    stages, edges = [{"id": "all", "parallel": names, "max_visits": 2}], []
+    for name in names:
+        checks = review, test = f"{name}_review", f"{name}_test"
+        stages += [stage(name, "code_change", optional_needs=list(checks), max_visits=3)]
+        stages += [{"id": f"{name}_checks", "parallel": list(checks)}]
+        stages += [stage(review, "review_report", needs=[name]), stage(test, "test_report", needs=[name])]
+        both = {"type": "all_of", "conditions": [passed(review), equals(test, "passed", True)]}
+        edges += [edge(name, f"{name}_checks"), edge(f"{name}_checks", "done", both), edge(f"{name}_checks", name)]
+    return released(stages, edges, names)
+
+
+def panel_with_a_mender_for_each_part(size):
+    parts = range((size - 3) // 3)
+    stages = [{"id": "all", "parallel": [f"work{n}" for n in parts]}]
+    stages += [{"id": "panel", "parallel": [f"review{n}" for n in parts], "max_visits": size}]
+    edges = [edge("all", "panel")]
+    for n in parts:
+        stages += [stage(f"work{n}", "code_change"), stage(f"review{n}", "review_report", needs=[f"work{n}"])]
+        stages += [
+            stage(f"mend{n}", "code_change", produces=f"work{n}", overwrites=True, needs=[f"work{n}", f"review{n}"])
+        ]
+        edges += [
+            edge("panel", f"mend{n}", {"type": "not", "condition": passed(f"review{n}")}),
+            edge(f"mend{n}", "panel"),
+        ]
+    edges += [edge("panel", "test"), edge("test", "done", equals("test", "passed", True)), edge("test", "failed")]
+    return plan([*stages, stage("test", "test_report")], edges)
+
+
+def approved_if_large(subject, kind, limit):
+    """A router, an approval and a payment, which end their branch."""
+    size, ask, pay = (f"{subject}_{part}" for part in ("size", "ask", "pay"))
+    stages = [{"id": size, "router": True}, stage(ask, "approval", needs=[subject]), stage(pay, kind, needs=[subject])]
+    edges = [edge(size, pay, compared(subject, "amount", "le", limit)), edge(size, ask)]
+    return stages, [*edges, edge(ask, pay, equals(ask, "approved", True)), edge(ask, "done")]
+
+
+def refunds_and_invoices(size):
+    """Each branch pays a refund or a batch of invoices. If one fails, all are drawn up again."""
+    starts, stages, edges = [], [], []
+    for n in range((size - 2) // 9):
+        each = {"artifact": f"batch{n}", "field": "invoices", "as": f"invoice{n}", "start": f"invoice{n}_size"}
+        starts += [f"refund{n}", f"batch{n}"]
+        stages += [stage(f"refund{n}", "refund"), stage(f"batch{n}", "batch"), {"id": f"each{n}", "for_each": each}]
+        edges += [edge(f"refund{n}", f"refund{n}_size"), edge(f"batch{n}", f"each{n}")]
+        for own in approved_if_large(f"refund{n}", "payment", 500), approved_if_large(f"invoice{n}", "transfer", 1000):
+            stages, edges = stages + own[0], edges + own[1]
+    edges += [edge("all", "done"), edge("all", "explain", FAILS), edge("explain", "all")]
+    return plan([{"id": "all", "parallel": starts, "max_visits": 2}, *stages, stage("explain")], edges)
+
+
+def best_of_many_drafts(size):
+    """At least half of the judges must answer, and the first draft that scored 8 or more is published."""
+    parts = range((size - 2) // 3)
+    stages = [{"id": "write", "parallel": [f"draft{n}" for n in parts], "max_visits": 3}]
+    stages += [{"id": "judge", "parallel": [f"score{n}" for n in parts], "at_least": len(parts) // 2}]
+    edges = [edge("write", "judge")]
+    for n in parts:
+        stages += [stage(f"draft{n}", "draft"), stage(f"score{n}", "judgement", needs=[f"draft{n}"])]
+        stages += [stage(f"publish{n}", "publication", needs=[f"draft{n}"])]
+        edges += [edge("judge", f"publish{n}", compared(f"score{n}", "score", "ge", 8)), edge(f"publish{n}", "done")]
+    return plan(stages, [*edges, edge("judge", "write")])
+
+
+# Each takes a number of stages, and is sound under `large_registry`.
+LARGE_PLANS = {
+    "A dependency graph that is run again until it passes": graph_that_runs_again,
+    "Workstreams with their own checks, then a last review": streams_that_run_again,
+    "A panel of reviewers, with a mender for each part": panel_with_a_mender_for_each_part,
+    "Refunds and batches of invoices, with thresholds": refunds_and_invoices,
+    "The best of many drafts, with `at_least`": best_of_many_drafts,
+}
 # These are sound under the gate too.
 GATED_PLANS = {
     "A supervisor of 17 worker and reviewer pairs": partial(supervisor, 17),

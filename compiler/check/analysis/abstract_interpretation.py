@@ -20,6 +20,8 @@ from plan_compiler.check.analysis.ir import (
     AnySet,
     Arc,
     Conjunction,
+    Control,
+    ControlFlag,
     Effect,
     FieldClass,
     Filled,
@@ -52,6 +54,7 @@ class AbstractInterpreter:
     def __init__(self, liveness: Liveness, budget: Budget) -> None:
         self._liveness, self._order, self._budget = liveness, liveness.order, budget
         self._effects, self._split = cache(liveness.effects), cache(self._split_flags)
+        self._untracked = _untracked_bits(liveness)
         #: This is a summary for each point that a run may reach.
         self.at: dict[str, Summary] = {ENTRY: Summary(0, {})}
         #: This is a summary for each arc that a run may take, before the dead variables are forgotten.
@@ -132,7 +135,7 @@ class AbstractInterpreter:
             self._charge(given)
             given = {bit: {value: mask | raised for value, mask in values.items()} for bit, values in given.items()}
         for bit, value in others.items():
-            if value:
+            if value and bit not in self._untracked:
                 given[bit] = {1: flags}
             else:
                 given.pop(bit, None)
@@ -158,10 +161,12 @@ class AbstractInterpreter:
             self._charge(summary.given)
             given = {bit: {v: m for v, m in values.items() if m & mask} for bit, values in summary.given.items()}
             ways.append(Summary(summary.flags, given) if all(given.values()) else None)
-        return self._join_all(ways)
+        return summary if any(way is summary for way in ways) else self._join_all(ways)
 
     def _within(self, summary: Summary, bit: int, values: range, wanted: bool) -> Summary | None:
         """Return a summary of the states in which it is as `wanted` that the variable has one of the values."""
+        if bit in self._untracked:
+            return summary
         before = summary.given.get(bit) or {0: summary.flags}
         kept = {value: mask for value, mask in before.items() if (value in values) == wanted}
         self._budget.spend(1 + len(before) // _VARIABLES_PER_STEP)
@@ -186,3 +191,16 @@ class AbstractInterpreter:
 
     def _charge(self, given: Mapping[int, _ByValue]) -> None:
         self._budget.spend(len(given) // _VARIABLES_PER_STEP)
+
+
+def _untracked_bits(liveness: Liveness) -> set[int]:
+    """Return the bits that are taken to have any value, which is always sound, and saves time in a wide group.
+
+    They say which branches are unfinished. That matters to a probe only if its own branch waits for them.
+    """
+    flow, awaited = liveness.program.flow, set[str]()
+    for branch in {outer for name in liveness.probes if name in flow.branch_of for outer in flow.branch_of[name].lineage}:
+        awaited.update(other.start for other in (flow.siblings[branch.group.id].before(branch) if branch.group else ()))
+    flags = (variable for variable in liveness.order.bits if isinstance(variable, ControlFlag))
+    unfinished = (flag for flag in flags if flag.meaning is Control.UNFINISHED and flag.stage not in awaited)
+    return {liveness.order.bits[flag].start for flag in unfinished}

@@ -46,10 +46,25 @@ class FieldClass(NamedTuple):
     field: str
 
 
+class Control(StrEnum):
+    """These are the meanings of control flags."""
+
+    #: The stage has had a visit in this pass through its branch, so it may be exhausted.
+    HAS_RUN = auto()
+    #: The group fails if it ends now.
+    IS_FAILING = auto()
+    #: The branch that starts at the stage did not end `done`, so its waiters never start.
+    UNFINISHED = auto()
+    #: Some item has left a slot empty.
+    GAP = auto()
+    #: This is one bit of the number of branches that may still fail under `at_least`.
+    SPARE = auto()
+
+
 class ControlFlag(NamedTuple):
     """The lowering keeps this bit about a stage in order to steer the run, as whether a branch of it has failed."""
 
-    meaning: StrEnum
+    meaning: Control
     stage: str
     detail: tuple[str | int, ...] = ()
 

@@ -32,7 +32,7 @@ class Liveness:
     """This holds a program, its variables, and where each is live. A set of variables is a mask of their bits."""
 
     def __init__(self, program: Program, kinds: Mapping[str, Kind], probes: Probes, budget: Budget) -> None:
-        self.program, self.kinds, self._probes = program, kinds, probes
+        self.program, self.probes = program, probes
         budget.grant(BUDGET_PER_PART * program.size)
         # Formulas are told apart by identity, since hashing a large condition would walk through it.
         read = {key: list(atoms(formula)) for key, formula in {id(f): f for f in self._formulas()}.items()}
@@ -67,7 +67,7 @@ class Liveness:
         return bool(self.after(self.program.successes[stage.id]) & self.order.mask([FieldClass(stage.produces, field)]))
 
     def _formulas(self) -> Iterator[Formula]:
-        for formulas in self._probes.values():
+        for formulas in self.probes.values():
             yield from formulas
         for transitions in self.program.transitions.values():
             for transition in transitions:
@@ -77,7 +77,7 @@ class Liveness:
 
     def _probed(self, point: str) -> int:
         live = 0
-        for formula in self._probes.get(point, ()):
+        for formula in self.probes.get(point, ()):
             live |= self._reads[id(formula)]
         return live
 

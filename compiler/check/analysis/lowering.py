@@ -10,7 +10,6 @@ with a flag for each slot that some item has left empty.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Set
-from enum import StrEnum, auto
 from typing import NamedTuple
 
 from attrs import evolve
@@ -20,6 +19,7 @@ from plan_compiler.check.analysis.ir import (
     ENTRY,
     AnySet,
     Conjunction,
+    Control,
     ControlFlag,
     Effect,
     Filled,
@@ -40,21 +40,6 @@ from plan_compiler.plan.branches import Branch
 from plan_compiler.plan.flow import Flow
 from plan_compiler.plan.model import DONE, FAILED, Edge, ForEach, Stage
 from plan_compiler.registry import Kind
-
-
-class Control(StrEnum):
-    """These are the meanings of control flags."""
-
-    #: The stage has had a visit in this pass through its branch, so it may be exhausted.
-    HAS_RUN = auto()
-    #: The group fails if it ends now.
-    IS_FAILING = auto()
-    #: The branch that starts at the stage did not end `done`, so its waiters never start.
-    UNFINISHED = auto()
-    #: Some item has left a slot empty.
-    GAP = auto()
-    #: This is one bit of the number of branches that may still fail under `at_least`.
-    SPARE = auto()
 
 
 class _Ends(NamedTuple):

@@ -14,6 +14,7 @@ from plan_compiler.check.analysis.budget import Budget
 from plan_compiler.check.analysis.ir import (
     AnySet,
     Atom,
+    Control,
     ControlFlag,
     FieldClass,
     Filled,
@@ -58,8 +59,7 @@ class VariableOrder:
         #: These are each variable's bits, the low one first.
         self.bits: dict[StateVariable, range] = {}
         self.size = 0
-        # A field that only its own stage's edges read is gone a moment later, and costs least at the root.
-        for variable in sorted(self._sequence, key=self._is_fleeting):
+        for variable in sorted(self._sequence, key=self._is_near_the_root):
             width = self.field_classes(variable).width if isinstance(variable, FieldClass) else 1
             self.bits[variable] = range(self.size, self.size + width)
             self.size += width
@@ -83,7 +83,13 @@ class VariableOrder:
             return writers[flag.slot][0]
         return flag.fact.stage or writers.get(flag.fact.slot, [flag.region.start])[0]
 
-    def _is_fleeting(self, variable: StateVariable) -> bool:
+    def _is_near_the_root(self, variable: StateVariable) -> bool:
+        """Return whether the variable changes often, which costs least at the root.
+
+        Each branch of a group may change its outcome, and a field that only its own stage's edges read is soon gone.
+        """
+        if isinstance(variable, ControlFlag):
+            return variable.meaning in (Control.IS_FAILING, Control.SPARE)
         return isinstance(variable, FieldClass) and variable.slot not in self._lasting
 
     def _classify(

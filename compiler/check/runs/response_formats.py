@@ -18,7 +18,7 @@ def kinds_without_a_format(plan: Plan, registry: Registry) -> Iterator[Fault]:
             continue
         seen.add(stage.kind)
         kind = registry.kinds[stage.kind]
-        if not kind.llm_emitted or kind.schema.describes_plans or kind.schema.declares_nothing:
+        if not kind.llm_emitted or kind.schema.describes_plans or kind.schema.declares_nothing or kind.schema.is_string:
             continue
         if obstacle := portable_format(kind.schema, deciding_fields(stage.kind, kind, registry.gates)).obstacle:
             yield Fault(
