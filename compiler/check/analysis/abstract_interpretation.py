@@ -199,7 +199,9 @@ def _untracked_bits(liveness: Liveness) -> set[int]:
     They say which branches are unfinished. That matters to a probe only if its own branch waits for them.
     """
     flow, awaited = liveness.program.flow, set[str]()
-    for branch in {outer for name in liveness.probes if name in flow.branch_of for outer in flow.branch_of[name].lineage}:
+    for branch in {
+        outer for name in liveness.probes if name in flow.branch_of for outer in flow.branch_of[name].lineage
+    }:
         awaited.update(other.start for other in (flow.siblings[branch.group.id].before(branch) if branch.group else ()))
     flags = (variable for variable in liveness.order.bits if isinstance(variable, ControlFlag))
     unfinished = (flag for flag in flags if flag.meaning is Control.UNFINISHED and flag.stage not in awaited)

@@ -57,8 +57,8 @@ class Control(StrEnum):
     UNFINISHED = auto()
     #: Some item has left a slot empty.
     GAP = auto()
-    #: This is one bit of the number of branches that may still fail under `at_least`.
-    SPARE = auto()
+    #: This is one bit of the count that decides the outcome of a group with `at_least`.
+    COUNT = auto()
 
 
 class ControlFlag(NamedTuple):

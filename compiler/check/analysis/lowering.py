@@ -160,44 +160,52 @@ class _Lowering:
             self._add(Transition(point, how.occasion, stage, tuple(effects), ways, how.guard, "failed", how.is_setback))
 
     def _add_parallel(self, group: Stage, ends: _Ends, visit: Iterable[Effect]) -> None:
-        name, siblings = group.id, self._flow.siblings[group.id]
-        is_failing = ControlFlag(Control.IS_FAILING, name)
+        name, siblings, quorum = group.id, self._flow.siblings[group.id], _Quorum(group)
         unfinished = {branch: ControlFlag(Control.UNFINISHED, branch.start) for branch in siblings.order}
-        spare = len(siblings.order) - group.at_least if group.at_least else 0
-        bits = [ControlFlag(Control.SPARE, name, (place,)) for place in range(spare.bit_length())]
-        ones = (bit for place, bit in enumerate(bits) if spare >> place & 1)
         points = [*(f"{branch.start} is next" for branch in siblings.order), f"{name} ends"]
-        reset = GuardedAssignment(clears=(is_failing, *unfinished.values(), *bits), sets=ones)
-        self._add_jump(name, Occasion.GROUP_STARTS, group, points[0], reset, *visit)
-
+        reset = GuardedAssignment(clears=unfinished.values())
+        self._add_jump(name, Occasion.GROUP_STARTS, group, points[0], reset, quorum.reset, *visit)
         can_fail: set[Branch] = set()
         for branch, point, following in zip(siblings.order, points, points[1:], strict=False):
-            first, failing = len(self._points), f"{branch.start} fails"
+            first = len(self._points)
             blockers = [unfinished[other] for other in siblings.awaited[branch] if other in can_fail]
-            ways = (*([Successor(failing, AnySet(blockers))] if blockers else []), Successor(branch.start))
+            blocked = [Successor(f"{branch.start} fails", AnySet(blockers))] if blockers else []
+            ways = *blocked, Successor(branch.start)
             self._add(Transition(point, Occasion.BOOKKEEPING, group, self._visits_reset(branch), ways))
-            self._add_branch(branch, _Ends(following, FAILED if branch in self._pruned else failing))
+            self._add_counted(branch, quorum, following)
             if blockers or branch not in self._pruned:
                 can_fail.add(branch)
-                for guard, count in _counting_down(bits, is_failing):
-                    marks = GuardedAssignment(sets=[unfinished[branch]]), count
-                    stage = self._flow.stages[branch.start]
-                    self._add_jump(failing, Occasion.BRANCH_FAILS, stage, following, *marks, guard=guard)
+                self._add_branch_failure(branch, quorum, following, GuardedAssignment(sets=[unfinished[branch]]))
             self._spans[branch] = [*self._points[first:], following]
-        self._add_end(group, ends, (), AnySet([is_failing]) if can_fail else None)
+        self._add_end(group, ends, (), AnySet([quorum.is_failing]) if can_fail else None)
+
+    def _add_counted(self, branch: Branch, quorum: "_Quorum", following: str) -> None:
+        """Add a group's branch, and its way on from `done`."""
+        done = f"{branch.start} is done" if quorum.counts_successes else following
+        self._add_branch(branch, _Ends(done, FAILED if branch in self._pruned else f"{branch.start} fails"))
+        for guard, effect in quorum.counting() if quorum.counts_successes else ():
+            self._add_jump(done, Occasion.BOOKKEEPING, self._flow.stages[branch.start], following, effect, guard=guard)
+
+    def _add_branch_failure(self, branch: Branch, quorum: "_Quorum", following: str, *effects: Effect) -> None:
+        point, first = f"{branch.start} fails", self._flow.stages[branch.start]
+        for guard, effect in [(ALWAYS, GuardedAssignment())] if quorum.counts_successes else quorum.counting():
+            self._add_jump(point, Occasion.BRANCH_FAILS, first, following, *effects, effect, guard=guard)
 
     def _add_for_each(self, group: Stage, each: ForEach, ends: _Ends, visit: Iterable[Effect]) -> None:
         name, slots = group.id, self._flow.slots
         (body,) = self._flow.branches[name]
-        is_failing = ControlFlag(Control.IS_FAILING, name)
+        quorum = _Quorum(group)
         gaps = {slot: ControlFlag(Control.GAP, slots.writers[slot][0], (slot, name)) for slot in slots.per_item[body]}
         has_items = FieldCompare(each.artifact, item_count_field(self._flow, self._kinds, each), "ge", 1)
         is_null = FieldEquals(each.artifact, each.field, None)
         is_no_list = Conjunction((HoldsNoList(each.artifact, each.field), Negation(is_null)))
 
-        # With `at_least`, the group is failing until an item ends `done`. Without it, it is from the first failure.
-        reset = GuardedAssignment(clears=(is_failing, *gaps.values()), sets=[is_failing] if group.at_least else [])
-        entry = (*(SlotWrite(slot, False) for slot in gaps), reset, *visit)
+        entry = (
+            *(SlotWrite(slot, False) for slot in gaps),
+            GuardedAssignment(clears=gaps.values()),
+            quorum.reset,
+            *visit,
+        )
         ways = Successor(f"{name} item", has_items), Successor(f"{name} ends")
         self._add(Transition(name, Occasion.GROUP_STARTS, group, entry, ways, Negation(is_no_list)))
         self._add_failure(name, group, ends, entry, _Failure(Occasion.LIST_REFUSED, is_no_list, False))
@@ -205,28 +213,23 @@ class _Lowering:
         self._add_failure(name, group, ends, entry, _Failure(Occasion.LIST_REFUSED, has_items, True))
         self._add_items(group, each, body, gaps)
         gathered = [GuardedAssignment(Negation(AnySet([gap])), sets=[Filled(slot)]) for slot, gap in gaps.items()]
-        self._add_end(group, ends, gathered, None if body in self._pruned else AnySet([is_failing]))
+        self._add_end(group, ends, gathered, None if body in self._pruned else AnySet([quorum.is_failing]))
 
     def _add_items(self, group: Stage, each: ForEach, body: Branch, gaps: Mapping[str, ControlFlag]) -> None:
-        name, first, is_failing = group.id, self._flow.stages[body.start], ControlFlag(Control.IS_FAILING, group.id)
-        item, done, failing, ending, between, end = (
-            f"{name} {suffix}" for suffix in ("item", "item is done", "item fails", "item ends", "next", "ends")
-        )
+        item, ending, between, end = (f"{group.id} {suffix}" for suffix in ("item", "item ends", "next", "ends"))
+        quorum = _Quorum(group)
         outer = self._component
         self._component = len(self._points) if outer is None else outer
         opening = SlotWrite(each.as_, True), *self._visits_reset(body)
         self._add_jump(item, Occasion.ITEM_STARTS, group, body.start, *opening)
-        self._add_branch(body, _Ends(done if group.at_least else ending, FAILED if body in self._pruned else failing))
-        if group.at_least:
-            self._add_jump(done, Occasion.BOOKKEEPING, group, ending, GuardedAssignment(clears=[is_failing]))
-            self._add_jump(failing, Occasion.BRANCH_FAILS, first, ending)
-        elif body not in self._pruned:
-            self._add_jump(failing, Occasion.BRANCH_FAILS, first, ending, GuardedAssignment(sets=[is_failing]))
+        self._add_counted(body, quorum, ending)
+        if body not in self._pruned:
+            self._add_branch_failure(body, quorum, ending)
         noted = (GuardedAssignment(Negation(Validated(slot)), sets=[gap]) for slot, gap in gaps.items())
         self._add_jump(ending, Occasion.ITEM_ENDS, group, between, *noted, *(SlotWrite(slot, False) for slot in gaps))
         self._add_jump(between, Occasion.BOOKKEEPING, group, end)
         if each.in_order and not group.at_least and body not in self._pruned:
-            has_failed, unfilled = AnySet([is_failing]), GuardedAssignment(sets=gaps.values())
+            has_failed, unfilled = AnySet([quorum.is_failing]), GuardedAssignment(sets=gaps.values())
             self._add_jump(between, Occasion.BOOKKEEPING, group, item, guard=Negation(has_failed))
             self._add_jump(between, Occasion.ITEMS_SKIPPED, group, end, unfilled, guard=has_failed)
         else:
@@ -248,9 +251,28 @@ class _Lowering:
         return (GuardedAssignment(clears=visited),) if visited else ()
 
 
-def _counting_down(bits: list[ControlFlag], at_zero: ControlFlag) -> Iterator[tuple[Formula, GuardedAssignment]]:
-    """Yield the cases of taking one from a binary number, low bit first. At zero, a flag is set instead."""
-    for place, bit in enumerate(bits):
-        is_lowest = Conjunction((AnySet([bit]), Negation(AnySet(bits[:place]))))
-        yield is_lowest, GuardedAssignment(clears=[bit], sets=bits[:place])
-    yield Negation(AnySet(bits)) if bits else ALWAYS, GuardedAssignment(sets=[at_zero])
+class _Quorum:
+    """A quorum decides a group's outcome, by counting down its successes or its failures, whichever takes fewer.
+
+    Without `at_least`, the first failure decides. Items are not counted, so with `at_least` their first success does.
+    """
+
+    def __init__(self, group: Stage) -> None:
+        successes = min(group.at_least or 0, len(group.starts))
+        failures = len(group.parallel) - successes + 1 if group.parallel and successes else 1
+        self.counts_successes = 0 < successes <= failures
+        self.is_failing = ControlFlag(Control.IS_FAILING, group.id)
+        before_the_last = (successes if self.counts_successes else failures) - 1
+        self._bits = [ControlFlag(Control.COUNT, group.id, (place,)) for place in range(before_the_last.bit_length())]
+        ones = [bit for place, bit in enumerate(self._bits) if before_the_last >> place & 1]
+        failing = [self.is_failing] if self.counts_successes else []
+        self.reset = GuardedAssignment(clears=(self.is_failing, *self._bits), sets=(*ones, *failing))
+
+    def counting(self) -> Iterator[tuple[Formula, Effect]]:
+        """Yield the guard and the effect for each case of taking one from the count. At zero, the outcome turns."""
+        bits, flag = self._bits, [self.is_failing]
+        for place, bit in enumerate(bits):
+            is_lowest = Conjunction((AnySet([bit]), Negation(AnySet(bits[:place]))))
+            yield is_lowest, GuardedAssignment(clears=[bit], sets=bits[:place])
+        turn = GuardedAssignment(clears=flag) if self.counts_successes else GuardedAssignment(sets=flag)
+        yield Negation(AnySet(bits)) if bits else ALWAYS, turn

@@ -21,6 +21,7 @@ from plan_compiler.diagnostics.faults import Cause, Doubt, Trace, TraceInput, Tr
 from plan_compiler.plan.branches import Branch
 from plan_compiler.plan.model import ForEach, Stage
 from plan_compiler.registry import Registry
+from plan_compiler.registry.shapes import Variant
 
 
 @define
@@ -186,8 +187,7 @@ class TraceBuilder:
         if visit.writer is None or (picked := self._entries[visit.writer].fields.get(field)) is None:
             return
         shape = flow.slots.shape(slot, self._registry.kinds)
-        lists = (variant for variant in (shape.branches_at(visit.each.field) if shape else ()) if variant.is_list)
-        variants = [variant for one in lists for variant in one.length.branches]
+        lists = [variant for variant in (shape.branches_at(visit.each.field) if shape else ()) if variant.is_list]
         tests = (t for name in self._passed for e in flow.outgoing[name] for t in flow.tests.get(e.index, ()))
         own = (
             test for test in tests if not isinstance(test, Validated) and (test.artifact, test.field) == (slot, field)
@@ -198,7 +198,7 @@ class TraceBuilder:
             for length in ([self._lengths[key]] if key in self._lengths else [least, picked])
             if least <= length <= (length if most is None else most)
             and classes.of(length) == classes.of(picked)
-            and any(variant.allows(length) for variant in variants)
+            and any(_allows_length(variant, length) for variant in lists)
         )
         if (length := next(fitting, None)) is None:
             self._note_item_count(visit.group.id)
@@ -232,12 +232,23 @@ class TraceBuilder:
             # A sample of a list is empty, even where the schema asks for items.
             if shape and field not in known and value is not ABSENT and shape.is_length(field):
                 values[field] = next((n for variant in shape.branches_at(field) for n in variant.samples()), value)
+        for field in list(values):
+            # Where a `for_each` finds no list, the run is plainer if it shows what is there instead.
+            parent, _, name = field.rpartition(".")
+            if name in (LENGTH, ITEM_COUNT) and values[field] is ABSENT and known.get(parent, ABSENT) is not ABSENT:
+                values |= {} if isinstance(known[parent], list) else {parent: known[parent]}
         present = {field: plain_copy(value) for field, value in values.items() if value is not ABSENT}
         return present, tuple(field for field in values if field not in present)
+
+
+def _allows_length(variant: Variant, length: int) -> bool:
+    if variant.values is not None:
+        return any(isinstance(value, list) and len(value) == length for value in variant.values)
+    return any(counted.allows(length) for counted in variant.length.branches)
 
 
 def _with_plain_names(entry: TraceInput | TraceStep) -> TraceInput | TraceStep:
     """Return the entry with each count of items under the name `length`, which is the one that a reader knows."""
     fields = {name.replace(ITEM_COUNT, LENGTH): value for name, value in entry.fields.items()}
-    absent = (name for name in entry.absent if name not in fields and not name.endswith(ITEM_COUNT))
-    return evolve(entry, fields=fields, absent=tuple(absent))
+    absent = dict.fromkeys(name.replace(ITEM_COUNT, LENGTH) for name in entry.absent)
+    return evolve(entry, fields=fields, absent=tuple(name for name in absent if name not in fields))

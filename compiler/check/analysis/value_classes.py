@@ -1,6 +1,6 @@
 """The values of a field fall into the few equivalence classes that a plan's tests tell apart.
 
-`score >= 7` leaves three: below 7, exactly 7, and above. Two values of one class lead a run the same way, so the
+`score >= 7` leaves two: 7 or more, and all else. Two values of one class lead a run the same way, so the
 analysis follows classes in place of values. The schema says which classes can occur, and which of them together.
 """
 
@@ -21,7 +21,7 @@ from plan_compiler.registry.shapes import Shape, Variant
 
 FieldPath: TypeAlias = tuple[str, ...]
 
-# This is the class of an absent field, and of every value that makes no test true.
+# This is the class of an absent field. No test is true on it.
 OTHER: Final = 0
 # Only a list has this field. It stands in for `length` where the schema has an object with a property of that name.
 ITEM_COUNT: Final = "\0length"
@@ -49,17 +49,25 @@ class FieldClasses:
         # This is the class of the untested values that are no lists, where those have to be told from lists.
         self._no_list = self._last + 1 if len(tests) < len(asked) else OTHER
         self.width = max(self._last, self._no_list).bit_length()
+        # Neighbouring numbers between which no test begins or ends are one class, which goes by the lowest of them.
+        ranges = [self.where_true(test) for test in asked]
+        self._firsts = sorted({OTHER, *(least for least, _ in ranges), *(most + 1 for _, most in ranges)})
 
     def of(self, value: Json) -> int:
+        """Return the class of a value."""
+        return self._firsts[bisect_right(self._firsts, self._number(value)) - 1]
+
+    def _number(self, value: Json) -> int:
         if self._cuts and is_number(value):
             # Gaps and cuts alternate: below the first cut, on it, between it and the second, ...
             return self._first_number + bisect_left(self._cuts, value) + bisect_right(self._cuts, value)
         return OTHER if isinstance(value, list) else self._constants.get(comparable(value), self._no_list)
 
     def where_true(self, test: ValueTest) -> tuple[int, int]:
+        """Return the first and the last class on which the test is true."""
         if isinstance(test, HoldsNoList):
             return OTHER + 1, self._no_list
-        own = self.of(test.value)
+        own = self._number(test.value)
         if isinstance(test, FieldEquals):
             return own, own
         if test.op in ("lt", "le"):

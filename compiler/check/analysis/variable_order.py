@@ -89,7 +89,7 @@ class VariableOrder:
         Each branch of a group may change its outcome, and a field that only its own stage's edges read is soon gone.
         """
         if isinstance(variable, ControlFlag):
-            return variable.meaning in (Control.IS_FAILING, Control.SPARE)
+            return variable.meaning in (Control.IS_FAILING, Control.COUNT)
         return isinstance(variable, FieldClass) and variable.slot not in self._lasting
 
     def _classify(
