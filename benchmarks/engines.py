@@ -1,21 +1,30 @@
-"""How long each engine takes over sleeping handlers, against the critical path. Run it on an idle machine.
+"""This script measures the three engines, each storing its run on disk as it goes. Run it on an idle machine.
 
-    python benchmarks/engines.py [--unit SECONDS] [--repeats N]
+    python benchmarks/engines.py [--unit SECONDS] [--repeats N]    # sleeping handlers, against the critical path
+    python benchmarks/engines.py --scale [--engine NAME]...        # time, memory and storage of large runs
 
-It needs the `test` extra, and `temporal` on the PATH. Every engine stores its run on disk as it goes.
+It needs the `test` extra, and for Temporal, `temporal` on the PATH.
 """
 
 import argparse
 import asyncio
+import dataclasses
+import multiprocessing
+import resource
 import statistics
+import sys
 import tempfile
 import time
 import uuid
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import asynccontextmanager
 from pathlib import Path
 from shutil import which
 from typing import NamedTuple
 
 from langgraph.checkpoint.sqlite import SqliteSaver
+from temporalio.api.common.v1 import Payload
+from temporalio.converter import DataConverter, ExternalStorage, StorageDriver, StorageDriverClaim
 from temporalio.testing import WorkflowEnvironment
 from temporalio.worker import Worker
 
@@ -28,14 +37,15 @@ AIM = 1.5
 AT_ONCE = 32
 ITEMS = 12
 LIST = {"type": "array", "items": {"type": "integer"}}
-REGISTRY = Registry({"nap": Kind({"type": "object", "properties": {"items": LIST}}, concurrent=True)})
+FIELDS = {"items": LIST, "text": {"type": "string"}}
+REGISTRY = Registry({"nap": Kind({"type": "object", "properties": FIELDS}, concurrent=True)})
 
 
 class Workload(NamedTuple):
     name: str
     stages: list
     edges: list
-    #: How many units a step sleeps.
+    #: This function says for how many units a step sleeps.
     units: object
 
 
@@ -73,8 +83,28 @@ WORKLOADS = [
 ARTIFACT = {"items": list(range(ITEMS))}
 
 
+class LargeRun(NamedTuple):
+    name: str
+    items: int
+    #: Each item's artifact has this many characters.
+    size: int = 100
+    needs: tuple = ("item",)
+
+
+LARGE_RUNS = [
+    *(LargeRun(f"{count:,} items", count) for count in (1_000, 10_000)),
+    *(LargeRun(f"{count:,} items that each need the list", count, needs=("item", "list")) for count in (1_000, 10_000)),
+    LargeRun("100 artifacts of 1 MB", 100, size=1_000_000),
+]
+
+
+def compiled(goal, stages, edges):
+    edges = [{"from": source, "to": target} for source, target in edges]
+    return compile({"goal": goal, "stages": stages, "edges": edges}, registry=REGISTRY)
+
+
 def critical_path(plan, units):
-    """In units: the stepper on a clock of its own, with no cap and no overhead."""
+    """Returns the units that the stepper takes on a clock of its own, with no cap and no overhead."""
     run, now, ends = plan.start(), 0, {}
     while run.ready:
         ends = {step.id: ends.get(step.id, now + units(step)) for step in run.ready}
@@ -111,8 +141,7 @@ ENGINES = {"Local": on_local, "LangGraph": on_langgraph, "Temporal": on_temporal
 
 
 async def row(workload, options, folder, client):
-    edges = [{"from": source, "to": target} for source, target in workload.edges]
-    plan = compile({"goal": workload.name, "stages": workload.stages, "edges": edges}, registry=REGISTRY)
+    plan = compiled(workload.name, workload.stages, workload.edges)
     floor = critical_path(plan, workload.units) * options.unit
 
     def work(step):
@@ -120,28 +149,113 @@ async def row(workload, options, folder, client):
         return ARTIFACT
 
     cells = [workload.name, f"{floor:.2f} s"]
-    for engine in ENGINES.values():
+    for engine in map(ENGINES.get, options.engines):
         seconds = statistics.median([await engine(plan, work, folder, client) for _ in range(options.repeats)])
         cells.append(f"{seconds:.2f} s ({seconds / floor:.2f}x{', over the aim' if seconds > AIM * floor else ''})")
     return cells
 
 
-async def main():
+class FolderDriver(StorageDriver):
+    """This is external storage for Temporal, which takes no large payload without it."""
+
+    def __init__(self, folder):
+        self.folder = folder
+
+    def name(self):
+        return "folder"
+
+    async def store(self, context, payloads):
+        files = {uuid.uuid4().hex: payload for payload in payloads}
+        for file, payload in files.items():
+            (self.folder / file).write_bytes(payload.SerializeToString())
+        return [StorageDriverClaim({"file": file}) for file in files]
+
+    async def retrieve(self, context, claims):
+        return [Payload.FromString((self.folder / claim.claim_data["file"]).read_bytes()) for claim in claims]
+
+
+@asynccontextmanager
+async def workplace(engines):
+    """This gives an empty folder and, for Temporal, the client of a server that stores its data there."""
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        if "Temporal" not in engines:
+            yield folder, None
+            return
+        storage = ExternalStorage([FolderDriver(folder)], payload_size_threshold=256_000)
+        async with await WorkflowEnvironment.start_local(
+            data_converter=dataclasses.replace(DataConverter.default, external_storage=storage),
+            dev_server_existing_path=which("temporal"),
+            dev_server_database_filename=str(folder / "temporal.db"),
+        ) as server:
+            yield folder, server.client
+
+
+async def critical_path_table(options):
+    async with workplace(options.engines) as (folder, client):
+        print_header("Plan", "Critical path", *options.engines)
+        for workload in WORKLOADS:
+            print_row(*await row(workload, options, folder, client))
+
+
+def peak_megabytes():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+
+
+async def measure(large, engine):
+    """Memory is how far the run raises the peak of this process. Temporal's server is not counted in that or in CPU."""
+    each = {"artifact": "list", "field": "items", "as": "item", "start": "do", "max_items": large.items}
+    stages = [nap("list"), {"id": "each", "for_each": each}, nap("do", *large.needs)]
+    plan = compiled(large.name, stages, [("list", "each"), ("each", "done")])
+
+    def work(step):
+        return {"text": f"{step.inputs['item']:x>{large.size}}"} if step.item else {"items": list(range(large.items))}
+
+    async with workplace([engine]) as (folder, client):
+        memory, cpu = peak_megabytes(), time.process_time()
+        seconds = await ENGINES[engine](plan, work, folder, client)
+        memory, cpu = peak_megabytes() - memory, time.process_time() - cpu
+        storage = sum(file.stat().st_size for file in folder.iterdir()) / 1e6
+    return [f"{figure:,.1f}" for figure in (seconds, cpu, memory, storage)]
+
+
+def measure_here(large, engine):
+    return asyncio.run(measure(large, engine))
+
+
+def scale_table(options):
+    print_header("Run", "Engine", "Seconds", "CPU seconds", "Memory, MB", "Storage, MB")
+    # The peak of a process never falls, so each measurement has a new one.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
+        for engine in options.engines:
+            for large in LARGE_RUNS:
+                print_row(large.name, engine, *pool.submit(measure_here, large, engine).result())
+
+
+def print_header(*titles):
+    print_row(*titles)
+    print_row(*["---"] * len(titles))
+
+
+def print_row(*cells):
+    print("|", " | ".join(cells), "|", flush=True)
+
+
+def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--unit", type=float, default=0.5, help="seconds that the quickest step sleeps")
     parser.add_argument("--repeats", type=int, default=3, help="runs to take the median of")
+    parser.add_argument("--scale", action="store_true", help="measure large runs instead")
+    parser.add_argument("--engine", dest="engines", action="append", choices=ENGINES, help="by default, all three")
     options = parser.parse_args()
-    if not (temporal := which("temporal")):
+    options.engines = options.engines or list(ENGINES)
+    if "Temporal" in options.engines and not which("temporal"):
         parser.error("`temporal` is not on the PATH")
-    with tempfile.TemporaryDirectory() as folder:
-        server = await WorkflowEnvironment.start_local(
-            dev_server_existing_path=temporal, dev_server_database_filename=str(Path(folder, "temporal.db"))
-        )
-        async with server:
-            rows = [await row(workload, options, Path(folder), server.client) for workload in WORKLOADS]
-    for cells in (["Plan", "Critical path", *ENGINES], ["---"] * (2 + len(ENGINES)), *rows):
-        print("|", " | ".join(cells), "|")
+    if options.scale:
+        scale_table(options)
+    else:
+        asyncio.run(critical_path_table(options))
 
 
 if __name__ == "__main__":
-    asyncio.run(main())
+    main()
