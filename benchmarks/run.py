@@ -6,6 +6,7 @@ pip install ".[bench]" && python benchmarks/run.py
 import gc
 import json
 import math
+import resource
 import subprocess
 import sys
 import sysconfig
@@ -13,17 +14,25 @@ import time
 import tracemalloc
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import rivals
 import workloads
 
 from plan_compiler import ExecutionPlanRejected, compile
+from plan_compiler.check.analysis import stateless
 
-LEAST_ROUNDS = 5
+LEAST_ROUNDS = 3
 SECONDS_PER_ROW = 2
 
 
-def best_times(*jobs, clock=time.process_time):
+def cpu_time():
+    """A lock asks git for its commit, so the time of child processes counts too."""
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.process_time() + children.ru_utime + children.ru_stime
+
+
+def best_times(*jobs, clock=cpu_time):
     """The fastest call of each, in milliseconds. They take turns, so that noise falls on all alike."""
     best, rounds, started = [math.inf] * len(jobs), 0, time.perf_counter()
     while rounds < LEAST_ROUNDS or time.perf_counter() - started < SECONDS_PER_ROW:
@@ -65,12 +74,13 @@ def compile_lock_and_start(text):
 
 
 def beside_the_rivals():
-    for size in (10, 100, 1000, 10_000):
+    for size in (100, 1000, 10_000):
         text = json.dumps(workloads.review_chain(size))
         builds = compile, compile_lock_and_start, rivals.langgraph, rivals.burr, rivals.floor
         times = best_times(*(partial(build, text) for build in builds))
-        ratios = f"{times[2] / times[1]:.1f}x", f"{times[0] / times[4]:.1f}x"
-        yield f"{size:,}", *(f"{ms:,.2f}" for ms in times), *ratios
+        with patch.object(stateless, "edges_taken", return_value=None):
+            (exact,) = best_times(partial(compile_lock_and_start, text))
+        yield f"{size:,}", *(f"{ms:,.1f}" for ms in (*times, exact)), f"{times[2] / times[1]:.1f}x"
 
 
 def rejection(text, show):
@@ -87,10 +97,10 @@ def rejections():
         ("A wrong name in each stage", workloads.with_a_wrong_name_in_each_stage),
         ("A missing input in each stage", workloads.with_a_missing_input_in_each_stage),
     ):
-        for size in (10, 100, 1000):
+        for size in (100, 1000):
             text = json.dumps(make(size))
             found, printed = best_times(*(partial(rejection, text, show) for show in (id, str)))
-            yield title, f"{size:,}", f"{found:,.2f}", f"{printed - found:,.2f}", f"{printed / found - 1:.1f}x"
+            yield title, f"{size:,}", f"{found:,.1f}", f"{printed - found:,.1f}"
 
 
 def growth():
@@ -121,6 +131,13 @@ def gated_plans():
         yield title, *(f"{ms:,.1f}" for ms in best_times(*jobs))
 
 
+def large_plans():
+    registry = workloads.large_registry()
+    for title, make in workloads.LARGE_PLANS.items():
+        jobs = (partial(judged, json.dumps(make(size)), registry, True) for size in (60, 120, 300))
+        yield title, *(f"{ms:,.0f}" for ms in best_times(*jobs))
+
+
 def step_through(plan, count):
     run = plan.start({"whole": {"parts": [{"parts": []}] * count}})
     while run.ready:
@@ -148,11 +165,12 @@ def start_up():
 if __name__ == "__main__":
     # The rivals' many modules would otherwise lengthen every full collection, for all contestants.
     gc.freeze()
-    times = [f"{name}, ms" for name in ("`compile`", "Whole path", "LangGraph", "Burr", "Floor")]
-    table(["Stages", *times, "LangGraph / whole path", "`compile` / floor"], beside_the_rivals())
-    table(["Rejected plan", "Stages", "Finding, ms", "Printing, ms", "Printing / finding"], rejections())
+    times = [f"{name}, ms" for name in ("`compile`", "Whole path", "LangGraph", "Burr", "Floor", "No stateless pass")]
+    table(["Stages", *times, "LangGraph / whole path"], beside_the_rivals())
+    table(["Rejected plan", "Stages", "Finding, ms", "Printing, ms"], rejections())
     table(["Plan", "10,000 stages, ms", "Time growth", "Floor's growth", "Memory growth"], growth())
     table(["Plan", "`compile`, ms"], hard_plans())
     table(["Plan", "`compile`, ms", "Under a gate, ms"], gated_plans())
+    table(["Plan", "60 stages, ms", "120 stages, ms", "300 stages, ms"], large_plans())
     table(["Items", "10,000 items, ms", "Time growth", "Memory growth"], stepper())
     table(["`plan-compile`, ms", "`import networkx`, ms", "Ratio"], start_up())
