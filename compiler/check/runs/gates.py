@@ -130,7 +130,7 @@ def _subject_in_doubt(
 ) -> str:
     """Return a clause that names the subject and what stands against it, with the values that the steps show."""
     kind, given, slot = quote(gate.kind or ""), with_article(gate.given or ""), doubt.slot
-    noun = f"an item of {quote(gate.items)} in {given}" if gate.items else given
+    noun = f"one of the {quote(gate.items)} of {given}" if gate.items else given
     if doubt.cause is Cause.NO_SUBJECT:
         return f"though its `needs` lists no slot that holds {noun}, so the gate cannot tell what it acts on"
     on = f"on {quote(slot)}, {noun}"
@@ -150,7 +150,7 @@ def _subject_in_doubt(
         on += f" that was written from another {quote(gate.given or '')} and so is never exempt"
     elif gate.unless and (exemption := gate.exemption("")):
         writes = (s for s in reversed(steps) if _written_by(flow, s) == slot and not _passes(exemption, s))
-        on += f" with {_value(gate.unless.field, written)}" if (written := next(writes, None)) else ""
+        on += f"{',' if gate.items else ''} with {_value(gate.unless.field, written)}" if (written := next(writes, None)) else ""
     return f"{on}, though no {kind} stage that lists it has passed since it was written"
 
 
