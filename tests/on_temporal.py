@@ -58,6 +58,11 @@ async def working(
         yield site
 
 
+def shorten_histories(monkeypatch):
+    """Have the workflow continue as new whenever that is worth it."""
+    monkeypatch.setattr("temporalio.workflow.Info.is_continue_as_new_suggested", lambda _: True)
+
+
 def execute(address, request, handler, **options):
     async def main():
         async with working(address, handler, **options) as site:

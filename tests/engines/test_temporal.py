@@ -14,7 +14,7 @@ from datetime import timedelta
 
 import pytest
 from adapter import PATIENCE
-from on_temporal import QUICK, at_once, each_item, execute, request_for, status_when, working
+from on_temporal import QUICK, at_once, each_item, execute, request_for, shorten_histories, status_when, working
 from plans import EXHAUSTED, FAILS, NOTE, PATCH, ROOT, chain, edge, review_loop, stage, verdict
 from pydantic import BaseModel, field_validator
 from systems import posix_only
@@ -55,7 +55,7 @@ def ask_a_person(step):
 
 @pytest.fixture
 def short_histories(monkeypatch):
-    monkeypatch.setattr("temporalio.workflow.Info.is_continue_as_new_suggested", lambda _: True)
+    shorten_histories(monkeypatch)
 
 
 @pytest.mark.parametrize("is_async", [False, True])

@@ -1,11 +1,14 @@
-"""A step that an earlier release put on a task queue is still taken."""
+"""These tests cover what the workflow and its activity send each other, now and in earlier releases."""
 
 import asyncio
 import json
+import random
 
+import pytest
 from temporalio.testing import ActivityEnvironment
 
 from plan_compiler.engines.temporal import step_activity
+from plan_compiler.engines.temporal.payloads import fits, pack_pages, unpack_page
 
 STAGE = {"id": "a", "produces": "out", "kind": "k", "prompt": "Count.", "needs": ["in"], "optional_needs": []}
 PAYLOAD = {
@@ -41,3 +44,11 @@ def test_a_worker_that_gets_a_step_again_finishes_the_first_call_before_the_seco
 
     asyncio.run(main())
     assert events == ["starts", "ends"] * 2
+
+
+@pytest.mark.parametrize("limit", [2000, 60_000, 2**21])
+def test_pages_fit_however_little_the_text_compresses(limit):
+    text = random.Random(limit).randbytes(3 * limit)
+    pages = pack_pages(text, limit)
+    assert all(fits(len(page), limit) for page in pages)
+    assert b"".join(map(unpack_page, pages)) == text

@@ -4,12 +4,24 @@ import asyncio
 import base64
 import random
 from collections import Counter
+from datetime import timedelta
+from unittest import mock
 
 import pytest
-from on_temporal import LISTS, MemoryDriver, at_once, each_item, execute, request_for, status_when, working
+from on_temporal import (
+    LISTS,
+    MemoryDriver,
+    at_once,
+    each_item,
+    execute,
+    request_for,
+    shorten_histories,
+    status_when,
+    working,
+)
 from plans import NOTE, chain, stage
 from temporalio import workflow
-from temporalio.client import WorkflowFailureError
+from temporalio.client import WorkflowFailureError, WorkflowHandle
 from temporalio.worker import Replayer
 
 from plan_compiler import Run, RunError, WaitForAnswer, compile
@@ -94,27 +106,61 @@ def test_a_result_leaves_out_what_does_not_fit_and_says_how_to_fetch_it(temporal
     assert compile(each_item(reads_all=False), registry=LISTS).resume(saved).artifacts["work"] == [artifact] * 100
 
 
-def test_a_run_of_several_payloads_moves_on_and_is_retried_with_no_storage(temporal):
+@pytest.mark.parametrize(
+    ("items", "size", "settings"),
+    [(100, 25_000, {}), (12, 20_000, {"max_payload_bytes": 60_000})],
+    ids=["real", "small"],
+)
+def test_a_run_of_several_payloads_is_retried_with_no_storage(temporal, monkeypatch, items, size, settings):
+    """With small payloads it also continues as new, so each execution must fetch the run from the one before."""
+    if settings:
+        shorten_histories(monkeypatch)
     plan, seen = compile(each_item(reads_all=False), registry=LISTS), Counter()
 
     def work(step):
         seen[step.id] += 1
         if step.stage.id == "report" and seen[step.id] == 1:
             raise ValueError("down")
-        return noise(step.id, 60_000) if step.item else {"items": list(range(100))} if step.stage.id == "todo" else NOTE
+        return noise(step.item[0], size) if step.item else {"items": [0] * items} if step.stage.id == "todo" else NOTE
 
     async def main():
         async with working(temporal, work) as site:
-            first = await site.start(PlanRequest(plan.lock().to_json(), max_concurrency=1))
+            first = await site.start(PlanRequest(plan.lock().to_json(), **settings))
             assert (await first.result())["reason"].endswith("down")
-            with pytest.raises(RunError, match="not its last"):
-                await saved_run(site.client.get_workflow_handle(first.id, run_id=first.result_run_id))
-            second = await continue_run(first, plan.resume(await saved_run(first)).retry())
+            if settings:
+                assert "(fetch)" in str((await first.fetch_history()).events)
+                with pytest.raises(RunError, match="not its last"):
+                    await saved_run(site.client.get_workflow_handle(first.id, run_id=first.result_run_id))
+            second = await continue_run(first, plan.resume(await saved_run(first)).retry(), **settings)
             assert (await second.result())["status"] == "done"
             return plan.resume(await saved_run(second))
 
-    assert asyncio.run(main()).artifacts["work"] == [noise(f"each#1[{n}]/work#1", 60_000) for n in range(100)]
-    assert (len(seen), seen.total()) == (102, 103)
+    assert asyncio.run(main()).artifacts["work"] == [noise(item, size) for item in range(items)]
+    assert (len(seen), seen.total()) == (items + 2, items + 3)
+
+
+def test_a_client_that_is_cut_off_while_it_sends_a_run_can_continue_again(temporal, monkeypatch):
+    monkeypatch.setattr("plan_compiler.engines.temporal.execution._PATIENCE_FOR_PAGES", timedelta(seconds=1))
+    plan, seen = compile(chain(*map(stage, "abc"))), []
+
+    def work(step):
+        seen.append(step.id)
+        return 1 / 0 if len(seen) == 3 else noise(step.id, 20_000)
+
+    async def main():
+        async with working(temporal, work) as site:
+            first = await site.start(PlanRequest(plan.lock().to_json()))
+            retried = plan.resume((await first.result())["run"]).retry()
+            with mock.patch.object(WorkflowHandle, "signal"):
+                second = await continue_run(first, retried, max_payload_bytes=60_000)
+            with pytest.raises(WorkflowFailureError) as caught:
+                await second.result()
+            assert "call it on this workflow" in caught.value.cause.message
+            with pytest.raises(RunError, match="lacks"):
+                await continue_run(second, plan.start())
+            return await (await continue_run(second, retried)).result()
+
+    assert (asyncio.run(main())["status"], seen) == ("done", ["a#1", "b#1", "c#1", "c#1"])
 
 
 def test_a_run_that_no_history_can_hold_fails_and_goes_on_with_storage(temporal, monkeypatch):

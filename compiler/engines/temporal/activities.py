@@ -70,7 +70,7 @@ def step_activity(handler: Handler, *, registry: Registry | None = None) -> Call
                 job = json.loads(job)
                 return _text_that_fits(await do_step_job(job), job.get("limit"))
             if "source" in job:
-                return await _fetch_page(*job["source"], job["start"])
+                return await _fetch_page(job["source"], job["start"])
             return await asyncio.to_thread(_open, job, _payload_limit(job["limit"]), registry)
 
     return do_job
@@ -93,7 +93,9 @@ def _open(job: Mapping[str, Any], limit: int | None, registry: Registry | None) 
     return f"{json.dumps(limit)}\n{page}"
 
 
-async def _fetch_page(workflow_id: str, run_id: str, start: int) -> str:
+async def _fetch_page(source: list[str], start: int) -> str:
+    """Return a page of the run of an earlier execution, which is given by its workflow id and its run id."""
+    workflow_id, run_id = source
     try:
         return json.dumps(
             await activity.client().get_workflow_handle(workflow_id, run_id=run_id).query(PAGE_QUERY, start)

@@ -86,8 +86,8 @@ class ActivityCalls:
         text = await self._encode(pack_step(attrs.evolve(step, inputs={})) | {"answer": answer}, "the answer")
         return json.loads(await self._call(text, f"{step.id} (answer)", _SOME_WORKERS))["artifact"]
 
-    async def pace(self, weight: int = _BYTES_PER_TASK) -> None:
-        """Wait for a workflow task that has room for this much work. By default the work takes a whole task."""
+    async def pace(self, weight: int) -> None:
+        """Wait for a workflow task that has room for this much work."""
         if self._task == workflow.info().get_current_history_length() and self._weight + weight > _BYTES_PER_TASK:
             # An empty job ends the present task. A timer would too, but the shortest takes a second.
             await self._call({"limit": self._request.max_payload_bytes}, "(yield)", _ANY_WORKERS)

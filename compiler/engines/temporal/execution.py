@@ -249,7 +249,10 @@ class Execution:
         parts["run"] = await self._calls.join(json_pieces(self._run.saved.to_lazy_dict(), 2))
         slots = {slot: await self._calls.join(json_pieces(v, 1)) for slot, v in self._run.shared_artifacts.items()}
         await self._calls.pace(len(self.text))
-        return object_that_fits(parts, slots, self.limit)
+        result = object_that_fits(parts, slots, self.limit)
+        # Even a copy of a large result takes a while, and its payload is another.
+        await self._calls.pace(len(result))
+        return result
 
 
 def history_size() -> tuple[int, int]:

@@ -89,15 +89,12 @@ class _OldRun:
 
     def job(self, step_id: str, **changes: Any) -> dict[str, Any]:
         ready, plan = self.open[step_id], self.plan
-        kind = ready.stage.kind
-        job = pack_step(Step(step_id, ready.stage, ready.inputs, ready.last_failure, plan.kinds[kind]))
+        kind, demands = plan.kinds[ready.stage.kind], plan.demands[ready.stage.produces]
+        job = pack_step(Step(step_id, ready.stage, ready.inputs, ready.last_failure, kind, demands, ready.owner.item))
         job["stage"] = {key: job["stage"][key] for key in _STAGE_KEYS}
-        # Demands went by kind, not by slot.
-        demands = [plan.demands[stage.produces] for stage in plan.stages if stage.kind == kind]
-        job["demands"] = {
-            key: sorted({path for each in demands for path in getattr(each, key)}) for key in _DEMAND_KEYS
-        }
-        job["item"] = ready.owner.item
+        # An answer is given now, so all of today's demands apply to it.
+        if "answer" not in changes:
+            job["demands"] = {key: job["demands"][key] for key in _DEMAND_KEYS}
         return {key: job[key] for key in _JOB_KEYS} | changes
 
     def _offer(self, step: ReadyStep) -> None:

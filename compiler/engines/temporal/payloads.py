@@ -8,7 +8,7 @@ can be read in compressed *pages* while the run goes on.
 import base64
 import json
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, Final
 
 import attrs
@@ -81,12 +81,15 @@ def compressed(text: bytes | bytearray) -> str:
 
 def pack_page(text: bytes | bytearray, start: int, limit: int | None) -> tuple[str, int]:
     """Return a page that begins at `start` and fits in a payload, and the position at which the next one begins."""
-    size = min(_PAGE_BYTES, len(text) - start)
-    while True:
-        page = compressed(text[start : start + size])
-        if fits(len(page), limit) or size <= _ENVELOPE_BYTES:
-            return page, start + size
-        size //= 2
+    stream, data, end = zlib.compressobj(level=1), b"", start
+    part = min(limit or _PAGE_BYTES, _PAGE_BYTES) // 16 + 1
+    # Base64 adds a third, and a part of text never grows by half when it is compressed and encoded.
+    while end == start or (
+        end < min(len(text), start + _PAGE_BYTES) and fits(len(data) * 4 // 3 + part * 3 // 2, limit)
+    ):
+        data += stream.compress(text[end : end + part]) + stream.flush(zlib.Z_SYNC_FLUSH)
+        end += part
+    return base64.b64encode(data + stream.flush()).decode(), min(end, len(text))
 
 
 def pack_pages(text: bytes, limit: int) -> list[str]:
@@ -130,16 +133,20 @@ def object_that_fits(parts: Mapping[str, str], slots: Mapping[str, str] | None, 
         if not fits(size, limit):
             size -= len(named.pop(name))
             omitted.append(name)
-    members = [(name, text) for name, text in parts.items() if name in named]
+    members = {name: [text] for name, text in parts.items() if name in named}
     if slots is not None:
-        members.append(("artifacts", _object((slot, slots[slot]) for slot in slots if f"artifacts.{slot}" in named)))
+        members["artifacts"] = _object({slot: [slots[slot]] for slot in slots if f"artifacts.{slot}" in named})
     if omitted:
-        members.append(("omitted", json.dumps({"parts": omitted, "help": _HOW_TO_FETCH})))
-    return _object(members)
+        members["omitted"] = [json.dumps({"parts": omitted, "help": _HOW_TO_FETCH})]
+    return "".join(_object(members))
 
 
-def _object(members: Iterable[tuple[str, str]]) -> str:
-    return "{" + ",".join(f"{json.dumps(key)}:{text}" for key, text in members) + "}"
+def _object(members: Mapping[str, list[str]]) -> list[str]:
+    """Return the pieces of an object's text, so that a large member is copied only once, when they are joined."""
+    pieces = ["{"]
+    for place, (key, member) in enumerate(members.items()):
+        pieces += ["," * bool(place) + json.dumps(key) + ":", *member]
+    return [*pieces, "}"]
 
 
 def quoted_size(text: str) -> int:

@@ -69,10 +69,10 @@ class PlanWorkflow:
         self._signals.is_stopping = True
 
     @workflow.signal
-    def cancel(self, reason: str) -> None:
+    def cancel(self, reason: str = "no reason was given") -> None:
         """End the run `failed`, and return it once no try is under way."""
         if self._signals.cancel_reason is None:
-            self._signals.cancel_reason = reason
+            self._signals.cancel_reason = str(reason)
 
     @workflow.signal(name=PAGE_SIGNAL)
     def _add_page(self, place: int, page: str) -> None:

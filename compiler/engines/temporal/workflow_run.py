@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any, Final, Self, TypeAlias, cast
+from typing import Any, Final, Self, TypeAlias
 
 from attrs import evolve
 
@@ -44,7 +44,7 @@ class WorkflowRun(Run):
     async def _replay(cls, plan: CompiledPlan, text: bytes, pace: _Pace) -> Self:
         await pace(len(text))
         head, *events = text.splitlines()
-        run = cast(Self, cls.from_head(plan, json.loads(head), trusted=True))
+        run = cls.from_head(plan, json.loads(head), trusted=True)
         run.text = bytearray(text)
         for line in events:
             await pace(len(line) + _BYTES_PER_EVENT)
