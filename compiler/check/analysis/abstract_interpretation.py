@@ -144,8 +144,8 @@ class AbstractInterpreter:
     def _split_flags(self, part: AnySet | GuardedAssignment) -> tuple[int, dict[int, bool]]:
         """Return the mask of the gate flags that it names, and for each other flag's bit whether it is set."""
         order = self._order
-        flags = dict.fromkeys(part.flags, True) if isinstance(part, AnySet) else dict.fromkeys(part.clears, False)
-        flags |= dict.fromkeys(() if isinstance(part, AnySet) else part.sets, True)
+        clears, sets = ((), part.flags) if isinstance(part, AnySet) else (part.clears, part.sets)
+        flags = {**dict.fromkeys(clears, False), **dict.fromkeys(sets, True)}
         others = {order.bits[f].start: on for f, on in flags.items() if f in order.bits and not isinstance(f, GateFlag)}
         return order.mask(flag for flag in flags if isinstance(flag, GateFlag)), others
 

@@ -103,11 +103,11 @@ class BypassSearch:
     def follow_one_at_a_time(self) -> None:
         """Follow each doubt alone, for doubts that combine in too many ways."""
         while self._open:
-            self._budget.spend(2 * REPEAT_COST * (len(self._flow.stages) + len(self._flow.plan.edges)))
-            self._follow({self._open_facts()[0]})
+            program = self._follow({self._open_facts()[0]})
+            self._budget.spend(REPEAT_COST * program.size if self._open else 0)
 
-    def _follow(self, facts: set[Fact]) -> None:
-        """Decide exactly whether any of these doubts bars each open site."""
+    def _follow(self, facts: set[Fact]) -> Program:
+        """Decide exactly whether any of these doubts bars each open site, and return the program that it took."""
         formulas = self._formulas(facts)
         for space in state_spaces(self._flow, self._registry, self._budget, _probes(formulas), self._model):
             arcs = _arcs_to_done(space.program)
@@ -119,6 +119,7 @@ class BypassSearch:
                 break
         left = {site: [fact for fact in possible if fact not in facts] for site, possible in self._open.items()}
         self._open = {site: possible for site, possible in left.items() if possible}
+        return space.program
 
     def _bypass(
         self, space: StateSpace, site: _Site, formula: Formula, arcs: list[Arc], facts: set[Fact]

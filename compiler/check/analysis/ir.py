@@ -95,8 +95,9 @@ class GateFlag(NamedTuple):
     region: Region = MAIN
 
 
-Flag: TypeAlias = Filled | ControlFlag | GateFlag
-StateVariable: TypeAlias = Flag | FieldClass
+Flag: TypeAlias = ControlFlag | GateFlag
+Bit: TypeAlias = Flag | Filled
+StateVariable: TypeAlias = Bit | FieldClass
 
 
 @frozen(eq=False)
@@ -133,11 +134,11 @@ Probes: TypeAlias = Mapping[str, Sequence[Formula]]
 
 @frozen(eq=False)
 class GuardedAssignment:
-    """In the states where `when` holds, this effect clears some flags and then sets some."""
+    """In the states where `when` holds, this effect clears some bits and then sets some."""
 
     when: Formula = ALWAYS
-    clears: tuple[Flag, ...] = field(default=(), converter=tuple[Flag, ...])
-    sets: tuple[Flag, ...] = field(default=(), converter=tuple[Flag, ...])
+    clears: tuple[Bit, ...] = field(default=(), converter=tuple[Bit, ...])
+    sets: tuple[Bit, ...] = field(default=(), converter=tuple[Bit, ...])
 
 
 @frozen(eq=False)

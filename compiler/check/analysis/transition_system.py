@@ -11,11 +11,11 @@ from plan_compiler.check.analysis.budget import Budget
 from plan_compiler.check.analysis.ir import (
     AnySet,
     Arc,
+    Bit,
     Conjunction,
     Effect,
     FieldClass,
     Filled,
-    Flag,
     Formula,
     GuardedAssignment,
     HoldsNoList,
@@ -200,7 +200,7 @@ class Encoding:
             numbers[field] = sum(1 << place for place, bit in enumerate(bits) if bit in state)
         return classes.values(numbers)
 
-    def _only(self, flags: Iterable[Flag]) -> States:
+    def _only(self, flags: Iterable[Bit]) -> States:
         return self._zdd.state({self._order.bits[flag].start for flag in flags if flag in self._order.bits})
 
     def _all_artifacts(self, slot: str) -> States:

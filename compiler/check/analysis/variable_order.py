@@ -78,10 +78,7 @@ class VariableOrder:
     def _stage_of(self, flag: Flag) -> str:
         if isinstance(flag, ControlFlag):
             return flag.stage
-        writers = self._flow.slots.writers
-        if isinstance(flag, Filled):
-            return writers[flag.slot][0]
-        return flag.fact.stage or writers.get(flag.fact.slot, [flag.region.start])[0]
+        return flag.fact.stage or self._flow.slots.writers.get(flag.fact.slot, [flag.region.start])[0]
 
     def _is_near_the_root(self, variable: StateVariable) -> bool:
         """Return whether the variable changes often, which costs least at the root.
@@ -141,7 +138,7 @@ class VariableOrder:
 def _slot_of(flag: Flag) -> str:
     if isinstance(flag, ControlFlag):
         return str(flag.detail[0]) if flag.detail else ""
-    return flag.slot if isinstance(flag, Filled) else flag.fact.slot
+    return flag.fact.slot
 
 
 class _LinkedList:
