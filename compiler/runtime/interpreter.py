@@ -133,10 +133,9 @@ class Interpreter:
         """Take the step's artifact and go on. Once the run has ended, only the slot changes."""
         slot, owner = step.stage.produces, step.owner
         owner.store.put(slot, artifact)
-        if self.main.end:
+        if self.main.end or self._refuse(self._monitor.end_step(step, has_succeeded=True)):
             self.trail.append(TraceEvent(step.stage.id, owner.item, "succeeded", None, step.id))
             return
-        self._monitor.end_step(step, has_succeeded=True)
         owner.failures.pop(slot, None)
         _spread_news(owner, slot, None)
         self._go_on(owner, step.stage, step.id)
@@ -147,10 +146,9 @@ class Interpreter:
         stage, owner = step.stage, step.owner
         if stage.failure_empties_slot:
             owner.store.put(stage.produces, ABSENT)
-        if self.main.end:
+        if self.main.end or self._refuse(self._monitor.end_step(step, has_succeeded=False)):
             self.trail.append(TraceEvent(stage.id, owner.item, "failed", None, step.id, reason))
             return
-        self._monitor.end_step(step, has_succeeded=False)
         _spread_news(owner, stage.produces, reason)
         self._recover(owner, stage, reason, step.id)
         self._settle()
@@ -166,9 +164,14 @@ class Interpreter:
     def _settle(self) -> None:
         while self._queue and not self.main.end:
             self._queue.popleft()()
-            # An older release may have gone on in other branches, and those steps must be reached first.
-            if self.refusal and not self._yet_to_replay:
-                self.stop(self.refusal)
+
+    def _refuse(self, reason: str | None) -> bool:
+        """End the run for the monitor's reason, if it has given one, and return whether the run has ended."""
+        self.refusal = self.refusal or reason
+        # An older release may have gone on in other branches, and its steps there must be reached first.
+        if self.refusal and not self._yet_to_replay:
+            self.stop(self.refusal)
+        return self.main.end is not None
 
     def _enter(self, owner: Frame, name: str) -> None:
         stage, exits = self._flow.stages[name], self._flow.exits[name]
@@ -183,11 +186,9 @@ class Interpreter:
         # A saved run names no groups, so any that comes before one of its steps, or its end, may have led there.
         is_replaying = bool(self._yet_to_replay) or self._had_ended_done
         is_recorded = visit_id in self._yet_to_replay if stage.is_step else is_replaying
-        self._yet_to_replay.discard(visit_id)
         if self._is_watched and not is_recorded and (refusal := self._monitor.refusal(stage, owner.store)):
-            self.refusal = self.refusal or refusal
-            return
-        if stage.is_step:
+            self._refuse(refusal)
+        elif stage.is_step:
             self._offer(owner, stage, visit_id)
         elif stage.for_each:
             self._open_list(owner, stage, stage.for_each, visit_id)
@@ -203,6 +204,9 @@ class Interpreter:
         owner.is_handling = False
         self._monitor.start_step(step)
         self._on_due(step)
+        self._yet_to_replay.discard(step_id)
+        # This may have been the last step that a refusal was waiting for.
+        self._refuse(None)
 
     def _go_on(self, owner: Frame, stage: Stage, step: str | None = None) -> None:
         exits = self._flow.exits[stage.id]
@@ -304,8 +308,8 @@ class Interpreter:
         outer, passes = visit.outer, [inner for inner in visit.passes if inner]
         outer.store.values |= self._unfinished(outer)
         outer.inside = None
-        if visit.loop:
-            self._monitor.end_loop(visit.loop, [inner.store for inner in passes])
+        if visit.loop and self._refuse(self._monitor.end_loop(visit.loop, [inner.store for inner in passes])):
+            return
         outer.is_handling &= all(inner.is_handling for inner in passes)
         news = {slot: reason for inner in passes for slot, reason in inner.news.items()}
         outer.failures = _with_news(outer.failures, news)

@@ -4,7 +4,8 @@ The compiler proves that neither can happen, so this module is a second line of 
 analysis. It follows the one order of steps that a run really has, and states the rules of `docs/gates.md` directly:
 `_DoubtWatcher` those of the gates without `given`, and `_SubjectWatcher` those of the gates with it.
 
-A step counts as started from the moment that it is offered, since the stepper cannot take an offer back.
+A step counts as started from the moment that it is offered. It may really start later, so the monitor also stops a run
+in which a gate closes on a guarded step that is still open. That takes a `race`, which the compiler rejects.
 """
 
 from __future__ import annotations
@@ -12,9 +13,10 @@ from __future__ import annotations
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from enum import Enum
-from itertools import count
+from itertools import chain, count
 from typing import NamedTuple, Protocol
 
+import networkx as nx
 from attrs import Factory, define
 
 from plan_compiler.base.codes import Code
@@ -80,10 +82,11 @@ class Monitor:
         for watcher in self._watchers:
             watcher.start_step(step)
 
-    def end_step(self, step: WatchedStep, has_succeeded: bool) -> None:
-        """The step's slot has already been written or emptied."""
+    def end_step(self, step: WatchedStep, has_succeeded: bool) -> str | None:
+        """Take the result of a step whose slot is already written or emptied. Return why the run must stop, if so."""
         for watcher in self._watchers:
             watcher.end_step(step, has_succeeded)
+        return _closed_gate(watcher.overtaken(step.store, step.stage) for watcher in self._watchers)
 
     def enter_loop(self, loop: WatchedLoop) -> None:
         for watcher in self._watchers:
@@ -93,10 +96,19 @@ class Monitor:
         for watcher in self._watchers:
             watcher.start_item(loop, item)
 
-    def end_loop(self, loop: WatchedLoop, items: Sequence[SlotStore]) -> None:
-        """From here on, the items that were started count as one."""
+    def end_loop(self, loop: WatchedLoop, items: Sequence[SlotStore]) -> str | None:
+        """Count the items that were started as one from here on. Return why the run must stop, if so."""
         for watcher in self._watchers:
             watcher.end_loop(loop, items)
+        return _closed_gate(watcher.overtaken(loop.store, None) for watcher in self._watchers)
+
+
+def _closed_gate(overtaken: Iterable[Iterable[str]]) -> str | None:
+    step = next(chain.from_iterable(overtaken), None)
+    return (
+        step
+        and f"{Code.GATE_BYPASSED}: a gate has closed on step {quote(step)}, which was offered beside a check or work"
+    )
 
 
 class _Place(NamedTuple):
@@ -108,10 +120,6 @@ class _Place(NamedTuple):
 
 def _place(slot: str, store: SlotStore) -> _Place:
     return _Place(slot, store.home(slot))
-
-
-def _listed(stage: Stage) -> tuple[str, ...]:
-    return stage.needs + stage.optional_needs
 
 
 class _Cause(Enum):
@@ -141,6 +149,8 @@ class _Doubts:
         self.times: dict[_Doubt, int] = {}
         #: Each objection has the slots of work that its check was given.
         self.given: dict[_Doubt, frozenset[str]] = {}
+        #: These guarded steps have been offered and have no result.
+        self.open_steps: dict[str, None] = {}
         # These two indexes keep each event from looking at all the items. They may hold doubts that have ended.
         self._by_store: defaultdict[SlotStore, dict[_Doubt, None]] = defaultdict(dict)
         self._verdicts: deque[tuple[int, _Doubt]] = deque()
@@ -175,6 +185,7 @@ class _Doubts:
                     self.add(_Doubt(_Cause.UNSEEN, *_place(slot, doubt.store)), time)
 
     def of(self, store: SlotStore) -> list[_Doubt]:
+        """Return the standing doubts that belong to the store's own item."""
         return [doubt for doubt in self._by_store.get(store, ()) if doubt in self.times]
 
     def copy(self) -> _Doubts:
@@ -206,14 +217,24 @@ class _DoubtWatcher:
                 self._end_work(entry.name, inputs, 0, has_succeeded=True)
 
     def causes(self, stage: Stage, store: SlotStore) -> Iterator[str]:
+        """Yield each reason why the gate bars a guarded stage."""
         if cause := self._doubts(store).cause():
             yield cause
 
+    def overtaken(self, store: SlotStore, stage: Stage | None) -> Iterable[str]:
+        """Return the open guarded steps that the gate bars, now that a stage or a loop has ended in the store."""
+        doubts = self._doubts(store)
+        return doubts.open_steps if doubts.times else ()
+
     def start_step(self, step: WatchedStep) -> None:
         self._started[step.id] = next(self._clock)
+        # A step of an old saved run may start in spite of doubts, and must not be held against the run later.
+        if step.stage.kind == self.gate.before and not (doubts := self._doubts(step.store)).times:
+            doubts.open_steps[step.id] = None
 
     def end_step(self, step: WatchedStep, has_succeeded: bool) -> None:
         stage, store, started = step.stage, step.store, self._started.pop(step.id)
+        self._doubts(store).open_steps.pop(step.id, None)
         if has_succeeded:
             self._written[_place(stage.produces, store)] = next(self._clock)
         if stage.kind == self.gate.after:
@@ -222,7 +243,7 @@ class _DoubtWatcher:
             self._end_check(stage, store, started, has_succeeded)
 
     def enter_loop(self, loop: WatchedLoop) -> None:
-        """Entering empties the per-item slots, so work there that is unseen or objected to is lost."""
+        """Count as lost the unseen or rejected work in the per-item slots, which entering the loop empties."""
         doubts, emptied = self._doubts(loop.store), self._work_slots.intersection(loop.slots)
         group, now = _Place(loop.each.as_, loop.store), next(self._clock)
         is_new_list = self._written.get(_place(loop.each.artifact, loop.store), 0) > self._entered.get(group, 0)
@@ -274,7 +295,7 @@ class _DoubtWatcher:
             return
         doubts.clear(_Cause.CRASH, check.produces, store, started)
         doubts.clear(_Cause.OBJECTION, check.id, store, started)
-        given = [slot for slot in _listed(check) if slot in self._work_slots and store.holds_anything(slot)]
+        given = [slot for slot in check.listed if slot in self._work_slots and store.holds_anything(slot)]
         if store.holds(self.gate.test(check.produces)):
             for slot in given:
                 doubts.clear(_Cause.UNSEEN, slot, store, started)
@@ -296,6 +317,8 @@ class _Record:
     crashes: set[_Place] = Factory(set)
     #: These are the guarded steps that have started on it. One that has failed since does not count.
     uses: set[str] = Factory(set)
+    #: These guarded steps have been offered it and have no result.
+    open_steps: dict[str, None] = Factory(dict)
     #: An item also bears what other loops have done to its list. All the items of a loop share that record.
     inherited: _Record | None = None
     #: A list has the `inherited` record of each loop that is going through it, by the loop's id.
@@ -321,14 +344,15 @@ class _SubjectWatcher:
                 self._write(entry.name, inputs)
 
     def causes(self, stage: Stage, store: SlotStore) -> Iterator[str]:
+        """Yield each reason why the gate bars a guarded stage."""
         if self._subjects.isdisjoint(stage.needs):
             items = f"item of {quote(self.gate.items)} of a " if self.gate.items else ""
             yield f"it needs no {items}{quote(self.gate.given or '')}"
         for slot, record in self._listed_records(stage, store):
             for known in filter(None, (record, record.inherited)):
-                known.uses -= known.uses & self._failed_steps
                 if known.is_objected_to:
                     yield f"a check has objected to {quote(slot)}"
+                known.uses -= known.uses & self._failed_steps
                 if known.uses and not self.gate.repeatable:
                     yield f"step {quote(min(known.uses))} has already been given {quote(slot)}"
             if record.crashes:
@@ -336,11 +360,17 @@ class _SubjectWatcher:
             if not record.is_cleared:
                 yield f"no check has passed {quote(slot)}"
 
+    def overtaken(self, store: SlotStore, stage: Stage | None) -> Iterable[str]:
+        """Return the open guarded steps that the gate bars, now that a stage or a loop has ended in the store."""
+        records = (record for _, record in self._listed_records(stage, store)) if stage else ()
+        return (step for record in records if record.is_objected_to or record.crashes for step in record.open_steps)
+
     def start_step(self, step: WatchedStep) -> None:
-        """A use counts from its start, or else two steps at once could both spend one approval."""
-        if step.stage.kind != self.gate.before or self.gate.repeatable:
+        """Count a use from its start, or else two steps at once could both spend one approval."""
+        if step.stage.kind != self.gate.before:
             return
         for slot, record in self._listed_records(step.stage, step.store):
+            record.open_steps[step.id] = None
             record.uses.add(step.id)
             if whole := self._list_record(slot, step.store):
                 whole.uses.add(step.id)
@@ -352,8 +382,11 @@ class _SubjectWatcher:
         stage, store = step.stage, step.store
         if stage.kind == self.gate.kind:
             self._end_check(stage, store, has_succeeded)
-        elif stage.kind == self.gate.before and not has_succeeded:
-            self._failed_steps.add(step.id)
+        elif stage.kind == self.gate.before:
+            for _, record in self._listed_records(stage, store):
+                record.open_steps.pop(step.id, None)
+            if not has_succeeded:
+                self._failed_steps.add(step.id)
         if stage.produces in self._given and has_succeeded:
             self._write(stage.produces, store)
         elif not store.holds_anything(stage.produces):
@@ -413,7 +446,7 @@ class _SubjectWatcher:
 
     def _listed_records(self, stage: Stage, store: SlotStore) -> list[tuple[str, _Record]]:
         """Return each filled subject that the stage lists, with its record."""
-        subjects = filter(self._subjects.__contains__, _listed(stage))
+        subjects = filter(self._subjects.__contains__, stage.listed)
         return [(slot, record) for slot in subjects if (record := self._records.get(_place(slot, store)))]
 
     def _list_record(self, subject: str, store: SlotStore) -> _Record | None:
@@ -422,8 +455,6 @@ class _SubjectWatcher:
 
 def _written_from(sources: set[str], stages: Iterable[Stage]) -> set[str]:
     """Return the slots that some stage writes from one of the sources, through any chain of listed slots and items."""
-    import networkx as nx
-
     graph: nx.DiGraph[str] = nx.DiGraph(
         (slot, stage.written_slot) for stage in stages for slot in stage.required_slots + stage.optional_needs
     )

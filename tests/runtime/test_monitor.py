@@ -74,6 +74,15 @@ def test_a_check_does_not_cover_work_that_ended_after_it_was_offered():
     assert (run.finished, cause(run)) == (["both#1/edit#1", "both#1/look#1"], "no check has run for it")
 
 
+@pytest.mark.parametrize("keys", [{}, {"given": "refund", "repeatable": True}])
+def test_an_objection_stops_a_run_whose_guarded_step_is_still_open(keys):
+    stages = [ask(), parallel("both", "pay", "late"), pay(), ask("late")]
+    run = unjudged(plan(stages, ("ask", "both"), ("both", "done"), inputs=CLAIM), under(**keys)).start({"claim": {}})
+    run.advance("ask#1", verdict("pass"))
+    run.advance("both#1/late#1", verdict("fail"))
+    assert run.ready == () and run.reason.startswith("gate-bypassed: a gate has closed on step `both#1/pay#1`")
+
+
 def test_an_input_counts_as_work_only_before_a_guarded_stage():
     data = chain(pay(subject="patch"), inputs=[{"name": "patch", "kind": "code_change"}])
     assert cause(unjudged(data, gated(before="release")).start({"patch": PATCH})) == "no check has run for it"
@@ -168,6 +177,13 @@ def test_a_saved_run_keeps_the_steps_that_passed_a_hole_and_stops_at_the_next():
         assert (each.finished, cause(each)) == ([step for step, _ in log], "no check has run for it")
     whole = saved_by_an_older_release(compiled, todo(2), *log, ("each#1[0]/pay#1", {}))
     assert compiled.resume(whole).status == "done"
+
+
+def test_a_saved_run_that_passed_a_hole_in_two_branches_goes_on():
+    stages = [parallel("both", "eu", "us"), stage("eu", "release"), stage("us", "release"), stage("tell")]
+    data = plan(stages, ("both", "tell"), ("tell", "done"), inputs=[{"name": "patch", "kind": "code_change"}])
+    compiled, log = unjudged(data, gated(before="release")), [("both#1/eu#1", {}), ("both#1/us#1", {})]
+    assert finish(compiled.resume(saved_by_an_older_release(compiled, {"patch": PATCH}, *log))).status == "done"
 
 
 def test_a_saved_run_replays_the_branches_that_went_on_beside_a_barred_step():
