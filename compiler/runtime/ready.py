@@ -11,7 +11,7 @@ from plan_compiler.runtime.interpreter import ReadyStep
 _Step = TypeVar("_Step")
 
 
-class Queue(Generic[_Step]):
+class ReadyQueue(Generic[_Step]):
     """The queue logs its changes, so that a snapshot of it need copy nothing until it is read after a change."""
 
     def __init__(self, places: Mapping[str, int], build: Callable[[ReadyStep], _Step]) -> None:
@@ -55,7 +55,7 @@ class Queue(Generic[_Step]):
 class QueueSnapshot(Sequence[_Step]):
     """A snapshot builds a step only when it is read, so `run.ready[0]` costs the same for any number of steps."""
 
-    def __init__(self, queue: Queue[_Step]) -> None:
+    def __init__(self, queue: ReadyQueue[_Step]) -> None:
         self._queue, self._version, self._length = queue, queue.version, len(queue.by_id)
         self._copy: list[ReadyStep] = []
 

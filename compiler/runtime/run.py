@@ -18,7 +18,7 @@ from plan_compiler.registry.admission import admit_fresh, admit_stored
 from plan_compiler.registry.validators import require_class
 from plan_compiler.runtime.executable import ExecutablePlan
 from plan_compiler.runtime.interpreter import Interpreter, ReadyStep
-from plan_compiler.runtime.ready import Queue
+from plan_compiler.runtime.ready import ReadyQueue
 from plan_compiler.runtime.record import (
     Asked,
     Cancelled,
@@ -69,7 +69,7 @@ class Run(Generic[PlanT]):
         self._unwatched = frozenset(unwatched)
         self._record = Record()
         # A step stays in the queue until it is answered, even once the run has ended.
-        self._queue = Queue(compiled.flow.index, self._step)
+        self._queue = ReadyQueue(compiled.flow.index, self._step)
         self._offered: list[ReadyStep] = []
         # For each step that was ever offered, this has the step and how long the log was at that time.
         self._offers: dict[str, tuple[ReadyStep, int]] = {}
