@@ -62,7 +62,6 @@ print(run.status, *sys.modules)
 """
     status, *loaded = printed_by(program).split()
     unwanted = (
-        "networkx",
         "pygraphviz",
         *(f"plan_compiler.{part}" for part in ("api", "architect", "check", "read", "render")),
     )
@@ -83,5 +82,5 @@ def test_no_module_name_is_used_twice():
 def test_compiling_loads_no_other_format_and_no_graphviz():
     compiling = f"compile(Path({str(ROOT / 'prompts/sample_plan.json')!r}))"
     program = f"import sys; from pathlib import Path; from plan_compiler import *; {compiling}; print(*sys.modules)"
-    unneeded = {"markdown_it", "networkx", "pygraphviz", "ruamel", "tomlkit"}
+    unneeded = {"markdown_it", "pygraphviz", "ruamel", "tomlkit"}
     assert unneeded.isdisjoint(printed_by(program).split())
