@@ -26,6 +26,7 @@ from temporalio.worker import Replayer
 
 from plan_compiler import Run, RunError, WaitForAnswer, compile
 from plan_compiler.engines.temporal import PlanRequest, PlanWorkflow, continue_run, current_run, saved_run
+from plan_compiler.runtime.ready import ReadyQueue
 
 
 def note(size, letter="x"):
@@ -200,18 +201,22 @@ def test_questions_that_no_status_can_hold_are_in_the_run(temporal):
     assert asyncio.run(main()) == (["waiting"], 3)
 
 
-def test_no_workflow_task_restores_more_than_a_part_of_a_long_run(temporal, monkeypatch):
+def test_no_workflow_task_restores_more_than_a_part_of_a_long_run_or_list(temporal, monkeypatch):
     plan, per_task = compile(each_item(), registry=LISTS), Counter()
     run = plan.start()
     run.advance("todo#1", {"items": list(range(5000))})
     for number in range(5000):
         run.advance(f"each#1[{number}]/work#1", NOTE)
-    request, add = PlanRequest.continuing(run), Run.add
+    request = PlanRequest.continuing(run)
 
-    def counted(self, event):
-        per_task[workflow.info().get_current_history_length()] += 1
-        add(self, event)
+    def counted(method):
+        def counting(*given):
+            per_task[workflow.info().get_current_history_length()] += 1
+            method(*given)
 
-    monkeypatch.setattr(Run, "add", counted)
+        return counting
+
+    monkeypatch.setattr(Run, "add", counted(Run.add))
+    monkeypatch.setattr(ReadyQueue, "add", counted(ReadyQueue.add))
     result = execute(temporal, request, lambda step: {"summary": str(len(step.inputs["work"]))}, debug_mode=True)
-    assert (result["artifacts"]["report"], max(per_task.values()) <= 1500) == ({"summary": "5000"}, True)
+    assert (result["artifacts"]["report"], max(per_task.values()) <= 3500) == ({"summary": "5000"}, True)

@@ -82,6 +82,8 @@ class Execution:
 
     def status(self) -> Mapping[str, Any]:
         status = self._driver.status()
+        if not self._run.is_settled:
+            status["status"] = "running"
         return {**status, "reason": status["reason"] and status["reason"][:_LONGEST_REASON]}
 
     async def open(self) -> None:
@@ -137,6 +139,7 @@ class Execution:
         self._has_news = True
         if self._is_closing:
             raise RunError("the workflow takes no answer any more: it has ended or been stopped")
+        self._run.settle_now()
         self._obey_signals()
         yield
 
@@ -161,21 +164,26 @@ class Execution:
     async def _drive(self) -> None:
         """Start tries until none is under way, and the run is over or the history is full."""
         while True:
-            self._end_tries()
+            self._has_news, requests = False, self._requests()
+            await self._end_tries()
             self._obey_signals()
             is_draining = not self._is_over() and self._must_move_on()
-            for step in () if is_draining else self._driver.start_tries(workflow.time()):
-                task = self._tries[step.id] = asyncio.create_task(self._try(step))
+            while not is_draining and (step_id := self._driver.next_step(workflow.time())) and self._run.is_settled:
+                task = self._tries[step_id] = asyncio.create_task(
+                    self._try(self._driver.start_try(step_id, workflow.time()))
+                )
                 task.add_done_callback(self._note_news)
+            if not self._run.is_settled:
+                continue
             if (is_draining or self._is_over()) and not self._tries and workflow.all_handlers_finished():
                 return
             deadlines = (q.deadline for q in self._run.questions.values() if q.deadline is not None)
             self._set_timer(min(deadlines, default=None) if is_draining else self._driver.wake_at)
-            await self._news()
+            await self._news(requests)
 
     def _obey_signals(self) -> None:
         self._driver.expire(workflow.time())
-        if self._signals.cancel_reason is not None and not self._driver.has_ended:
+        if self._signals.cancel_reason is not None and self._run.is_settled and not self._driver.has_ended:
             self._driver.cancel(self._signals.cancel_reason, workflow.time())
             self._cancel_tries()
         if self._signals.is_stopping:
@@ -186,14 +194,16 @@ class Execution:
         step = attrs.evolve(step, inputs=self._run.offered_step(step.id).inputs)
         return await self._calls.try_step(step, self._driver.policies.of(step.stage.kind))
 
-    def _end_tries(self) -> None:
+    async def _end_tries(self) -> None:
         """Tell the driver what came of each try that has ended."""
+        await self._run.settle_in_parts(self._calls.pace)
         for step_id in [step_id for step_id, task in self._tries.items() if task.done()]:
             task = self._tries.pop(step_id)
             if not task.cancelled() and (outcome := task.result()):
                 self._driver.end_try(step_id, outcome, workflow.time())
             else:
                 self._driver.cut_off(step_id, workflow.time(), counts=not task.cancelled())
+            await self._run.settle_in_parts(self._calls.pace)
 
     def _cancel_tries(self) -> None:
         """Ask the handlers to end. They are still waited for, and a result that one still gives is kept."""
@@ -212,14 +222,12 @@ class Execution:
     def _note_news(self, _task: object) -> None:
         self._has_news = True
 
-    async def _news(self) -> None:
+    def _requests(self) -> tuple[object, ...]:
+        return self._signals.is_stopping, self._signals.cancel_reason, workflow.all_handlers_finished()
+
+    async def _news(self, requests: tuple[object, ...]) -> None:
         """Wait until a try, an update, a signal or the timer may have changed what can start."""
-
-        def requests() -> tuple[object, ...]:
-            return self._signals.is_stopping, self._signals.cancel_reason, workflow.all_handlers_finished()
-
-        self._has_news, before = False, requests()
-        await workflow.wait_condition(lambda: self._has_news or requests() != before)
+        await workflow.wait_condition(lambda: self._has_news or self._requests() != requests)
 
     def _is_over(self) -> bool:
         return self._driver.has_ended or self._signals.is_stopping

@@ -14,8 +14,9 @@ from plan_compiler.runtime.compiled import CompiledPlan
 from plan_compiler.runtime.record import RunEvent, Succeeded, event_from_dict, event_to_dict
 from plan_compiler.runtime.run import Run
 
-# Replaying an event takes about as long as encoding this many bytes.
+# Replaying an event, and making one of the stepper's moves, take about as long as encoding this many bytes.
 _BYTES_PER_EVENT: Final = 2000
+_BYTES_PER_MOVE: Final = 900
 
 _Pace: TypeAlias = Callable[[int], Awaitable[None]]
 
@@ -23,6 +24,8 @@ _Pace: TypeAlias = Callable[[int], Awaitable[None]]
 class WorkflowRun(Run):
     """An activity has admitted all that enters this run, so it checks nothing. It encodes each event only once."""
 
+    # Opening a long list takes two moves for each item, which is too much for one workflow task on a busy worker.
+    moves_at_once = 1000
     #: This is what `pack_run` would return.
     text: bytearray
 
@@ -46,12 +49,26 @@ class WorkflowRun(Run):
         head, *events = text.splitlines()
         run = cls.from_head(plan, json.loads(head), trusted=True)
         run.text = bytearray(text)
+        await run.settle_in_parts(pace)
         for line in events:
             await pace(len(line) + _BYTES_PER_EVENT)
             Run.add(run, event_from_dict(json.loads(line)))
+            await run.settle_in_parts(pace)
         return run
 
+    async def settle_in_parts(self, pace: _Pace) -> None:
+        """Make the moves that follow from the last event, over as many workflow tasks as they need."""
+        while not self.is_settled:
+            await pace(_BYTES_PER_MOVE * int(self.moves_at_once))
+            self.settle()
+
+    def settle_now(self) -> None:
+        while not self.is_settled:
+            self.settle()
+
     def add(self, event: RunEvent) -> None:
+        # An event must find the run as it would be had every move been made at once.
+        self.settle_now()
         super().add(event)
         self.text += json_line(event_to_dict(event))
 
