@@ -6,6 +6,7 @@ step until the caller gives its result, and at a group until the frames of that 
 
 from __future__ import annotations
 
+import math
 from collections import Counter, deque
 from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
@@ -117,8 +118,9 @@ class Interpreter:
         on_due: Callable[[ReadyStep], None],
         gates: Iterable[Gate] | None = (),
         recorded: Collection[str] = (),
+        moves_at_once: float = math.inf,
     ) -> None:
-        self._flow, self._on_due = flow, on_due
+        self._flow, self._on_due, self._moves_at_once = flow, on_due, moves_at_once
         self.main = Frame(flow.main, SlotStore(flow, kinds, dict(inputs)))
         self._monitor, self._is_watched = Monitor(flow, gates or (), self.main.store), gates is not None
         #: This is the monitor's reason, once it has refused a stage or the end.
@@ -127,7 +129,7 @@ class Interpreter:
         self.trail: list[TraceEvent] = []
         # Moves wait in a queue and not on the call stack, since any number of stages and items may pass without a step.
         self._queue: deque[Callable[[], None]] = deque([partial(self._enter, self.main, flow.plan.start)])
-        self._settle()
+        self.settle()
 
     def succeed(self, step: ReadyStep, artifact: Json) -> None:
         """Take the step's artifact and go on. Once the run has ended, only the slot changes."""
@@ -139,7 +141,7 @@ class Interpreter:
         owner.failures.pop(slot, None)
         _spread_news(owner, slot, None)
         self._go_on(owner, step.stage, step.id)
-        self._settle()
+        self.settle()
 
     def fail(self, step: ReadyStep, reason: str) -> None:
         """Take the step's failure and go on. Once the run has ended, only the slot changes."""
@@ -151,7 +153,7 @@ class Interpreter:
             return
         _spread_news(owner, stage.produces, reason)
         self._recover(owner, stage, reason, step.id)
-        self._settle()
+        self.settle()
 
     def stop(self, reason: str) -> None:
         """End the run `failed` now, and take no handler."""
@@ -161,9 +163,16 @@ class Interpreter:
         """Return the filled slots of the main flow, with what the items have written so far."""
         return self.main.store.values | self._unfinished(self.main)
 
-    def _settle(self) -> None:
-        while self._queue and not self.main.end:
+    @property
+    def is_settled(self) -> bool:
+        return not self._queue or self.main.end is not None
+
+    def settle(self) -> None:
+        """Make up to `moves_at_once` of the moves that wait. A result may only be given once none is left."""
+        moves = 0
+        while self._queue and not self.main.end and moves < self._moves_at_once:
             self._queue.popleft()()
+            moves += 1
 
     def _refuse(self, reason: str | None) -> bool:
         """End the run for the monitor's reason, if it has given one, and return whether the run has ended."""
@@ -252,8 +261,9 @@ class Interpreter:
             owner.store.put(slot, ABSENT)
         if isinstance(items, list) and len(items) <= each.max_items:
             visit = owner.inside = GroupVisit(visit_id, group, owner, items, [None] * len(items), loop=loop)
-            for place in range(min(len(items), 1) if each.in_order else len(items)):
-                self._start(visit, place, body, {})
+            # Each start is a move of its own, so that a long list can be opened in parts. They are the next moves.
+            places = range(min(len(items), 1) if each.in_order else len(items))
+            self._queue.extendleft(partial(self._start, visit, place, body, {}) for place in reversed(places))
             if not items:
                 self._close(visit)
             return

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Generic, Literal, Self
+from typing import Any, ClassVar, Generic, Literal, Self
 
 from attrs import evolve
 from typing_extensions import TypeVar
@@ -54,6 +55,9 @@ class Run(Generic[PlanT]):
     Wherever a method takes `at`, that is the time to record, in seconds since the epoch.
     """
 
+    #: A subclass that must not compute for long lowers this. It calls `settle` until `is_settled`, after each event.
+    moves_at_once: ClassVar[float] = math.inf
+
     def __init__(
         self,
         compiled: PlanT,
@@ -74,7 +78,13 @@ class Run(Generic[PlanT]):
         # For each step that was ever offered, this has the step and how long the log was at that time.
         self._offers: dict[str, tuple[ReadyStep, int]] = {}
         self._interpreter = Interpreter(
-            compiled.flow, compiled.kinds, self._inputs, self._offer, compiled.watched_gates, self._unwatched
+            compiled.flow,
+            compiled.kinds,
+            self._inputs,
+            self._offer,
+            compiled.watched_gates,
+            self._unwatched,
+            self.moves_at_once,
         )
 
     @property
@@ -226,6 +236,14 @@ class Run(Generic[PlanT]):
         """Replay one stored event. Unless it is trusted, its artifact is checked against the schema."""
         read = event_from_dict(event)
         self.add(read if trusted else self._checked(read))
+
+    @property
+    def is_settled(self) -> bool:
+        """Tell whether every move that follows from the last event has been made."""
+        return self._interpreter.is_settled
+
+    def settle(self) -> None:
+        self._interpreter.settle()
 
     def add(self, event: RunEvent) -> None:
         """Append an event whose artifact has been admitted, and move the run on by it."""
