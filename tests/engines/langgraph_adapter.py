@@ -20,43 +20,53 @@ class LangGraph(Engine):
         return self._invoke({"inputs": inputs})
 
     def status(self):
-        with self._graph() as graph:
+        with self._graph(self.plan) as graph:
             return graph.status(THREAD)
 
-    def answer(self, step_id, artifact):
-        try:
-            result = self._invoke(Command(resume={step_id: artifact}))
-        except RunError as error:
-            raise Refused(error) from None
+    def current(self):
+        with self._graph(self.plan) as graph:
+            return graph.current(THREAD)
+
+    def answer(self, question_id, artifact):
+        result = self._send(Command(resume={question_id: artifact}))
         for asked in result.get("__interrupt__", ()):
             if asked.value["problem"]:
                 raise Refused(asked.value["problem"])
         return result
 
+    def fail(self, question_id, reason):
+        return self._send({"fail": {question_id: reason}})
+
+    def cancel(self, reason):
+        return self._invoke({"cancel": reason})
+
     def retry(self):
-        return self._invoke({"from_run": self._stored().retry()})
+        return self.hand_in(self.current().retry())
 
-    def adopt(self, revised):
-        run, self.plan = revised.adopt(self._stored()), revised
-        return self._invoke({"from_run": run})
+    def adopt(self, revised, **keys):
+        return self.hand_in(revised.adopt(self.current(), **keys))
 
-    def _stored(self):
-        with self._graph() as graph:
-            return self.plan.resume(graph.get_state(THREAD).values["run"])
+    def hand_in(self, run):
+        result, self.plan = self._send({"from_run": run}, run.plan), run.plan
+        return result
 
-    def _invoke(self, given):
-        if is_async(self.handler):
-            return asyncio.run(self._ainvoke(given)) | self.status()
-        with self._graph() as graph:
+    def _send(self, given, plan=None):
+        try:
+            return self._invoke(given, plan)
+        except RunError as error:
+            raise Refused(error) from None
+
+    def _invoke(self, given, plan=None):
+        with self._graph(plan or self.plan) as graph:
+            if is_async(self.handler):
+                return asyncio.run(self._ainvoke(given, plan or self.plan)) | graph.status(THREAD)
             return graph.invoke(given, THREAD) | graph.status(THREAD)
 
-    async def _ainvoke(self, given):
+    async def _ainvoke(self, given, plan):
         async with AsyncSqliteSaver.from_conn_string(self.folder / "threads.db") as saver:
-            return await build_graph(self.plan, self.handler, checkpointer=saver, **self.settings).ainvoke(
-                given, THREAD
-            )
+            return await build_graph(plan, self.handler, checkpointer=saver, **self.settings).ainvoke(given, THREAD)
 
     @contextmanager
-    def _graph(self):
+    def _graph(self, plan):
         with SqliteSaver.from_conn_string(self.folder / "threads.db") as saver:
-            yield build_graph(self.plan, self.handler, checkpointer=saver, **self.settings)
+            yield build_graph(plan, self.handler, checkpointer=saver, **self.settings)

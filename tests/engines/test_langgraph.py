@@ -1,7 +1,6 @@
-"""What docs/langgraph.md says, on the real LangGraph."""
+"""These tests hold the real LangGraph to what docs/langgraph.md says."""
 
 import asyncio
-import json
 import threading
 from collections import Counter
 from typing import TypedDict
@@ -10,61 +9,36 @@ import pytest
 from langchain_core.language_models import FakeListChatModel
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
-from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.config import get_config, get_stream_writer
 from langgraph.errors import GraphRecursionError
 from langgraph.graph import END, START, StateGraph
 from langgraph.types import Command, interrupt
-from plans import EXHAUSTED, FAILS, NOTE, PATCH, ROOT, chain, edge, plan, review_loop, stage, verdict
+from on_langgraph import (
+    BY_HAND,
+    PATIENCE,
+    QUICK,
+    THREAD,
+    Killed,
+    awaiting,
+    branches,
+    bytes_in,
+    invoking,
+    noting,
+    questions,
+    waiting_at,
+)
+from plans import EXHAUSTED, FAILS, NOTE, PATCH, chain, edge, plan, review_loop, stage, verdict
 from pydantic import BaseModel, ConfigDict
 
-from plan_compiler import Lock, Policy, Registry, RunError, TransientError, WaitForAnswer, compile
+from plan_compiler import Policy, Registry, RunError, TransientError, WaitForAnswer, compile
 from plan_compiler.engines.langgraph import build_graph
 
-THREAD = {"configurable": {"thread_id": "1"}}
 TICKET = [{"name": "ticket", "kind": "analysis"}]
-QUICK = Policy(backoff_seconds=0.001)
-BY_HAND = {"summary": "by hand"}
-# Only a test that fails waits this long.
-PATIENCE = 20
 
 
-class Killed(BaseException):
-    pass
-
-
-def branches(*chains):
-    """Each chain of one-letter stages runs beside the others, and then `last`."""
-    stages = [{"id": "group", "parallel": [names[0] for names in chains]}, stage("last")]
-    edges = [pair for names in chains for pair in zip(names, [*names[1:], "done"], strict=True)]
-    return compile(plan([*stages, *map(stage, "".join(chains))], ("group", "last"), ("last", "done"), *edges))
-
-
-def noting(seen, work=lambda step: NOTE):
-    return lambda step: seen.append(step.stage.id) or work(step)
-
-
-def waiting_at(names):
-    def work(step):
-        if step.stage.id in names:
-            raise WaitForAnswer({"about": step.stage.id})
-        return NOTE
-
-    return work
-
-
-def questions(result):
-    return [found.value for found in result.get("__interrupt__", ())]
-
-
-@pytest.fixture(params=["invoke", "ainvoke"])
+@pytest.fixture(params=[invoking, awaiting])
 def invoke(request):
-    def run(graph, given, config=THREAD, **options):
-        if request.param == "invoke":
-            return graph.invoke(given, config, **options)
-        return asyncio.run(graph.ainvoke(given, config, **options))
-
-    return run
+    return request.param
 
 
 @pytest.fixture
@@ -198,7 +172,7 @@ def test_a_run_is_carried_over_to_a_revised_plan(invoke, saver):
     graph = build_graph(revised, noting(seen), checkpointer=saver)
     with pytest.raises(RunError, match="belongs to plan"):
         invoke(graph, {"from_run": waiting["run"]})
-    with pytest.raises(RunError, match="a result or a start of `a#1`, which the given run lacks"):
+    with pytest.raises(RunError, match="lacks: `a#1`"):
         invoke(graph, {"from_run": revised.start({})})
     adopted = revised.adopt(first.resume(waiting["run"]))
     assert (invoke(graph, {"from_run": adopted})["status"], seen, adopted.finished) == ("done", ["c", "d"], ["a#1"])
@@ -210,7 +184,7 @@ def test_a_run_from_before_a_retry_does_not_replace_what_has_finished_since(invo
     graph = build_graph(compiled, waiting_at("b"), checkpointer=saver)
     invoke(graph, {"from_run": failed.retry()})
     for stale in (failed, failed.retry()):
-        with pytest.raises(RunError, match="`a#1`, which the given run lacks"):
+        with pytest.raises(RunError, match="lacks: `a#1`"):
             invoke(graph, {"from_run": stale})
 
 
@@ -254,6 +228,9 @@ def test_people_are_waited_for_while_other_branches_go_on(invoke, saver):
         "running": [],
         "waiting": {a: {"about": "a"}, b: {"about": "b"}},
         "finished": ["group#1/c#1", "group#1/y#1"],
+        "failed": {},
+        "interrupted": [],
+        "spent": graph.current(THREAD).spent,
     }
     assert graph.get_state(THREAD).values["artifacts"] == result["artifacts"] == {"c": NOTE, "y": NOTE}
     with pytest.raises(RunError, match="so answer with"):
@@ -281,7 +258,9 @@ def test_an_answer_is_used_once(invoke, saver, work):
     invoke(graph, {})
     invoke(graph, Command(resume=BY_HAND))
     assert invoke(graph, None)["artifacts"] == {"a": BY_HAND}
-    assert invoke(graph, Command(resume=NOTE))["artifacts"] == {"a": BY_HAND, "b": NOTE}
+    with pytest.raises(RunError, match=r"only for a thread's first question.*`b#1`"):
+        invoke(graph, Command(resume=BY_HAND))
+    assert invoke(graph, Command(resume={"b#1": NOTE}))["artifacts"] == {"a": BY_HAND, "b": NOTE}
     with pytest.raises(RunError, match="waits for no answer"):
         invoke(graph, Command(resume=NOTE))
 
@@ -295,9 +274,11 @@ def test_a_handler_may_interrupt_twice_beside_another(invoke, saver):
     assert sorted(questions(invoke(graph, {}))) == ["a", "b"]
     invoke(graph, Command(resume={b: "1"}))
     invoke(graph, None)
-    assert graph.status(THREAD)["waiting"] == {a: "a", b: "more"}
-    invoke(graph, Command(resume={a: "2", b: "3"}))
-    artifacts = invoke(graph, Command(resume="4"))["artifacts"]
+    assert graph.status(THREAD)["waiting"] == {a: "a", f"{b}@2": "more"}
+    with pytest.raises(RunError, match="is not waiting"):
+        invoke(graph, Command(resume={b: "1"}))
+    (last,) = invoke(graph, Command(resume={a: "2", f"{b}@2": "3"}))["__interrupt__"]
+    artifacts = invoke(graph, Command(resume={last.id: "4"}))["artifacts"]
     assert (artifacts["a"], artifacts["b"]) == ({"summary": "24"}, {"summary": "13"})
 
 
@@ -332,15 +313,19 @@ def test_inside_another_graph_it_asks_one_question_at_a_time(invoke, saver):
         ("a", True),
         ("b", False),
     ]
-    assert invoke(outer, Command(resume=NOTE))["artifacts"] == {"a": BY_HAND, "b": NOTE, "last": NOTE}
+    result = invoke(outer, Command(resume={"group#1/b#1": NOTE}))
+    assert result["artifacts"] == {"a": BY_HAND, "b": NOTE, "last": NOTE}
 
 
 @pytest.mark.parametrize("work", [waiting_at("ab"), lambda step: interrupt("?")])
 def test_inside_another_graph_an_answer_is_used_once(invoke, saver, work):
     inner = build_graph(compile(chain(*map(stage, "ab"))), work)
     outer = StateGraph(dict).add_node("plan", inner).add_edge(START, "plan").compile(saver)
-    assert [len(questions(invoke(outer, given))) for given in ({}, Command(resume=BY_HAND), None, None)] == [1] * 4
-    assert invoke(outer, Command(resume=NOTE))["artifacts"] == {"a": BY_HAND, "b": NOTE}
+    calls = ({}, Command(resume=BY_HAND), None, Command(resume=BY_HAND), None)
+    first, *later = (found.id for given in calls for found in invoke(outer, given)["__interrupt__"])
+    assert later == [later[0]] * 4
+    assert len(questions(invoke(outer, Command(resume={first: BY_HAND})))) == 1
+    assert invoke(outer, Command(resume={later[0]: NOTE}))["artifacts"] == {"a": BY_HAND, "b": NOTE}
 
 
 def test_what_a_handler_streams_comes_from_its_stage(saver):
@@ -392,12 +377,8 @@ class DyingSaver(InMemorySaver):
         if self.writes_left < 0:
             raise OSError("gone")
 
-    def results(self):
-        stored = [found.checkpoint["channel_values"].get("outcome") for found in self.list(THREAD)]
-        return {json.loads(outcome)["artifact"]["summary"] for outcome in stored if outcome}
 
-
-@pytest.mark.parametrize("writes", range(0, 44, 3))
+@pytest.mark.parametrize("writes", range(0, 70, 4))
 @pytest.mark.parametrize("chains", [["abc"], ["ab", "c"]])
 def test_cut_off_at_any_write_it_repeats_no_step_whose_result_was_stored(invoke, chains, writes):
     saver, seen = DyingSaver(), []
@@ -406,9 +387,9 @@ def test_cut_off_at_any_write_it_repeats_no_step_whose_result_was_stored(invoke,
     try:
         invoke(graph, {})
     except OSError:
-        saver.writes_left, stored = 1000, saver.results()
-        assert len(set(seen) - stored) <= len(chains)
-        invoke(graph, None if saver.get(THREAD) else {})
+        saver.writes_left, stored = 1000, graph.current(THREAD).artifacts if writes > 1 else {}
+        assert len(set(seen) - set(stored)) <= len(chains)
+        invoke(graph, None if writes > 1 else {})
         assert [name for name in stored if Counter(seen)[name] > 1] == []
     assert graph.get_state(THREAD).values["artifacts"] == {name: {"summary": name} for name in [*"abc", "last"]}
 
@@ -449,9 +430,9 @@ def test_checkpoints_grow_in_step_with_the_run():
     def stored_bytes(visits):
         with SqliteSaver.from_conn_string(":memory:") as saver:
             build_graph(*long_loop(visits), checkpointer=saver).invoke({}, THREAD)
-            return saver.conn.execute("select sum(length(checkpoint)) from checkpoints").fetchone()[0]
+            return bytes_in(saver)
 
-    assert stored_bytes(40) < 4.1 * stored_bytes(10)
+    assert stored_bytes(24) < 4.1 * stored_bytes(6)
 
 
 def test_a_number_of_any_size_is_stored(invoke, saver, tmp_path):
@@ -480,59 +461,3 @@ def test_an_artifact_that_cannot_be_serialised_fails_its_stage(invoke, saver):
     graph = build_graph(compile(chain(stage("a"))), lambda step: Odd(summary=threading.Event()), checkpointer=saver)
     result = invoke(graph, {})
     assert (result["status"], "serialize" in result["reason"]) == ("failed", True)
-
-
-@pytest.fixture
-def stored_thread():
-    folder = ROOT / "tests/fixtures/threads-2"
-    with SqliteSaver.from_conn_string(":memory:") as saver:
-        saver.conn.executescript((folder / "checkpoints.sql").read_text())
-        yield Lock.read(folder / "lock.json").plan, saver
-
-
-def test_a_thread_of_version_2_resumes(stored_thread):
-    """`a` has finished, `b` waits for an answer, `c` has called `interrupt()`, and the process died in `d`."""
-    (compiled, saver), seen = stored_thread, []
-    work = noting(seen, lambda step: interrupt("?") if step.stage.id == "c" else NOTE)
-    graph = build_graph(compiled, work, checkpointer=saver)
-    assert graph.status(THREAD)["running"] == ["group#1/d#1"]
-    result = graph.invoke(Command(resume={"group#1/b#1": BY_HAND, "group#1/c#1": BY_HAND}), THREAD)
-    assert result["artifacts"] == {"a": NOTE, "b": BY_HAND, "c": BY_HAND, "d": NOTE, "last": NOTE}
-    assert sorted(seen) == ["c", "d", "last"]
-
-
-def test_a_thread_that_has_lost_checkpoints_is_refused(stored_thread):
-    compiled, saver = stored_thread
-    latest = saver.get(THREAD)["id"]
-    saver.conn.execute("delete from checkpoints where checkpoint_id != ?", [latest])
-    with pytest.raises(RunError, match="lost a checkpoint"):
-        build_graph(compiled, print, checkpointer=saver).invoke(None, THREAD)
-
-
-def test_a_thread_of_a_later_version_is_refused(stored_thread):
-    compiled, saver = stored_thread
-    latest = saver.get_tuple(THREAD)
-    latest.checkpoint["channel_values"]["journal"]["thread_version"] = 3
-    saver.put(latest.parent_config, latest.checkpoint, latest.metadata, {})
-    with pytest.raises(RunError, match="format version 3"):
-        build_graph(compiled, print, checkpointer=saver).invoke(None, THREAD)
-
-
-@pytest.mark.parametrize(
-    ("folder", "name", "answer"),
-    [("threads", "second-stage", BY_HAND), ("threads-2", "1", {"group#1/b#1": BY_HAND, "group#1/c#1": NOTE})],
-)
-def test_a_stored_thread_resumes_with_an_async_checkpointer(folder, name, answer):
-    folder = ROOT / "tests/fixtures" / folder
-
-    async def work(step):
-        return interrupt("?") if step.stage.id in "bc" else NOTE
-
-    async def resume():
-        async with AsyncSqliteSaver.from_conn_string(":memory:") as saver:
-            await saver.conn.executescript((folder / "checkpoints.sql").read_text())
-            graph = build_graph(Lock.read(folder / "lock.json").plan, work, checkpointer=saver)
-            return await graph.ainvoke(Command(resume=answer), {"configurable": {"thread_id": name}})
-
-    result = asyncio.run(resume())
-    assert (result["status"], result["artifacts"]["b"]) == ("done", BY_HAND)

@@ -1,15 +1,14 @@
-"""What docs/orchestrators.md says of a LangGraph thread."""
+"""A LangGraph thread holds one run of one plan."""
 
 import asyncio
 
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START, StateGraph
 from langgraph.types import Command, interrupt
-from plans import NOTE, ROOT, chain, stage
+from plans import NOTE, chain, stage
 
-from plan_compiler import InvalidArtifact, Lock, RunError, compile
+from plan_compiler import InvalidArtifact, RunError, compile
 from plan_compiler.engines.langgraph import build_graph
 
 THREAD = {"configurable": {"thread_id": "1"}}
@@ -97,18 +96,3 @@ def test_the_graph_can_be_a_node_of_another(saver, own_saver):
     outer = StateGraph(dict).add_node("plan", lambda state: inner.invoke(FIRST)).add_edge(START, "plan").compile(saver)
     outer.invoke({}, THREAD)
     assert outer.invoke(Command(resume=NOTE), THREAD)["status"] == "done"
-
-
-@pytest.mark.parametrize(
-    ("name", "waits_at"), [("first-stage", "a"), ("second-stage", "b"), ("reused", "a"), ("refused", "b")]
-)
-@pytest.mark.parametrize("looks_first", [False, True])
-def test_a_thread_saved_by_the_first_release_resumes(name, waits_at, looks_first):
-    folder, thread = ROOT / "tests/fixtures/threads", {"configurable": {"thread_id": name}}
-    with SqliteSaver.from_conn_string(":memory:") as saver:
-        saver.conn.executescript((folder / "checkpoints.sql").read_text())
-        graph = build_graph(Lock.read(folder / "lock.json").plan, asking_at(waits_at), checkpointer=saver)
-        if looks_first:
-            assert graph.invoke(None, thread)["status"] == "running"
-        result = graph.invoke(Command(resume={"summary": "by hand"}), thread)
-    assert result["artifacts"] == {"ticket": NOTE, "a": NOTE, "b": NOTE, waits_at: {"summary": "by hand"}}

@@ -1,138 +1,169 @@
-"""One call of a graph: what each of its nodes does, and the steps that are at work between them."""
+"""This module has one call of a graph, from the moment that it has the lease: what each node does, and how it ends."""
 
-import asyncio
-from collections.abc import AsyncIterator, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import asynccontextmanager, contextmanager, nullcontext
-from contextvars import copy_context
-from queue import SimpleQueue
-from typing import Any, TypeAlias
+import time
+from asyncio import CancelledError
+from functools import partial
+from typing import Any
+from uuid import uuid4
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.errors import GraphInterrupt
-from langgraph.types import Command, Send, interrupt
+from langgraph.errors import GraphBubbleUp, GraphInterrupt
+from langgraph.types import Command, Interrupt
 
-from plan_compiler.base.errors import RunError
-from plan_compiler.engines.langgraph.dispatch import Dispatcher, Engine
-from plan_compiler.engines.langgraph.spent_answers import aspending_answer, spending_answer
-from plan_compiler.engines.langgraph.step_graph import Ended, Job, Stop, saver_in, thread_of
-from plan_compiler.engines.langgraph.thread_format import (
-    Journal,
-    Page,
-    Reader,
-    Saver,
-    State,
-    journal_of_version_1,
-    node_name,
-)
+from plan_compiler.engines.langgraph.concurrency import Concurrency
+from plan_compiler.engines.langgraph.journal import HandlerState, Journal
+from plan_compiler.engines.langgraph.questions import Inbox
+from plan_compiler.engines.langgraph.state import Cursor, next_nodes, values_of
+from plan_compiler.engines.langgraph.step_graph import Job, question_in
+from plan_compiler.engines.langgraph.thread_run import POLL_SECONDS, GraphSettings, ThreadRun
+from plan_compiler.engines.langgraph.thread_store import ThreadStore
+from plan_compiler.engines.outcomes import TryResult, is_async
 from plan_compiler.runtime.run import Run
-
-#: What a node is sent: the id of the latest page. In a thread of version 1, the state.
-Sent: TypeAlias = str | State
 
 
 class Invocation:
-    def __init__(self, engine: Engine) -> None:
-        self.dispatcher: Dispatcher | None = None
-        self.recursion_limit: int | None = None
-        #: As a node of another graph, it gets its answers from that one.
-        self.is_nested = False
-        self._engine, self._stop = engine, Stop()
-        self._threads = ThreadPoolExecutor(engine.policies.max_concurrency)
-        self._ended_threads: SimpleQueue[Future[Ended]] = SimpleQueue()
-        self._tasks: set[asyncio.Task[Ended]] = set()
-        self._ended_tasks: asyncio.Queue[asyncio.Task[Ended]] = asyncio.Queue()
+    """This is what the nodes of one call share. A subclass opens the journal and takes the caller's input."""
 
-    def open(self, journal: Journal, run: Run | None = None) -> Dispatcher:
-        run = run or journal.replay(self._engine.plan)
-        self.dispatcher = Dispatcher(self._engine, run, journal, self._stop, self.recursion_limit)
-        return self.dispatcher
+    _most_interrupts: int | None = None
 
-    @contextmanager
-    def with_threads(self) -> Iterator[None]:
-        """No handler outlasts the call. One that ends after the last node stores its result for the next call."""
-        with self._threads:
-            try:
-                yield
-            finally:
-                self._stop.set()
+    def __init__(
+        self, settings: GraphSettings, concurrency: Concurrency, store: ThreadStore | None, recursion_limit: int | None
+    ) -> None:
+        self.settings, self.concurrency, self.store = settings, concurrency, store
+        self._recursion_limit = recursion_limit
+        #: The call has only left its answer for another call, which is at work on the thread.
+        self.has_handed_over = False
+        self.use(Journal(None))
 
-    @asynccontextmanager
-    async def with_tasks(self) -> AsyncIterator[None]:
+    def use(self, journal: Journal) -> None:
+        self.thread = ThreadRun(self.settings, journal, self.concurrency)
+        self.inbox = Inbox(self.thread, self._most_interrupts)
+
+    async def begin(self, given: Any, config: RunnableConfig) -> Any:
+        """Takes the caller's input, and returns what LangGraph is to get in its place."""
+        raise NotImplementedError
+
+    async def run_node(self, stage: str, sent: Any, config: RunnableConfig) -> Command[Any]:
+        """Starts a try of its stage, if one is next. Then it waits until there is something for another node to do."""
+        thread = self.thread
+        if job := await thread.transact(partial(self._start, stage, config)):
+            if self.concurrency.is_blocking and await thread.transact(self._is_alone):
+                await job.run()
+            else:
+                self.concurrency.spawn(job.run)
+        elif await self._pause(sent, config):
+            raise GraphInterrupt([found.shown for found in self.inbox.shown()])
+        await self.concurrency.wait(0)
+        while (seconds := await thread.transact(self._seconds_to_wait)) is not None:
+            if not await self.concurrency.wait(seconds):
+                await thread.refresh()
+        return await thread.transact(self._go_on)
+
+    async def finish(self, error: BaseException | None) -> None:
+        """Ends the call. No handler outlasts it, and the result of one that ends after the last node is stored."""
         try:
-            yield
-        except asyncio.CancelledError:
-            for task in self._tasks:
-                task.cancel()
-            raise
+            # A plain handler cannot be stopped, so its result might as well be kept.
+            await self.concurrency.join(cancel=isinstance(error, CancelledError) and is_async(self.settings.handler))
+            await self.thread.release(partial(self._stop, error))
+        except Exception:
+            # The first error says more than one that follows from it.
+            if error is None:
+                raise
         finally:
-            self._stop.set()
-            await asyncio.gather(*self._tasks, return_exceptions=True)
+            self.thread.close()
 
-    def node(self, stage: str, sent: Sent, config: RunnableConfig) -> Command[str]:
-        """Starts a step of its stage. Then, unless another can start, it waits until any step has ended."""
-        if not isinstance(sent, str):
-            dispatcher, first = self._open_version_1(sent, config)
-            dispatcher.settle(Ended(first.step.id, first.tries(config)))
-            return _go_on(dispatcher)
-        dispatcher = self._open_at(sent) or self.open(Reader(sent).read(*_stored(config)))
-        if dispatcher.only_waits:
-            with spending_answer(config) if self.is_nested else nullcontext():
-                self._ask(dispatcher)
-        job = dispatcher.start(stage, config)
-        if job and len(dispatcher.at_work) == 1 and dispatcher.is_held_up:
-            # A step that runs alone stays in the caller's thread.
-            dispatcher.settle(job.run())
-        elif job:
-            self._threads.submit(copy_context().run, job.run).add_done_callback(self._ended_threads.put)
-        while not self._ended_threads.empty() or dispatcher.is_held_up:
-            dispatcher.settle(self._ended_threads.get().result())
-        return _go_on(dispatcher)
+    async def final_values(self, cursor: Cursor | None) -> dict[str, Any]:
+        """Returns the state of the run that the call has ended with."""
+        return values_of(self.thread.run)
 
-    async def anode(self, stage: str, sent: Sent, config: RunnableConfig) -> Command[str]:
-        if not isinstance(sent, str):
-            dispatcher, first = self._open_version_1(sent, config)
-            dispatcher.settle(Ended(first.step.id, await first.atries(config)))
-            return _go_on(dispatcher)
-        dispatcher = self._open_at(sent) or self.open(await Reader(sent).aread(*_stored(config)))
-        if dispatcher.only_waits:
-            async with aspending_answer(config) if self.is_nested else nullcontext():
-                self._ask(dispatcher)
-        if job := dispatcher.start(stage, config):
-            self._tasks.add(task := asyncio.create_task(job.arun()))
-            task.add_done_callback(self._ended_tasks.put_nowait)
-        while not self._ended_tasks.empty() or dispatcher.is_held_up:
-            self._tasks.remove(task := await self._ended_tasks.get())
-            dispatcher.settle(task.result())
-        return _go_on(dispatcher)
+    def input_for(self, run: Run, cursor: Cursor) -> dict[str, Any]:
+        """Returns an input that sends LangGraph to a node, and leaves nothing of an earlier run in the state."""
+        stage = run.ready[0].stage if run.ready else self.settings.plan.stages[0]
+        emptied = dict.fromkeys(("reason", "inputs", "artifacts", "run"))
+        return {"status": "running", **emptied, "journal": cursor | {"next": stage.id}}
 
-    def _open_at(self, page: str) -> Dispatcher | None:
-        return self.dispatcher if self.dispatcher and self.dispatcher.journal.last_page == page else None
+    async def _pause(self, sent: Any, config: RunnableConfig) -> bool:
+        """Ends the work if only people are waited for. A caller may answer as soon as it sees the interrupts."""
+        return await self.thread.release(self._only_waits)
 
-    def _open_version_1(self, state: State, config: RunnableConfig) -> tuple[Dispatcher, Job]:
-        """Its step is done in the node itself, to which its interrupts and its handler's checkpoints belong."""
-        dispatcher = self.open(journal_of_version_1(self._engine.plan, state))
-        return dispatcher, dispatcher.job(dispatcher.run.ready[0], config)
+    def _cursor(self, stage: str | None) -> Cursor:
+        return self.thread.journal.cursor(stage)
 
-    def _ask(self, dispatcher: Dispatcher) -> None:
-        asked = dispatcher.asked()
-        if not (self.is_nested and asked):
-            raise GraphInterrupt([found for _, found in asked])
-        step, found = asked[0]
-        dispatcher.take_answers([(step, found, interrupt(found.value))])
+    def _start(self, stage: str, node: RunnableConfig) -> Job | None:
+        thread, now = self.thread, time.time()
+        step_id = thread.driver.next_step(now)
+        if step_id is None or thread.run.stage_of(step_id).id != stage:
+            return None
+        was_cut_off = any(last.interrupted for last in thread.run.tries(step_id)[-1:])
+        step, stored = thread.driver.start_try(step_id, now), thread.handler_state(step_id)
+        state = stored or HandlerState(ticket=uuid4().hex, interrupts=None, delivered=[], replies=[])
+        if stored is None:
+            thread.set_handler_state(step_id, state)
+        return Job(
+            step=step,
+            handler=self.settings.handler,
+            seconds=self.settings.policies.of(step.stage.kind).seconds,
+            state=state,
+            is_reopened=stored is not None,
+            was_cut_off=was_cut_off,
+            node=node,
+            recursion_limit=self._recursion_limit,
+            concurrency=self.concurrency,
+            store=self.store,
+            on_end=self._store_outcome,
+        )
+
+    async def _store_outcome(self, job: Job, outcome: TryResult, interrupts: list[Interrupt] | None) -> None:
+        thread, step, before, now = self.thread, job.step.id, job.state, time.time()
+
+        def end_try() -> None:
+            if interrupts is None:
+                thread.set_handler_state(step, None)
+                thread.driver.end_try(step, outcome, now)
+                return
+            delivered = [*before["delivered"], *before["replies"]]
+            thread.set_handler_state(step, before | {"interrupts": interrupts, "delivered": delivered, "replies": []})
+            is_same = not before["replies"] and _questions(before["interrupts"]) == _questions(interrupts)
+            thread.driver.end_try(step, outcome, now, is_same_question=is_same)
+
+        await thread.transact(end_try)
+
+    def _is_alone(self) -> bool:
+        """Tells whether nothing can need this call before its one try has ended."""
+        driver = self.thread.driver
+        is_idle = driver.next_step(time.time()) is None and driver.wake_at is None
+        return is_idle and len(driver.under_way) == 1 and not driver.run.questions
+
+    def _is_at_rest(self) -> bool:
+        driver = self.thread.driver
+        return driver.next_step(time.time()) is None and driver.is_at_rest and not self.concurrency.is_busy
+
+    def _only_waits(self) -> bool:
+        return self._is_at_rest() and not self.thread.driver.has_ended
+
+    def _seconds_to_wait(self) -> float | None:
+        """Returns how long to wait before looking again, or None if another node has something to do."""
+        driver, now = self.thread.driver, time.time()
+        if driver.next_step(now) or self._is_at_rest():
+            return None
+        return POLL_SECONDS if driver.wake_at is None else min(max(driver.wake_at - now, 0), POLL_SECONDS)
+
+    def _go_on(self) -> Command[Any]:
+        driver, run = self.thread.driver, self.thread.run
+        if driver.has_ended and not driver.under_way:
+            return Command(update=values_of(run) | {"journal": self._cursor(None)})
+        steps = [driver.next_step(time.time()), *driver.under_way, *(asked.step for asked in run.questions.values())]
+        step = next(filter(None, steps), None)
+        cursor = self._cursor(run.stage_of(step).id if step else self.settings.plan.stages[0].id)
+        return Command(update={"status": "running", "journal": cursor}, goto=next_nodes(cursor))
+
+    def _stop(self, error: BaseException | None) -> bool:
+        """A try that an operator has stopped does not count. Any other that is still open was lost, as in a crash."""
+        if isinstance(error, KeyboardInterrupt | CancelledError | GeneratorExit | GraphBubbleUp):
+            for step in self.thread.driver.under_way:
+                self.thread.driver.cut_off(step, time.time(), counts=False)
+        return True
 
 
-def next_nodes(page: Page) -> list[Send]:
-    """Sent, since an edge would add a channel for each stage to every later checkpoint."""
-    return [] if page["next"] is None else [Send(node_name(page["next"]), page["id"])]
-
-
-def _go_on(dispatcher: Dispatcher) -> Command[Any]:
-    update = dispatcher.turn_page()
-    return Command(update=update, goto=next_nodes(update["journal"]))
-
-
-def _stored(node: RunnableConfig) -> tuple[Saver, RunnableConfig]:
-    if (saver := saver_in(node)) is None:
-        raise RunError("a run can be resumed only with a checkpointer")
-    return saver, thread_of(node, node["configurable"]["checkpoint_ns"].rpartition("|")[0])
+def _questions(interrupts: list[Interrupt] | None) -> object:
+    return None if interrupts is None else [question_in(found) for found in interrupts]

@@ -1,148 +1,116 @@
-"""One step with all its tries, as a small graph of its own.
+"""A try runs as a small graph of its own.
 
 Its checkpoints lie under the step's ticket, whichever node starts it. So `interrupt()` and a handler's own graphs
-resume where they were, and a result is stored as soon as it is there.
+resume where they were.
 """
 
-import asyncio
-import json
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, Final, TypedDict, cast
 
-from attrs import evolve, frozen
+from attrs import define
 from langchain_core.runnables import RunnableConfig, RunnableLambda
 from langchain_core.runnables.config import var_child_runnable_config
-from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph._internal._constants import CONFIG_KEY_RESUME_MAP, CONFIG_KEY_RESUMING, CONFIG_KEY_SCRATCHPAD
 from langgraph.errors import GraphBubbleUp, GraphInterrupt
 from langgraph.graph import START, StateGraph
 from langgraph.runtime import Runtime
 from langgraph.types import Command, Interrupt
 
-from plan_compiler.engines.langgraph.thread_format import Saver, node_name
+from plan_compiler.base.json_values import Json, NotJson, plain_copy
+from plan_compiler.engines.langgraph.concurrency import Concurrency, run_blocking
+from plan_compiler.engines.langgraph.journal import HandlerState, Reply
+from plan_compiler.engines.langgraph.state import node_name
+from plan_compiler.engines.langgraph.thread_store import ThreadStore, durable
 from plan_compiler.engines.outcomes import Handler, TryResult
-from plan_compiler.engines.policy import Policy
-from plan_compiler.engines.schedule import next_try
 from plan_compiler.engines.tries import atry_step, try_step
-from plan_compiler.runtime.run import Step
+from plan_compiler.plan.bounds import as_written
+from plan_compiler.runtime.step import Step
 
-_JOB: Final = "plan_compiler_job"
-
-
-class _GivenUp(Exception):
-    """No try may start any more. It is raised so that no outcome is stored."""
-
-    def __init__(self, last_failure: str | None) -> None:
-        self.last_failure = last_failure
+# A saver copies no key that starts with two underscores into a checkpoint's metadata.
+_JOB: Final = "__plan_compiler_job"
 
 
-class Stop:
-    """Once it is set no try starts, and every pause ends."""
-
-    def __init__(self) -> None:
-        self._for_threads, self._for_tasks = threading.Event(), asyncio.Event()
-
-    def set(self) -> None:
-        self._for_threads.set()
-        self._for_tasks.set()
-
-    def pause(self, seconds: float, last_failure: str | None) -> None:
-        if self._for_threads.wait(seconds):
-            raise _GivenUp(last_failure)
-
-    async def apause(self, seconds: float, last_failure: str | None) -> None:
-        if seconds:
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._for_tasks.wait(), seconds)
-        self.pause(0, last_failure)
-
-
-@frozen
-class Ended:
-    step: str
-    #: Empty if it was given up.
-    outcome: TryResult
-    interrupts: list[Interrupt] | None = None
-    #: If it was given up between two tries.
-    last_failure: str | None = None
-
-
-@frozen
+@define
 class Job:
+    """This is one try of a step. It calls `on_end` once, with the interrupts too if its handler raised any."""
+
     step: Step
     handler: Handler
-    policy: Policy
-    stop: Stop
-    #: The config of the node that starts it.
+    seconds: float | None
+    state: HandlerState
+    #: The step may have checkpoints already.
+    is_reopened: bool
+    #: The try before this one was cut off, so the handler may have had its replies already.
+    was_cut_off: bool
+    #: It is the config of the node that starts the try.
     node: RunnableConfig
-    #: The caller's, since the plan's own is not meant for a handler's graphs.
+    #: It is the caller's, since the plan's own is not meant for a handler's graphs.
     recursion_limit: int | None
-    ticket: str = ""
-    #: Whether it may have checkpoints already.
-    is_reopened: bool = False
-    #: For its handler's `interrupt()` calls, by their ids.
-    answers: dict[str, Any] | None = None
+    concurrency: Concurrency
+    store: ThreadStore | None
+    on_end: Callable[["Job", TryResult, list[Interrupt] | None], Awaitable[None]]
+    _has_ended: bool = False
+    # It is the id of the first `interrupt()` in the handler itself, as against one in a graph that it calls.
+    _first_own_interrupt: str = ""
 
-    def run(self) -> Ended:
-        config, saver = self._config(), saver_in(self.node)
-        has_begun = bool(saver and self.is_reopened and saver.get_tuple(_address(config)))
+    async def run(self) -> None:
+        """Resumes the handler where it was. If its checkpoints are gone, it starts over and gets its replies again."""
+        if self.is_reopened and self.store and await self.store.latest(self._namespace):
+            replies = self.state["replies"]
+            if replies and not self.was_cut_off:
+                await self._invoke(Command(resume={reply["id"]: reply["answer"] for reply in replies}), [])
+            else:
+                await self._invoke(None, list(replies))
+        if not self._has_ended:
+            await self._invoke({"outcome": ""}, [*self.state["delivered"], *self.state["replies"]])
+
+    async def work(self, config: RunnableConfig) -> None:
+        """Calls the handler. The outcome is stored before the step's graph writes anything more."""
+        self._first_own_interrupt = Interrupt.from_ns(None, config["configurable"]["checkpoint_ns"]).id
+        with self._seen_by_handler(config):
+            outcome = await self.concurrency.call(
+                try_step, atry_step, self.handler, self.step, self.seconds, (GraphBubbleUp,)
+            )
+        await self._end(outcome, None)
+
+    async def _invoke(self, given: object, replies: list[Reply]) -> None:
+        config, options = self._config(is_resuming=not isinstance(given, dict)), durable(self.store)
         try:
-            return self._ended(_GRAPH.invoke(self._input(has_begun), config, **durable(saver)))
-        except (GraphInterrupt, _GivenUp) as signal:
-            return self._stopped(signal)
+            await self.concurrency.call(_GRAPH.invoke, _GRAPH.ainvoke, given, config, **options)
+            return
+        except GraphInterrupt as signal:
+            interrupts = list(signal.args[0])
+        is_only_reply = len(replies) == 1 and not self.state["delivered"]
+        if is_only_reply and [found.id for found in interrupts] == [self._first_own_interrupt]:
+            # As anywhere in LangGraph, this one goes by its position, whatever its value is this time.
+            await self._invoke(Command(resume={self._first_own_interrupt: replies[0]["answer"]}), [])
+        elif answers := _take_replies(interrupts, replies):
+            await self._invoke(Command(resume=answers), replies)
+        else:
+            outcome: TryResult = {"question": question_in(interrupts[0]) if interrupts else None}
+            if charges := self.step.charges:
+                outcome["cost"] = float(sum(map(as_written, charges)))
+            await self._end(outcome, interrupts)
 
-    async def arun(self) -> Ended:
-        config, saver = self._config(), saver_in(self.node)
-        has_begun = bool(saver and self.is_reopened and await saver.aget_tuple(_address(config)))
-        try:
-            return self._ended(await _GRAPH.ainvoke(self._input(has_begun), config, **durable(saver)))
-        except (GraphInterrupt, _GivenUp) as signal:
-            return self._stopped(signal)
+    async def _end(self, outcome: TryResult, interrupts: list[Interrupt] | None) -> None:
+        self._has_ended = True
+        await self.on_end(self, outcome, interrupts)
 
-    def tries(self, config: RunnableConfig) -> TryResult:
-        step = self.step
-        self.stop.pause(0, None)
-        while True:
-            with self._seen_by_handler(config):
-                outcome = try_step(self.handler, step, self.policy.seconds, (GraphBubbleUp,))
-            if (again := next_try(self.policy, step, outcome)) is None:
-                return outcome
-            self.stop.pause(again.pause, outcome["failure"])
-            step = evolve(self.step, attempt=again.attempt, feedback=again.feedback)
+    @property
+    def _namespace(self) -> str:
+        return step_namespace(namespace_around(self.node), self.step.stage.id, self.state["ticket"])
 
-    async def atries(self, config: RunnableConfig) -> TryResult:
-        step = self.step
-        self.stop.pause(0, None)
-        while True:
-            with self._seen_by_handler(config):
-                outcome = await atry_step(self.handler, step, self.policy.seconds, (GraphBubbleUp,))
-            if (again := next_try(self.policy, step, outcome)) is None:
-                return outcome
-            await self.stop.apause(again.pause, outcome["failure"])
-            step = evolve(self.step, attempt=again.attempt, feedback=again.feedback)
-
-    def _config(self) -> RunnableConfig:
-        around, bar, _ = self.node["configurable"]["checkpoint_ns"].rpartition("|")
-        own = {"checkpoint_ns": f"{around}{bar}{node_name(self.step.stage.id)}:{self.ticket}", _JOB: self}
-        return {**self.node, "configurable": self.node["configurable"] | own}
-
-    def _input(self, has_begun: bool) -> Any:
-        if not has_begun:
-            return {"outcome": ""}
-        return Command(resume=self.answers) if self.answers else None
-
-    def _ended(self, state: dict[str, Any]) -> Ended:
-        return Ended(self.step.id, json.loads(state["outcome"]))
-
-    def _stopped(self, signal: Exception) -> Ended:
-        if isinstance(signal, _GivenUp):
-            return Ended(self.step.id, {}, last_failure=signal.last_failure)
-        return Ended(self.step.id, {"question": None}, list(signal.args[0]))
+    def _config(self, *, is_resuming: bool) -> RunnableConfig:
+        # Without these two keys, a handler's `interrupt()` cannot pick up an answer that an outer graph still holds.
+        hidden = (CONFIG_KEY_SCRATCHPAD, CONFIG_KEY_RESUME_MAP)
+        settings = {key: value for key, value in self.node["configurable"].items() if key not in hidden}
+        own = {"checkpoint_ns": self._namespace, CONFIG_KEY_RESUMING: is_resuming, _JOB: self}
+        return {**self.node, "configurable": settings | own}
 
     @contextmanager
     def _seen_by_handler(self, config: RunnableConfig) -> Iterator[None]:
-        """What it streams comes from the stage's node, as if there were no graph between them."""
+        """What a handler streams comes from the stage's node, as if there were no graph between them."""
         runtime = {key: value for key, value in self.node["configurable"].items() if isinstance(value, Runtime)}
         seen: dict[str, Any] = {
             **{key: value for key, value in config.items() if key != "recursion_limit"},
@@ -158,38 +126,50 @@ class Job:
             var_child_runnable_config.reset(token)
 
 
-def saver_in(config: RunnableConfig) -> Saver | None:
-    """The checkpointer that LangGraph hands down to a node."""
-    settings = config.get("configurable", {}).values()
-    return next((value for value in settings if isinstance(value, BaseCheckpointSaver)), None)
+def question_in(interrupt: Interrupt) -> Json:
+    """Returns an interrupt's value as the run's record can hold it."""
+    try:
+        return plain_copy(interrupt.value)
+    except NotJson:
+        return repr(interrupt.value)
 
 
-def thread_of(config: RunnableConfig, namespace: str) -> RunnableConfig:
-    return {"configurable": {"thread_id": str(config["configurable"]["thread_id"]), "checkpoint_ns": namespace}}
+def namespace_around(node: RunnableConfig) -> str:
+    """Returns the checkpoint namespace of the graph that a node belongs to."""
+    return str(node["configurable"]["checkpoint_ns"]).rpartition("|")[0]
 
 
-def durable(saver: Saver | None) -> dict[str, Any]:
-    """By default a checkpoint is written while the next node runs, so a crash could lose a finished step."""
-    return {"durability": "sync"} if saver else {}
+def step_namespace(around: str, stage: str, ticket: str) -> str:
+    return f"{around}{'|' if around else ''}{node_name(stage)}:{ticket}"
 
 
-def _address(config: RunnableConfig) -> RunnableConfig:
-    return thread_of(config, config["configurable"]["checkpoint_ns"])
+def _take_replies(interrupts: list[Interrupt], replies: list[Reply]) -> dict[str, Any]:
+    """Removes and returns the replies that these very questions have had, by the id of the interrupt."""
+    questions, answers = [question_in(found) for found in interrupts], {}
+    for found, question in zip(interrupts, questions, strict=True):
+        # After a fresh start the ids are new, so two equal questions cannot be told apart.
+        is_plain = questions.count(question) == 1
+        for reply in replies:
+            if reply["question"] == question and (is_plain or reply["id"] == found.id):
+                answers[found.id] = reply["answer"]
+                replies.remove(reply)
+                break
+    return answers
 
 
-class _State(TypedDict):
-    #: As JSON text.
+class _StepState(TypedDict):
+    #: A thread of version 2 kept the step's outcome here.
     outcome: str
 
 
-def _work(_: _State, config: RunnableConfig) -> _State:
-    return {"outcome": json.dumps(config["configurable"][_JOB].tries(config))}
+def _work(_: _StepState, config: RunnableConfig) -> None:
+    run_blocking(config["configurable"][_JOB].work(config))
 
 
-async def _awork(_: _State, config: RunnableConfig) -> _State:
-    return {"outcome": json.dumps(await config["configurable"][_JOB].atries(config))}
+async def _awork(_: _StepState, config: RunnableConfig) -> None:
+    await config["configurable"][_JOB].work(config)
 
 
 _GRAPH: Final[Any] = (
-    StateGraph(_State).add_node("work", RunnableLambda(_work, _awork)).add_edge(START, "work").compile(name="step")
+    StateGraph(_StepState).add_node("work", RunnableLambda(_work, _awork)).add_edge(START, "work").compile(name="step")
 )

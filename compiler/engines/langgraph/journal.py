@@ -1,0 +1,268 @@
+"""A thread stores its run as a journal: numbered entries, which are only ever appended. This is thread version 3.
+
+Each entry is stored under a key of its own, which can be set only once. So of two processes that append entry n,
+exactly one succeeds.
+
+A call that ends also leaves a backup of the whole run with the thread's latest checkpoint, and blanks the one before.
+So a run at rest outlasts the loss of everything else, and opens with one read.
+
+Every version must open in every later release, so a change needs a new one. `old_threads.py` reads versions 1 and 2.
+"""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Final, TypedDict
+from uuid import UUID, uuid4
+
+from attrs import Factory, define
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import CheckpointTuple
+from langgraph.checkpoint.serde.types import SCHEDULED
+from langgraph.types import Interrupt
+
+from plan_compiler.base.errors import RunError
+from plan_compiler.base.json_values import Json
+from plan_compiler.base.words import clipped
+from plan_compiler.engines.langgraph.lease import Lease
+from plan_compiler.engines.langgraph.state import Cursor
+from plan_compiler.engines.langgraph.thread_store import ThreadStore
+from plan_compiler.runtime.record import Asked
+from plan_compiler.runtime.saved_runs import SavedRun
+
+THREAD_VERSION: Final = 3
+
+# A backup is written in pieces of about this size, so that it is never all in memory a second time.
+_PIECE_BYTES: Final = 2**20
+
+
+class ThreadPruned(RunError):
+    """The thread no longer has all of its run."""
+
+    def __init__(self) -> None:
+        super().__init__("this thread has lost a checkpoint that its run needs; prune a thread only between calls")
+
+
+class Reply(TypedDict):
+    """A person has answered a handler's own `interrupt()`."""
+
+    id: str
+    question: Json
+    answer: Any
+
+
+class HandlerState(TypedDict):
+    """This is what a handler needs to go on where it was, after an `interrupt()` or a crash."""
+
+    #: It names the namespace of the handler's checkpoints.
+    ticket: str
+    #: The handler last stopped at these. The list is empty for a breakpoint in a graph of its own.
+    interrupts: list[Interrupt] | None
+    #: The handler has had the first of these lists, and is still to get the second.
+    delivered: list[Reply]
+    replies: list[Reply]
+
+
+class Origin(TypedDict):
+    """An entry that has this replaces the thread's run."""
+
+    #: It is what `Run.head` returns.
+    head: dict[str, Json]
+    #: It stays the same across retries and revisions.
+    run_id: str
+    #: It is the id of the thread's first question. It is None before there is one, and empty in any later run.
+    first_question: str | None
+
+
+@define
+class JournalEntry:
+    """An entry holds one change to the thread."""
+
+    origin: Origin | None = None
+    #: The new run is a version of the one before. It is stored with null for each event that they have in common.
+    is_version: bool = False
+    events: list[dict[str, Json]] = Factory(list)
+    #: None takes a step's state away.
+    handlers: dict[str, HandlerState | None] = Factory(dict)
+    #: These two hold from this entry until the next.
+    lease: Lease | None = None
+    has_ended: bool = False
+
+
+class Journal:
+    """This is what a journal's entries add up to. It needs no plan, and with no store it lives only in memory."""
+
+    def __init__(self, store: ThreadStore | None, name: str = "") -> None:
+        self.store, self.name = store, name
+        self.start = self.end = self.replaced = 0
+        self.origin: Origin | None = None
+        self.events: list[dict[str, Json]] = []
+        self.handlers: dict[str, HandlerState] = {}
+        self.lease: Lease | None = None
+        self.has_ended = False
+        # This is the checkpoint that has a backup, and the number of its writes.
+        self._backup: tuple[RunnableConfig, int] | None = None
+
+    @property
+    def saved(self) -> SavedRun:
+        if self.origin is None:
+            raise RunError('this thread has no run; start one with {"inputs": ...}')
+        return SavedRun.of(self.origin["head"], self.events)
+
+    def cursor(self, next_stage: str | None) -> Cursor:
+        return Cursor(
+            thread_version=THREAD_VERSION,
+            name=self.name,
+            start=self.start,
+            end=self.end,
+            replaced=self.replaced,
+            next=next_stage,
+        )
+
+    def add(self, entry: JournalEntry) -> None:
+        """Takes in an entry without storing it."""
+        if entry.origin:
+            self.start, self.replaced = self.start if entry.is_version else self.end, self.end
+            self.events = [event or self.events[place] for place, event in enumerate(entry.events)]
+            self.origin, self.handlers = entry.origin, {}
+        else:
+            self.events += entry.events
+        for step, state in entry.handlers.items():
+            if state:
+                self.handlers[step] = state
+            else:
+                self.handlers.pop(step, None)
+        if self.origin and self.origin["first_question"] is None:
+            asked = (
+                event["id"] for event in (self.events if entry.origin else entry.events) if event["event"] == Asked.tag
+            )
+            self.origin["first_question"] = next(asked, None)
+        self.lease, self.has_ended = entry.lease, entry.has_ended
+
+    async def append(self, entry: JournalEntry) -> bool:
+        """Stores an entry. If another process was first, this takes in what that stored instead, and returns False."""
+        if self.store:
+            token, value = uuid4().hex, _encoded(entry, self.events if entry.is_version else [])
+            stored = await self.store.setdefault(self._key(self.end), value | {"token": token})
+            if stored["token"] != token:
+                await self.catch_up()
+                return False
+        self.add(entry)
+        self.end += 1
+        return True
+
+    async def catch_up(self, until: int | None = None) -> bool:
+        """Takes in the entries that are new, and tells whether there were any."""
+        before = self.end
+        while self.store and self.end != until and (stored := await self.store.get(self._key(self.end))):
+            self.add(_decoded(stored))
+            self.end += 1
+        return self.end > before
+
+    async def load(self, cursor: Cursor, checkpoint: CheckpointTuple | None = None, *, is_past: bool = False) -> None:
+        """Reads the run that a checkpoint points to and, unless `is_past`, all that has happened since."""
+        require_version(cursor, THREAD_VERSION)
+        if not (checkpoint and self._restore(checkpoint)):
+            self.end = cursor["start"]
+            await self.catch_up(cursor["end"])
+            if self.end < cursor["end"]:
+                raise ThreadPruned
+        if not is_past:
+            await self.catch_up()
+
+    def is_pointed_to(self, checkpoint: CheckpointTuple) -> bool:
+        """Tells whether a checkpoint was made for the run that is now in place."""
+        return bool((cursor := cursor_in(checkpoint)) and cursor.get("replaced") == self.replaced)
+
+    async def is_whole(self) -> bool:
+        """Tells whether the entries tell the whole run, as they do unless it came from a backup or an old version."""
+        return self.store is None or bool(await self.store.get(self._key(self.start)))
+
+    async def back_up(self) -> None:
+        """Stores the whole run with the thread's latest checkpoint, if that belongs to this run."""
+        if self.store is None or (latest := await self.store.latest("")) is None:
+            return
+        if not self.is_pointed_to(latest):
+            return
+        await self.blank_backup()
+        count = 0
+        for count, piece in enumerate(_pieces(self.events), 1):
+            await self.store.write(latest.config, 1 + count, SCHEDULED, {"end": self.end, "events": piece})
+        # The first write goes last, so that half a backup is none.
+        rest = _encoded(JournalEntry(self.origin, handlers=dict(self.handlers), has_ended=self.has_ended), [])
+        place = {"start": self.start, "end": self.end, "replaced": self.replaced, "pieces": count}
+        await self.store.write(latest.config, 1, SCHEDULED, rest | place)
+        self._backup = latest.config, 1 + count
+
+    async def blank_backup(self) -> None:
+        """Frees the space of the backup. The entries must tell the whole run."""
+        if self.store and self._backup:
+            (checkpoint, count), self._backup = self._backup, None
+            for task in range(1, count + 1):
+                await self.store.write(checkpoint, task, SCHEDULED, None)
+
+    def _restore(self, checkpoint: CheckpointTuple) -> bool:
+        writes = checkpoint.pending_writes or ()
+        parts = {UUID(str(task)).int: value for task, channel, value in writes if channel == SCHEDULED}
+        if not (first := parts.get(1)):
+            return False
+        pieces = [parts.get(2 + number) for number in range(first["pieces"])]
+        if not all(piece and piece["end"] == first["end"] for piece in pieces):
+            return False
+        entry = _decoded(first)
+        entry.events = [event for piece in pieces if piece for event in json.loads(piece["events"])]
+        self.add(entry)
+        self.start, self.end, self.replaced = first["start"], first["end"], first["replaced"]
+        self._backup = checkpoint.config, 1 + len(pieces)
+        return True
+
+    def _key(self, number: int) -> str:
+        return f"plan journal:{self.name}{'-' if self.name else ''}{number}"
+
+
+def cursor_in(checkpoint: CheckpointTuple) -> Any:
+    """Returns what a checkpoint has as its `journal`, which in a thread of version 2 is a page."""
+    values = checkpoint.checkpoint["channel_values"]
+    given = values.get("__start__")
+    return given["journal"] if isinstance(given, dict) and "journal" in given else values.get("journal")
+
+
+def require_version(stored: Mapping[str, Any], wanted: int) -> None:
+    if (version := stored.get("thread_version")) != wanted:
+        raise RunError(f"this thread has format version {clipped(repr(version))}; 1 to {THREAD_VERSION} can be read")
+
+
+def _encoded(entry: JournalEntry, known: list[dict[str, Json]]) -> dict[str, Any]:
+    """Artifacts go as JSON, since LangGraph's own encoding has no room for a number such as 2**64."""
+    events = [None if known[place : place + 1] == [event] else event for place, event in enumerate(entry.events)]
+    return {
+        "thread_version": THREAD_VERSION,
+        "origin": _as_bytes(entry.origin),
+        "is_version": entry.is_version,
+        "events": _as_bytes(events),
+        "handlers": entry.handlers,
+        "lease": entry.lease,
+        "has_ended": entry.has_ended,
+    }
+
+
+def _decoded(stored: Mapping[str, Any]) -> JournalEntry:
+    require_version(stored, THREAD_VERSION)
+    origin, events = json.loads(stored["origin"]), json.loads(stored["events"])
+    return JournalEntry(origin, stored["is_version"], events, stored["handlers"], stored["lease"], stored["has_ended"])
+
+
+def _pieces(events: Iterable[Json]) -> Iterator[bytes]:
+    """Yields JSON lists that together hold the events."""
+    texts: list[bytes] = []
+    size = 0
+    for text in map(_as_bytes, events):
+        texts.append(text)
+        if (size := size + len(text)) >= _PIECE_BYTES:
+            yield b"[%b]" % b",".join(texts)
+            texts, size = [], 0
+    if texts:
+        yield b"[%b]" % b",".join(texts)
+
+
+def _as_bytes(value: Json) -> bytes:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(errors="surrogatepass")
