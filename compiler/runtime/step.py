@@ -17,6 +17,7 @@ from plan_compiler.registry.demands import Demands
 from plan_compiler.registry.formats import response_format
 from plan_compiler.registry.validation import Refused
 from plan_compiler.registry.validators import require_class
+from plan_compiler.runtime.messages import messages_for
 from plan_compiler.runtime.record import is_amount
 
 
@@ -47,6 +48,11 @@ class Step:
     def response_format(self) -> dict[str, Any] | None:
         """Return a JSON Schema that providers accept for the answer, or None if a tool writes it or none fits."""
         return response_format(self.stage.kind, self.kind.schema, self.demands) if self.kind.llm_emitted else None
+
+    @property
+    def messages(self) -> list[dict[str, str]]:
+        """Return chat messages with all that a model needs to do this step."""
+        return messages_for(self)
 
     def charge(self, amount: float) -> None:
         """Give this try's real cost, in place of its kind's `cost`. Several charges add up."""
