@@ -1,15 +1,24 @@
-"""The command's entry point. It loads nothing slow until a signal can end the command quietly."""
+"""These are the commands' entry points. They load nothing slow until a signal can end a command quietly."""
 
 import os
 import signal
 import sys
 from collections.abc import Callable
+from importlib import import_module
 
 
 def main() -> int:
+    return _enter("plan_compiler.cli.main")
+
+
+def plan_run() -> int:
+    return _enter("plan_compiler.cli.run.subcommands")
+
+
+def _enter(module: str) -> int:
     # Nothing needs undoing yet, and an exception raised inside an import can be swallowed or come out as another.
     _when_stopped(os._exit)
-    from plan_compiler.cli.main import main as run
+    run: Callable[[], int] = import_module(module).main
 
     # Unwinding removes a file that is half written.
     _when_stopped(sys.exit)

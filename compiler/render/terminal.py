@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Final
 
 from plan_compiler.base.limits import MOST_DETAILED
@@ -20,13 +20,18 @@ def painted(text: str, style: str, colour: bool) -> str:
     return f"\x1b[{_STYLES[style]}m{text}\x1b[0m" if colour else text
 
 
-def report_text(report: Report, colour: bool = False) -> str:
-    blocks = ["\n".join(_lines(found, report.source, colour)) for found in for_output(report.diagnostics)]
+def diagnostics_text(diagnostics: Sequence[Diagnostic], source: str, colour: bool = False) -> str:
+    """Return the diagnostics, each followed by a blank line."""
+    blocks = ["\n".join(_lines(found, source, colour)) for found in for_output(diagnostics)]
     if len(blocks) > MOST_DETAILED:
         blocks.insert(MOST_DETAILED, f"note: only the first {MOST_DETAILED} faults are shown with a run and a fix")
+    return "".join(f"{block}\n\n" for block in blocks)
+
+
+def report_text(report: Report, colour: bool = False) -> str:
     verdict = painted("accepted", "ok", colour) if report.ok else painted("rejected", "error", colour)
     closing = f"{printable(report.source)}: {verdict}{tally(report)} (config: {printable(report.config)})"
-    return "\n\n".join([*blocks, closing]) + "\n"
+    return f"{diagnostics_text(report.diagnostics, report.source, colour)}{closing}\n"
 
 
 def tally(report: Report | Subject) -> str:

@@ -1,0 +1,98 @@
+"""This module gets a plan ready to run: it compiles or drafts it, shows it, and asks the user before it spends."""
+
+import sys
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from attrs import evolve
+
+from plan_compiler.api import ExecutionPlanCompiler
+from plan_compiler.base.codes import Code
+from plan_compiler.base.limits import MAX_STORED_BYTES
+from plan_compiler.base.words import counted, printable, quote
+from plan_compiler.cli.checking import lock_in, read_plan
+from plan_compiler.cli.console import UsageError, wants_colour
+from plan_compiler.cli.run.progress import tell
+from plan_compiler.cli.run.summaries import amount
+from plan_compiler.diagnostics.diagnostic import Diagnostic
+from plan_compiler.diagnostics.rejection import ExecutionPlanRejected
+from plan_compiler.plan.wording import gate_in_words
+from plan_compiler.registry import Registry
+from plan_compiler.render.terminal import diagnostics_text
+from plan_compiler.runtime.compiled import CompiledPlan
+from plan_compiler.runtime.lock_format import with_registry
+from plan_compiler.runtime.run import Run
+from plan_compiler.workers import Workers
+
+
+def plan_in(path: Path, registry: Registry, allow_fewer_gates: bool, run: Run | None = None) -> CompiledPlan:
+    """This returns the plan of a lock, or else compiles the file, as the next revision of `run` if that is given."""
+    content = read_plan(path, MAX_STORED_BYTES)
+    if lock := lock_in(content, str(path)):
+        # A lock is not judged again, but the workers that act on it are those that the config's gates are to guard.
+        for gate in () if allow_fewer_gates else registry.gates:
+            if gate not in lock.plan.gates:
+                raise UsageError(
+                    f"{path} lacks the gate of {registry.source} that demands {gate_in_words(gate)} before "
+                    f"{quote(gate.before or 'done')}; lock the plan again, or pass --allow-fewer-gates"
+                )
+        return under_config(lock.plan, registry)
+    compiler = ExecutionPlanCompiler(registry)
+    plan = compiler.compile(path if path.is_file() else content, continuing=run, allow_fewer_gates=allow_fewer_gates)
+    _tell_warnings(plan, registry, str(path))
+    return plan
+
+
+def under_config(plan: CompiledPlan, registry: Registry) -> CompiledPlan:
+    """A stored plan gets back the classes of a config in Python, and keeps to the config's ceiling if that is lower."""
+    ceilings = [ceiling for ceiling in (plan.ceiling, registry.max_cost) if ceiling is not None]
+    if any(kind.schema.model for name, kind in registry.kinds.items() if name in plan.kinds):
+        plan = with_registry(plan, registry)
+    return evolve(plan, ceiling=min(ceilings, default=None))
+
+
+def drafted(workers: Workers, draft: Callable[[Callable[[list[dict[str, str]]], str]], CompiledPlan]) -> CompiledPlan:
+    """This calls `draft` with an `ask` that tells of each round, and then tells what the rounds cost."""
+    ask_architect = workers.ask
+
+    def ask(messages: list[dict[str, str]]) -> str:
+        number = len(messages) // 2 + 1
+        tell([f"Draft {number - 1} was rejected; asking again." if number > 1 else "Asking the architect."])
+        return ask_architect(messages)
+
+    try:
+        plan = draft(ask)
+    except ValueError as error:
+        raise UsageError(error) from None
+    finally:
+        if workers.drafting_cost:
+            tell([f"Drafting cost {amount(workers.drafting_cost)}."])
+    _tell_warnings(plan, workers.registry, "<draft>")
+    return plan
+
+
+def _tell_warnings(plan: CompiledPlan, registry: Registry, source: str) -> None:
+    """The lack of a response format matters only to a model, so it is not told of a command's or a person's stage."""
+    workers = registry.workers.get("kinds", {})
+    by_models = {stage.id for stage in plan.stages if "model" in workers.get(stage.kind, {})}
+    told = (each for each in plan.warnings if each.code != Code.NO_RESPONSE_FORMAT or each.stage in by_models)
+    _tell_diagnostics(told, source)
+
+
+def _tell_diagnostics(diagnostics: Iterable[Diagnostic], source: str) -> None:
+    sys.stderr.write(diagnostics_text(tuple(diagnostics), source, wants_colour(sys.stderr)))
+
+
+def tell_rejection(rejected: ExecutionPlanRejected, path: Path | None) -> None:
+    source = str(path or "<draft>")
+    _tell_diagnostics(rejected.diagnostics, source)
+    rounds = f" after {counted(len(rejected.attempts), 'draft')}" if rejected.attempts else ""
+    tell([printable(f"{source}: rejected{rounds}, so no step was run (config: {rejected.config})")])
+
+
+def is_confirmed() -> bool:
+    """On a terminal the user is asked. Elsewhere nobody is there to ask, and the command itself is the consent."""
+    if not (sys.stdin.isatty() and sys.stderr.isatty()):
+        return True
+    print("Run it? [y/N] ", end="", file=sys.stderr, flush=True)
+    return sys.stdin.readline().strip().lower() in ("y", "yes")

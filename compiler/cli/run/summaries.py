@@ -1,0 +1,137 @@
+"""This module puts a plan's workers, a run's status and its questions into lines that are safe in a terminal."""
+
+import json
+import shlex
+from collections.abc import Iterator, Mapping
+from datetime import datetime
+from itertools import islice
+from typing import Any, Final
+
+from plan_compiler.base.json_values import ABSENT, Json
+from plan_compiler.base.words import MOST_LISTED, clipped, counted, names, printable, quote
+from plan_compiler.cli.run.run_folders import RunFolder
+from plan_compiler.registry import Kind, Registry
+from plan_compiler.runtime.compiled import CompiledPlan
+from plan_compiler.runtime.run import Run
+
+_MOST_CHOICES: Final = 4
+_LONGEST_RESULT: Final = 160
+_FREE_TEXT: Final = "..."
+
+
+def amount(cost: float) -> str:
+    return f"{cost:,.6f}".rstrip("0").removesuffix(".")
+
+
+def draft_lines(plan: CompiledPlan) -> Iterator[str]:
+    """Nobody has read a drafted plan yet, so it is shown whole, with its prompts."""
+    yield from (*plan.explain().splitlines(), "", "Prompts:")
+    for stage in plan.stages:
+        yield from _outline(stage.id, stage.prompt, "  ") if stage.prompt else ()
+    yield ""
+
+
+def worker_lines(plan: CompiledPlan, registry: Registry) -> Iterator[str]:
+    """These lines say who will do the work, and how much of it there can be."""
+    for kind in dict.fromkeys(stage.kind for stage in plan.stages if stage.is_step):
+        worker = registry.workers["kinds"][kind]
+        who = worker.get("model") or shlex.join(worker.get("command", ())) or "a person"
+        yield f"{names([stage.id for stage in plan.stages if stage.kind == kind])}: {clipped(who)}"
+    estimate = f", which cost at most {amount(plan.max_cost)} by the config" if plan.max_cost else ""
+    ceiling = "No `max_cost` limits spending" if plan.ceiling is None else f"Spending stops at {amount(plan.ceiling)}"
+    yield f"At most {counted(plan.max_steps, 'step')}{estimate}. {ceiling}."
+
+
+def status_lines(folder: RunFolder, run: Run, status: Mapping[str, Any]) -> Iterator[str]:
+    yield f"{folder.name}: {headline(status)}"
+    if status["reason"]:
+        yield from _outline("reason", status["reason"], "  ")
+    for step, reason in islice(status["failed"].items(), MOST_LISTED):
+        if reason not in (status["reason"] or ""):
+            yield from _outline(f"{step} failed", reason, "  ")
+    for key in ("running", "interrupted"):
+        if status[key]:
+            yield f"  {key}: {names(status[key])}"
+    if status["status"] == "done":
+        given = {entry.name for entry in run.plan.inputs}
+        for slot, artifact in run.artifacts.items():
+            if slot not in given:
+                yield f"  {printable(slot)}: {clipped(json.dumps(artifact, ensure_ascii=False), _LONGEST_RESULT)}"
+    elif status["status"] == "failed" and _can_retry(run):
+        yield f"Try again with: {folder.command('retry')}"
+    elif status["status"] not in ("failed", "waiting") and not status["running"]:
+        yield f"Go on with: {folder.command('resume')}"
+    for question in status["waiting"]:
+        yield from question_lines(folder, run, question)
+
+
+def headline(status: Mapping[str, Any]) -> str:
+    failed = f", {len(status['failed']):,} of them failed" if status["failed"] else ""
+    spent = f"; spent {amount(status['spent'])}" if status["spent"] else ""
+    return f"{status['status']} after {counted(len(status['finished']), 'step')}{failed}{spent}"
+
+
+def question_lines(folder: RunFolder, run: Run, question_id: str) -> Iterator[str]:
+    """Nothing of a question is cut short, since what is left out would be approved unseen."""
+    question = run.questions[question_id]
+    deadline = question.deadline and datetime.fromtimestamp(question.deadline).astimezone()
+    yield ""
+    yield f"{quote(question.id)} waits for an answer" + (
+        f" until {deadline:%Y-%m-%d %H:%M:%S %Z}:" if deadline else ":"
+    )
+    for key, value in question.value.items() if isinstance(question.value, dict) else [("question", question.value)]:
+        yield from _outline(key, value, "  ")
+    answers = _sample_answers(run.plan, run.stage_of(question.step).kind)
+    yield "Answer with one of:" if len(answers) > 1 else "Answer with:"
+    yield from (f"  {printable(folder.command('answer', question.id, json.dumps(answer)))}" for answer in answers)
+
+
+def _can_retry(run: Run) -> bool:
+    try:
+        run.retry()
+    except ValueError:
+        return False
+    return True
+
+
+def _sample_answers(plan: CompiledPlan, kind_name: str) -> list[Json]:
+    """There is a valid answer for each value of the field that decides, so that "no" is as easy to give as "yes"."""
+    kind = plan.kinds[kind_name]
+    sample = kind.schema.shape.example
+    if not isinstance(sample, dict):
+        return [_FREE_TEXT if _is_valid(kind, _FREE_TEXT) else sample]
+    for key in sample:
+        if _is_valid(kind, reworded := sample | {key: _FREE_TEXT}):
+            sample = reworded
+    tested = [
+        field for field in (kind.decides, *(gate.field for gate in plan.gates if gate.kind == kind_name)) if field
+    ]
+    for field in (*tested, *kind.schema.shape.fields()):
+        choices = [_with_field(sample, field, value) for value in kind.listed_values(field) if value is not None]
+        if (valid := [choice for choice in choices if _is_valid(kind, choice)])[1:]:
+            return valid[:_MOST_CHOICES]
+    return [sample]
+
+
+def _with_field(data: Json, field: str, value: Json) -> Json:
+    key, _, rest = field.partition(".")
+    data = data if isinstance(data, dict) else {}
+    return data | {key: _with_field(data.get(key, ABSENT), rest, value) if rest else value}
+
+
+def _is_valid(kind: Kind, answer: Json) -> bool:
+    return not kind.schema.admit(answer)[1]
+
+
+def _outline(label: str, value: Json, indent: str) -> Iterator[str]:
+    """Each further line of a text stands behind a bar, so that it cannot pass for a field or for a command of ours."""
+    label = f"{indent}{printable(label)}:"
+    if value and isinstance(value, dict | list):
+        yield label
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value, 1):
+            yield from _outline(str(key), item, indent + "  ")
+    elif isinstance(value, str) and "\n" in value:
+        yield label
+        yield from (f"{indent}  | {printable(line.expandtabs(4))}" for line in value.split("\n"))
+    else:
+        yield f"{label} {printable(value if value and isinstance(value, str) else json.dumps(value))}"
