@@ -1,9 +1,11 @@
 """Every example in the README and the docs runs. A block's info string says how.
 
-`python` and `sh` run in order, in one folder for each page. `console` also compares the output. `json NAME` and
-`toml NAME` are written to that file. `sh setup` is run by .ci/run. docs/rules.md has its own test.
+`python` and `sh` run in order, in one folder for each page. `console` also compares each command's output, where a line
+`...` stands for any lines. `json NAME`, `toml NAME` and `python NAME` are written to that file. `sh setup` is run by
+.ci/run. A model is always a mock. docs/rules.md has its own test.
 """
 
+import json
 import os
 import re
 import shutil
@@ -13,7 +15,8 @@ import tomllib
 
 import pytest
 from markdown_it import MarkdownIt
-from plans import PATCH, ROOT, commit_all, verdict, write_files
+from mock_providers import serving
+from plans import NOTE, PATCH, ROOT, commit_all, verdict, write_files
 from ruamel.yaml import YAML
 
 import plan_compiler
@@ -29,6 +32,23 @@ def work(step):
     return verdict("pass") if step.stage.kind == "review_report" else PATCH
 
 
+def model(request):
+    """As an architect it drafts the plan that `--init` writes. Any other answer is an analysis."""
+    return (
+        NOTE if "one step of a plan" in json.dumps(request) else (ROOT / "compiler/cli/starter/plan.json").read_text()
+    )
+
+
+@pytest.fixture
+def sandbox(monkeypatch, tmp_path):
+    """No example reaches a real provider or the user's own runs."""
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    monkeypatch.setenv("PYTHONWARNINGS", "ignore:Model ")
+    with serving(monkeypatch) as provider:
+        provider.replies = [model]
+        yield
+
+
 def shell(script):
     environment = os.environ | {"PATH": sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"]}
     return subprocess.run(
@@ -42,10 +62,11 @@ def shell(script):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_examples(page, project, request, monkeypatch):
+def test_examples(page, project, request, monkeypatch, sandbox):
     for folder in ("examples", "schemas"):
         shutil.copytree(ROOT / folder, project / folder)
-    shutil.copy(ROOT / "artifacts.config.toml", project)
+    if "```sh\nplan-compile --init" not in page.read_text():
+        shutil.copy(ROOT / "artifacts.config.toml", project)
     commit_all(project)
     names = {"ask": ask, "work": work, "__name__": "example"}
     for block in (token for token in MarkdownIt().parse(page.read_text()) if token.type == "fence"):
@@ -58,9 +79,12 @@ def test_examples(page, project, request, monkeypatch):
                 done = shell(block.content)
                 assert done.returncode == 0, done.stdout
             case ["console"]:
-                command, _, output = block.content.partition("\n")
-                assert shell(command.removeprefix("$ ")).stdout.replace(f"{project}/", "") == output
-            case ["json" | "toml", name]:
+                for session in re.split(r"^\$ ", block.content, flags=re.MULTILINE)[1:]:
+                    command, _, shown = session.partition("\n")
+                    pattern = "(?:.*\n)*".join(map(re.escape, re.split(r"^\.\.\.\n", shown, flags=re.MULTILINE)))
+                    output = shell(command).stdout.replace(f"{project}/", "")
+                    assert re.fullmatch(pattern, output), output
+            case ["json" | "toml" | "python", name]:
                 write_files(project, {name: block.content})
             case ["yaml", ".pre-commit-config.yaml"]:
                 (hook,) = YAML().load(block.content)["repos"][0]["hooks"]
