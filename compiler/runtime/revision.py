@@ -84,6 +84,7 @@ class _Adoption:
         self._checks = {gate.kind for gate in revised.gates}
         self._work = {gate.after for gate in revised.gates}
         self._guarded = {gate.before for gate in revised.gates if gate.given}
+        self._of_items = {kind for gate in revised.gates if gate.items for kind in (gate.kind, gate.before)}
         if unknown := [entry.name for entry in revised.inputs if entry not in earlier.inputs]:
             raise HistoryChanged(f"the run was not started with the input {names(unknown)} of that kind")
         given = run.saved.inputs
@@ -143,6 +144,10 @@ class _Adoption:
         if not self._same_items(before, after):
             raise HistoryChanged(
                 f"{subject}, but would have another item, so its `for_each` must keep its list", stage.id
+            )
+        if stage.kind in self._of_items and _lists(before) != _lists(after):
+            raise HistoryChanged(
+                f"{subject}, and a gate counts that against its list, so its `for_each` must keep that list", stage.id
             )
         if stage.kind in self._guarded and not before.inputs.keys() <= after.inputs.keys():
             lost = names([slot for slot in before.inputs if slot not in after.inputs])
@@ -248,6 +253,10 @@ class _Adoption:
             tuple(value for _, value in values.values()),
             self._originals,
         )
+
+
+def _lists(step: ReadyStep) -> list[tuple[str, str]]:
+    return [(each.artifact, each.field) for each, _ in _items(step)]
 
 
 def _items(step: ReadyStep) -> Iterator[tuple[ForEach, Json]]:

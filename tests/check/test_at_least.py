@@ -4,7 +4,7 @@ from itertools import combinations
 
 import pytest
 from groups import KINDS, REGISTRY, STRINGS, TODO, for_each, parallel, router
-from plans import FAILS, codes, errors, filled, negation, plan, record, stage
+from plans import FAILS, codes, errors, filled, negation, patched, plan, record, stage
 
 from plan_compiler import Kind, Registry
 
@@ -36,6 +36,12 @@ def test_a_slot_is_sure_only_if_every_branch_is_needed():
     assert codes(panel(5, edges, extra=extra), REGISTRY) == []
     (found,) = errors(panel(4, edges, extra=extra), REGISTRY)
     assert (found.code, "`at_least`" in found.help) == ("missing-input", True)
+
+
+def test_the_fix_reaches_a_need_inside_a_later_group():
+    data = panel(4, [("all", "next"), ("next", "done")], extra=[parallel("next", "sum"), stage("sum", needs=["a"])])
+    (found,) = errors(data, REGISTRY)
+    assert patched(data, found, REGISTRY)["stages"][-1]["optional_needs"] == ["a"]
 
 
 def test_a_branch_that_the_others_wait_for_is_sure():

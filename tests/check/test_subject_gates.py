@@ -5,7 +5,7 @@ import workloads
 from groups import for_each, parallel, router
 from plans import FAILS, chain, codes, compare, equals, errors, plan, stage
 
-from plan_compiler import Gate, Registry
+from plan_compiler import Gate, Registry, RunError, compile
 
 REGISTRY = Registry(workloads.large_registry().kinds, gates=workloads.money_gates())
 REFUND, BATCH = [{"name": "r", "kind": "refund"}], [{"name": "b", "kind": "batch"}]
@@ -119,6 +119,35 @@ def test_an_objection_in_a_loop_beside_another_stands_against_it(order):
     stages += [ask("c", "k"), pay("pay", "k", kind="transfer")]
     data = plan(stages, ("both", "pay"), ("pay", "done"), *if_approved("c", "done"), inputs=BATCH)
     assert "objected" in message(data)
+
+
+def test_the_help_for_a_second_loop_does_not_offer_to_lift_the_rule():
+    (first, first_edges), (second, second_edges) = approved_and_paid("one"), approved_and_paid("two")
+    data = plan(first + second, *first_edges, *second_edges, ("one", "two"), ("two", "done"), inputs=BATCH)
+    (found,) = errors(data, REGISTRY)
+    assert "in that one loop" in found.help
+    assert "repeatable" not in found.help
+
+
+def test_drafts_of_a_loop_are_sent_back_into_it_and_keep_their_place_among_the_needs():
+    stages = [invoices("each", "write", "i") | {"at_least": 1}, stage("write", "draft")]
+    stages += [stage("judge", "judgement", needs=["write"]), stage("publish", "publication", needs=["write"])]
+    edges = [("write", "judge"), ("judge", "done", compare("score", "ge", 8)), ("judge", "failed")]
+    found = errors(plan(stages, ("each", "publish"), ("publish", "done"), *edges, inputs=BATCH), REGISTRY)
+    assert [(one.code, one.fix) for one in found] == [("gate-bypassed", None), ("missing-input", None)]
+    assert "move `publish` into the loop" in found[0].help
+
+
+def test_a_revision_cannot_move_a_payment_to_an_equal_item_of_another_list():
+    (stages, edges), inputs = approved_and_paid("each"), [*BATCH, {"name": "other", "kind": "batch"}]
+    data = plan(stages, *edges, ("each", "done"), inputs=inputs)
+    run = compile(data, registry=REGISTRY).start(
+        {name: {"invoices": [{"amount": 2000}] * 2} for name in ("b", "other")}
+    )
+    run.advance(run.ready[0].id, {"approved": False})
+    stages[0]["for_each"]["artifact"] = "other"
+    with pytest.raises(RunError, match="must keep that list"):
+        compile(data, registry=REGISTRY).adopt(run)
 
 
 def test_with_before_an_input_is_work_done_at_the_start():

@@ -1,9 +1,11 @@
 """This is the model of a gate with `given`, which holds doubts about each subject. See `docs/gates.md`.
 
 A stage that lists a subject waits for its writer, and a guarded stage beside a check of its subject is a race. Checks
-beside each other only add doubts, or clear one that no check raises. So the order of branches does not matter here,
-and a doubt needs no region for each of them. A per-item subject has one region for each `for_each` around it: the
-innermost is the current item's, and each one further out gathers the items that have ended.
+beside each other commute: an objection is never cleared, only a write leaves a subject unseen, and a crash is cleared
+only by a check of the same slot, which cannot run in a sibling. So a doubt needs no region for each branch here.
+
+A per-item subject has one region for each `for_each` around it: the innermost is the current item's, and each one
+further out gathers the items that have ended.
 """
 
 from collections.abc import Iterable, Iterator
@@ -184,7 +186,8 @@ class SubjectGateModel:
     def _move_crashes(self, body: Branch, has_ended: bool) -> Iterator[Effect]:
         """Yield how a crash in an item is put out of the next items' reach, or handed outward when they have ended.
 
-        This is for a check that has a slot of its own in each item, and lists a subject from outside.
+        This is for a check that has a slot of its own in each item, and lists a subject from outside. If each country's
+        lawyer is asked about one contract, the second one's answer must not make up for the first one's failure.
         """
         for check in (stage for stage in self._flow.within[body] if stage.kind == self._gate.kind):
             for slot in self._subjects.listed_by(check):
@@ -199,7 +202,7 @@ class SubjectGateModel:
         return [(loop, b.group) for loop, branches in forks for b in branches if b.group and not b.is_item]
 
     def _rivals_of(self, user: Stage, slot: str) -> Iterator[GateFlag]:
-        """Yield a flag for each guarded stage beside the user, if its use in turn would stand against this loop."""
+        """Yield the `_used_beside` flags that a use of this subject sets, which are those of its rivals."""
         items = self._subjects.list_of(slot)
         for rival in self._guarded:
             for loop, group in self._forks(rival.id, items):
@@ -210,7 +213,12 @@ class SubjectGateModel:
                     )
 
     def _used_beside(self, guarded: Stage, group: Stage | None = None) -> Iterator[GateFlag]:
-        """Yield the flags that a stage in a sibling branch has used an item of a list that this stage acts on."""
+        """Yield the flags that bar the stage because a loop beside it has used an item of the same list.
+
+        Say that one branch pays all the invoices of an earlier loop, and its sibling goes through the list again and
+        pays each. If the first is quicker, its use bars the second. The program may have taken the second first,
+        though, and nothing stands against an earlier loop's items. So the second's use bars the first in its place.
+        """
         for slot in self._subjects.listed_by(guarded):
             if (items := self._subjects.list_of(slot)) and not self._gate.repeatable:
                 for fork in dict.fromkeys(fork for _, fork in self._forks(guarded.id, items) if group in (None, fork)):

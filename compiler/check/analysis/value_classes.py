@@ -103,11 +103,6 @@ class ArtifactClasses:
         self._known: dict[tuple[Shape, FieldPath], tuple[Alternative, ...]] = {}
         self.alternatives = self._alternatives(shape, ())
 
-    @staticmethod
-    def signature(test: ValueTest) -> Hashable:
-        """Return the part of a test that the classes depend on."""
-        return type(test).__name__, test.field, None if isinstance(test, HoldsNoList) else comparable(test.value)
-
     def possible(self, field: str) -> set[int]:
         """Return the classes that the field can be in, whatever the other fields are."""
         found = {id(self.alternatives): self.alternatives}

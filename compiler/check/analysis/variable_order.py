@@ -9,6 +9,8 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping
 from itertools import chain
 from typing import Final
 
+from attrs import evolve
+
 from plan_compiler.base.conditions import Validated
 from plan_compiler.check.analysis.budget import Budget
 from plan_compiler.check.analysis.ir import (
@@ -97,7 +99,7 @@ class VariableOrder:
         for slot, found in tests.items():
             shape = self._flow.slots.shape(slot, kinds)
             assert shape is not None, "the names phase has checked it"
-            key = shape, frozenset(map(ArtifactClasses.signature, found))
+            key = shape, frozenset(evolve(test, artifact="") for test in found)
             if key not in shared:
                 shared[key] = ArtifactClasses(shape, found, budget)
             classes[slot] = shared[key]

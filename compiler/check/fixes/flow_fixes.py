@@ -16,6 +16,7 @@ from plan_compiler.diagnostics.fix import Fix, add, move, remove, replace
 from plan_compiler.plan.branches import Branch
 from plan_compiler.plan.flow import Flow
 from plan_compiler.plan.model import DONE, FAILED, Edge, Stage
+from plan_compiler.plan.subjects import Subjects
 
 
 def chain_stages(fault: Fault, scope: Scope) -> Iterator[Fix]:
@@ -111,7 +112,9 @@ def _move_shadowed_edge(fault: Fault, scope: Scope) -> Iterator[Fix]:
 
 def make_need_optional(fault: Fault, scope: Scope) -> Iterator[Fix]:
     flow, name, slot = scope.flow, fault.stage or "", str(fault.subject)
-    if flow.stages[name].for_each:
+    guards = (gate for gate in scope.registry.gates if gate.given and gate.before == flow.stages[name].kind)
+    # A guarded stage must keep its subject among its needs.
+    if flow.stages[name].for_each or any(slot in Subjects(flow, gate).slots for gate in guards):
         return
     if _is_a_list_with_gaps(scope, name, slot):
         reason = "which gives null for an item that left it empty"
@@ -140,10 +143,12 @@ def _is_a_list_with_gaps(scope: Scope, name: str, slot: str) -> bool:
 
 def _group_that_can_spare(scope: Scope, name: str, slot: str) -> str | None:
     """Return the group with `at_least` that holds the slot's only writer, if every way to the stage passes it."""
-    flow, branch = scope.flow, scope.flow.branch_of[name]
-    writers = flow.slots.writers.get(slot, [])
-    if len(writers) != 1 or writers[0] not in flow.branch_of or not (holder := _seen_from(flow, branch, writers[0])):
+    flow, writers = scope.flow, scope.flow.slots.writers.get(slot, [])
+    if len(writers) != 1 or writers[0] not in flow.branch_of:
         return None
+    # Both are seen from the innermost flow that holds the two.
+    branch = next(outer for outer in flow.branch_of[name].lineage if flow.branch_of[writers[0]].is_within(outer))
+    name, holder = (_seen_from(flow, branch, stage) or stage for stage in (name, writers[0]))
     behind = _dominated(scope, branch)
     if holder == name or behind[name].start not in behind[holder]:
         return None

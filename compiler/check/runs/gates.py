@@ -143,14 +143,19 @@ def _subject_in_doubt(
     if doubt.cause is Cause.OBJECTION:
         answers = (s for s in reversed(steps) if isinstance(s, TraceStep) and s.outcome == "succeeded")
         checks = (s for s in answers if flow.stages[s.stage].kind == gate.kind and slot in flow.stages[s.stage].listed)
+        it = "an item" if slot in flow.slots.homes else "it"
         if check := next((step for step in checks if not _passes(gate.test(""), step)), None):
-            return f"{on}, though {quote(check.stage)} objected to it with {_value(gate.field or '', check)}"
-        return f"{on}, though {with_article(gate.kind or '')} stage has objected to {'one' if gate.items else 'it'}"
+            return f"{on}, though {quote(check.stage)} objected to {it} with {_value(gate.field or '', check)}"
+        return f"{on}, though {with_article(gate.kind or '')} stage has objected to {it}"
     if gate.unless and subjects.is_restated(slot):
         on += f" that was written from another {quote(gate.given or '')} and so is never exempt"
     elif gate.unless and (exemption := gate.exemption("")):
         writes = (s for s in reversed(steps) if _written_by(flow, s) == slot and not _passes(exemption, s))
-        on += f"{',' if gate.items else ''} with {_value(gate.unless.field, written)}" if (written := next(writes, None)) else ""
+        on += (
+            f"{',' if gate.items else ''} with {_value(gate.unless.field, written)}"
+            if (written := next(writes, None))
+            else ""
+        )
     return f"{on}, though no {kind} stage that lists it has passed since it was written"
 
 
@@ -161,6 +166,19 @@ def _how_to_check_subject(flow: Flow, gate: Gate, subjects: Subjects, name: str,
             return f"run {quote(name)} in a `for_each` over {quote(gate.items)}, and list the item in its `needs`"
         slots = one_of(subjects.slots) if subjects.slots else f"a slot of kind {quote(gate.given or '')}"
         return f"list what it acts on, {slots}, in the `needs` of {quote(name)}"
+    loops = subjects.loops_over.get(subjects.list_of(doubt.slot) or "", [])
+    may_come_again = len(loops) > 1 or any(n in flow.loop_of for loop in loops for n in flow.enclosing(loop.id))
+    if doubt.cause in (Cause.USED, Cause.OBJECTION) and may_come_again:
+        return (
+            f"go on only if {passes}, and go through {quote(gate.items or '')} only once, checking and acting on each "
+            "item in that one loop. What is refused or used in one pass bars all the items of a later one"
+        )
+    home = flow.slots.homes.get(doubt.slot)
+    if doubt.cause is not Cause.USED and home and home.group and not flow.branch_of[name].is_within(home):
+        return (
+            f"outside {quote(home.group.id)}, {slot} stands for all its items, so each must have passed. To act on "
+            f"only those that did, move {quote(name)} into the loop, behind an edge that tests {passes}"
+        )
     if doubt.cause is Cause.USED:
         return (
             f"one pass is good for one use, so no run may reach a second {quote(gate.before or '')} stage with {slot} "
