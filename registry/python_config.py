@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import filecmp
 import importlib.util
-import re
 import sys
 import threading
 import traceback
@@ -71,22 +70,22 @@ def _import_name(name: str) -> ModuleType:
 
 def _import_file(path: Path) -> ModuleType:
     """Import a file under the name that the user's program would use, so that both get the same classes."""
-    source = read_file(path)
+    read_file(path)
     path = path.resolve()
     root = next((folder for folder in path.parents if not (folder / "__init__.py").is_file()), path.parent)
     name = ".".join(path.relative_to(root).with_suffix("").parts).removesuffix(".__init__")
     with _on_import_path(root, path.parent), _as_registry_error():
-        _refuse_namesakes(source, path.parent)
+        _refuse_namesakes(path)
         return importlib.import_module(name) if _leads_to(name, path) else _import_under_its_path(path)
 
 
-def _refuse_namesakes(source: bytes, folder: Path) -> None:
-    """Refuse a config that would silently be given another config's `models.py` in place of its own."""
-    _config_folders.add(folder)
-    for name in re.findall(r"(?m)^(?:from|import) (\w+)", source.decode(errors="replace")):
-        own, loaded = folder / f"{name}.py", Path(getattr(sys.modules.get(name), "__file__", None) or "")
-        if loaded.parent in _config_folders and own.exists() and not filecmp.cmp(own, loaded, shallow=False):
-            raise RegistryError(f"{quote(name)} is already imported from {loaded}; rename {own}, or use a package")
+def _refuse_namesakes(config: Path) -> None:
+    """Refuse a config that could silently be given another config's `models.py` in place of the one beside it."""
+    _config_folders.add(config.parent)
+    for own in sorted(set(config.parent.glob("*.py")) - {config}):
+        loaded = Path(getattr(sys.modules.get(own.stem), "__file__", None) or "")
+        if loaded.parent in _config_folders and not filecmp.cmp(own, loaded, shallow=False):
+            raise RegistryError(f"{quote(own.stem)} is already imported from {loaded}; rename {own}, or use a package")
 
 
 def _leads_to(name: str, path: Path) -> bool:

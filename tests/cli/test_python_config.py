@@ -64,8 +64,9 @@ def test_two_configs_of_one_name_are_told_apart(project):
     assert loaded == [["memo"], ["note"], ["memo"]]
 
 
-def test_a_config_is_not_given_the_module_that_lies_beside_another(project):
-    write_files(project, {"sub/memos.py": "Memo = {'type': 'object'}"})
+@pytest.mark.parametrize("config", [TEAM, "from kinds import registry"], ids=["directly", "through another module"])
+def test_a_config_is_not_given_the_module_that_lies_beside_another(project, config):
+    write_files(project, {"sub/memos.py": "Memo = {'type': 'object'}", "sub/kinds.py": TEAM, "sub/team.py": config})
     Registry.load("team.py")
     with pytest.raises(RegistryError, match="`memos` is already imported from"):
         Registry.load("sub/team.py")
