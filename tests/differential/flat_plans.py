@@ -6,6 +6,9 @@ from differential.world import GATES, ODD_SUBJECT_GATES, SCHEMAS, SUBJECT_GATES,
 def flat_plan(rng):
     """Return a plan whose names are sound, and its gates. Most edges follow the listed order, so many plans pass."""
     kinds = [*SCHEMAS, "review", "review", "review", "change", "change", "refund", "release"]
+    if rng.random() < 0.25:
+        # Slots of one kind, tested in like ways, show whether the analysis keeps them apart.
+        kinds = [rng.choice([kind for kind in SCHEMAS if kind in TESTS])]
     slots = {"given": rng.choice(kinds)} if rng.random() < 0.3 else {}
     inputs = [{"name": name, "kind": kind} for name, kind in slots.items()]
     names = [f"s{number}" for number in range(rng.randint(1, 6))]

@@ -1,8 +1,8 @@
 """Small plans on which the compiler and the model once differed."""
 
-from plans import FAILS, equals, filled, stage
+from plans import FAILS, compare, equals, filled, stage
 
-from differential.comparison import compare
+from differential import comparison
 from differential.world import PASSED, REVIEWED
 
 
@@ -13,7 +13,7 @@ def compared(stages, *edges, gates=(), **inputs):
         "stages": stages,
         "edges": [{"from": a, "to": b, "condition": next(iter(test), None)} for a, b, *test in edges],
     }
-    return compare(plan, list(gates))
+    return comparison.compare(plan, list(gates))
 
 
 def parallel(name, *firsts):
@@ -183,3 +183,25 @@ def test_an_objection_from_before_any_work_does_not_outlast_the_items():
         todo="agenda",
     )
     assert seen["accepted"] == 1
+
+
+def test_two_slots_that_are_compared_with_one_number_in_two_ways_keep_their_own_classes():
+    seen = compared(
+        [stage("a", "refund"), stage("b", "refund"), stage("look", "note"), stage("use", "note", needs=["look"])],
+        ("a", "b", compare("amount", "gt", 500, artifact="a")),
+        ("a", "failed"),
+        ("b", "use", compare("amount", "le", 500, artifact="b")),
+        ("b", "look"),
+        ("look", "use"),
+        ("use", "done"),
+    )
+    assert (seen["missing-input"], seen["dead-edge"]) == (1, 0)
+
+
+def test_a_branch_that_always_fails_hides_no_handler_in_its_sibling():
+    seen = compared(
+        [parallel("both", "quit", "try"), router("quit"), stage("try", "note"), stage("mend", "note")],
+        ("quit", "failed"),
+        ("try", "mend", FAILS),
+    )
+    assert (seen["never-done"], seen["unreachable-stage"]) == (1, 0)

@@ -95,9 +95,10 @@ ARTIFACTS = {
     "nested": objects(result=[ABSENT, None, *objects(ok=[True, False], count=[ABSENT, -1, 0, 1, 2])]),
     "union": objects(tag=["a"], size=[1, 2]) + objects(tag=["b"], urgent=[True, False], size=ANYTHING),
 }
+OPERATORS = ("lt", "le", "gt", "ge")
 # Each test is a field, an operator (None for equality) and a value.
 TESTS = {
-    "refund": [("amount", "le", 500), ("amount", "lt", 100), ("amount", "le", 5000), ("amount", "gt", 500)],
+    "refund": [("amount", "lt", 100), ("amount", "le", 5000), *[("amount", op, 500) for op in (None, *OPERATORS)]],
     "oddments": [("loose.length", "ge", 0), ("loose.length", None, 0), ("sized.length", "ge", 1)],
     "switch": [("on", None, True), ("on", None, False)],
     "agenda": [
@@ -112,7 +113,7 @@ TESTS = {
     "task": [("size", None, "small"), ("size", None, "large"), ("parts.length", "gt", 0)],
     "review": [
         *[("verdict", None, v) for v in ("pass", "pass", "fail", "unsure")],
-        ("score", "ge", 2),
+        *[("score", op, 2) for op in OPERATORS],
         ("score", "le", 1),
         ("score", None, 3),
         ("score", "lt", 2.5),
@@ -123,6 +124,7 @@ TESTS = {
         ("ratio", None, None),
         ("ratio", "gt", 0.5),
         ("ratio", "le", 0.5),
+        ("ratio", "lt", 0.5),
         ("ratio", "ge", 1),
         ("ratio", None, 0),
     ],
