@@ -104,11 +104,10 @@ class Monitor:
 
 
 def _closed_gate(overtaken: Iterable[Iterable[str]]) -> str | None:
-    step = next(chain.from_iterable(overtaken), None)
-    return (
-        step
-        and f"{Code.GATE_BYPASSED}: a gate has closed on step {quote(step)}, which was offered beside a check or work"
-    )
+    """Return the reason for stopping at the first of the open steps that a gate now bars, if there is any."""
+    if (step := next(chain.from_iterable(overtaken), None)) is None:
+        return None
+    return f"{Code.GATE_BYPASSED}: a gate has closed on step {quote(step)}, which was offered beside a check or work"
 
 
 class _Place(NamedTuple):
@@ -266,6 +265,7 @@ class _DoubtWatcher:
             self._of_item[item] = self._at_entry[loop.id].copy()
 
     def end_loop(self, loop: WatchedLoop, items: Sequence[SlotStore]) -> None:
+        """Hand the doubts of the items to the flow around them."""
         outer, entered, now = self._doubts(loop.store), self._started.pop(loop.id), next(self._clock)
         self._at_entry.pop(loop.id, None)
         for item in items:
@@ -315,7 +315,7 @@ class _Record:
     is_objected_to: bool = False
     #: These are the slots of the checks that failed on it.
     crashes: set[_Place] = Factory(set)
-    #: These are the guarded steps that have started on it. One that has failed since does not count.
+    #: These guarded steps have started on it. One that has failed since does not count, and `repeatable` keeps none.
     uses: set[str] = Factory(set)
     #: These guarded steps have been offered it and have no result.
     open_steps: dict[str, None] = Factory(dict)
@@ -353,7 +353,7 @@ class _SubjectWatcher:
                 if known.is_objected_to:
                     yield f"a check has objected to {quote(slot)}"
                 known.uses -= known.uses & self._failed_steps
-                if known.uses and not self.gate.repeatable:
+                if known.uses:
                     yield f"step {quote(min(known.uses))} has already been given {quote(slot)}"
             if record.crashes:
                 yield f"a check of {quote(slot)} has failed"
@@ -371,6 +371,8 @@ class _SubjectWatcher:
             return
         for slot, record in self._listed_records(step.stage, step.store):
             record.open_steps[step.id] = None
+            if self.gate.repeatable:
+                continue
             record.uses.add(step.id)
             if whole := self._list_record(slot, step.store):
                 whole.uses.add(step.id)
@@ -393,6 +395,7 @@ class _SubjectWatcher:
             self._records.pop(_place(stage.produces, store), None)
 
     def enter_loop(self, loop: WatchedLoop) -> None:
+        """Drop the records of the slots that entering empties, and note what stands against the list."""
         for slot in loop.slots:
             self._records.pop(_Place(slot, loop.store), None)
         if whole := self._list_record(loop.each.as_, loop.store):
@@ -404,6 +407,8 @@ class _SubjectWatcher:
             self._write(loop.each.as_, item).inherited = self._inherited.get(loop.id)
 
     def end_loop(self, loop: WatchedLoop, items: Sequence[SlotStore]) -> None:
+        """Merge the records of each per-item subject, since a stage outside lists all of its items or none."""
+        # A crash in an item's own slot can now be made good by any item of a later visit.
         for check in (stage for stage in loop.stages if stage.kind == self.gate.kind):
             for item in items:
                 for _, record in self._listed_records(check, item):
@@ -438,6 +443,7 @@ class _SubjectWatcher:
                     whole.is_objected_to = True
 
     def _write(self, slot: str, store: SlotStore) -> _Record:
+        """Start a new record for a subject, or a list, that has just been written."""
         unless = self.gate.exemption(slot)
         can_be_exempt = slot in self._subjects and self._list_of.get(slot, slot) not in self._restated
         record = _Record(is_cleared=bool(unless and can_be_exempt and store.holds(unless)))
