@@ -57,7 +57,8 @@ class CommandWorker:
             with suppress(WorkerError):
                 await running
             raise
-        name = quote(" ".join(self.words))
+        # The other words stay out of a stored reason, since one of them may be a key.
+        name = quote(self.words[0])
         if output.is_too_long:
             raise WorkerError(f"{name} wrote more than {MAX_BYTES // 2**20} MiB to standard output")
         if status != 0:

@@ -70,7 +70,10 @@ class Workers:
         """This returns an engine's `policies`. It covers the kinds that a revision might bring, too."""
         policies = {}
         for kind, table in self._tables.items():
-            policy = Policy(**{key: value for key, value in table.items() if key not in _WORKER_KEYS})
+            try:
+                policy = Policy(**{key: value for key, value in table.items() if key not in _WORKER_KEYS})
+            except ValueError as error:
+                raise WorkerSetupError(f"{self.registry.source}: workers.kinds.{kind}: {error}") from None
             # An engine refuses a kind that the plan lacks if its name looks like a slip for one of the plan's own.
             with suppress(ValueError):
                 Policies(plan, policies={kind: policy})

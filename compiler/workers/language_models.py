@@ -75,6 +75,7 @@ class _ModelClient:
     def __attrs_post_init__(self) -> None:
         if isinstance(self.model, str):
             _require_usable(self.model)
+        _require_no_misspelt_key(self.settings)
 
     @property
     def name(self) -> str:
@@ -100,7 +101,7 @@ class _ModelClient:
             exceptions.ModelUnavailableError,
         ) as error:
             raise _passing_error(self._reason(error), error) from None
-        except (exceptions.AgentRunError, exceptions.UserError) as error:
+        except Exception as error:  # An SDK also raises plain errors, as for a setting of the wrong type.
             # The cause is dropped because its text, which a log would print, may hold the key.
             raise WorkerError(self._reason(error)) from None
         with suppress(LookupError, ValueError):
@@ -180,6 +181,15 @@ def _require_usable(name: str) -> None:
         if not any(keys.values()) or value != value.strip():
             problem = "has white space around it" if value.strip() else "is empty"
             raise WorkerSetupError(f"{quote(name)} cannot be used: the environment variable `{key}` {problem}")
+
+
+def _require_no_misspelt_key(settings: Mapping[str, Any]) -> None:
+    """pydantic-ai ignores a setting that it does not know, so a slip in `max_tokens` would lift the limit."""
+    from pydantic_ai.settings import ModelSettings
+
+    for key in settings.keys() - ModelSettings.__annotations__.keys():
+        if meant := Misspelling(key, list(ModelSettings.__annotations__)).slips():
+            raise WorkerSetupError(f"{quote(key)} is no setting; did you mean {quote(meant[0])}?")
 
 
 def meant_model(name: str) -> str | None:

@@ -7,10 +7,12 @@ import time
 from pathlib import Path
 
 import pytest
+from langgraph.checkpoint.memory import InMemorySaver
 from plans import chain, stage
 from systems import posix_only
 
 from plan_compiler import Kind, Registry, compile
+from plan_compiler.engines.langgraph import build_graph
 from plan_compiler.workers import Workers, WorkerSetupError
 from plan_compiler.workers.commands import CommandWorker
 
@@ -127,6 +129,15 @@ def test_what_a_command_leaves_running_neither_holds_up_nor_outlives_its_step():
     assert (result["status"], living_processes()) == ("done", [])
 
 
+def test_the_same_workers_serve_another_engine():
+    worker = python("print(json.dumps({'goal': json.load(sys.stdin)['goal']}))")
+    workers = Workers(Registry(KINDS, workers={"kinds": {"note": worker, "text": {"person": True}}}))
+    plan = workers.compiler.compile(chain(stage("a", "note"), stage("b", "text", needs=["a"]), goal="Get there"))
+    graph = build_graph(plan, workers.work_for(plan), policies=workers.policies_for(plan), checkpointer=InMemorySaver())
+    (asked,) = graph.invoke({"inputs": {}}, {"configurable": {"thread_id": "t"}})["__interrupt__"]
+    assert '{"a": {"goal": "Get there"}}' in json.dumps(asked.value)
+
+
 def test_a_person_is_asked_the_prompt():
     runner = runner_for({"person": True, "wait_seconds": 600})
     assert runner.run()["waiting"] == {"a#1": {"prompt": "Do it.", "inputs": {}}}
@@ -141,6 +152,7 @@ def test_a_person_is_asked_the_prompt():
         ({"command": ["echo hello"]}, "no shell runs it"),
         ({"command": ["tools/pay"]}, "tools/pay is not an executable file"),
         ({"command": ["echo", "\0"]}, "NUL"),
+        ({"command": ["echo"], "tries": 2.0}, "workers.kinds.paid: `tries` must be a whole number"),
         ({"model": "anthropic:claude-sonnet-5-5"}, "needs a command or a person"),
     ],
 )

@@ -8,8 +8,9 @@ import sys
 import pytest
 from genai_prices import Usage, calc_price
 from genai_prices.data_snapshot import get_snapshot
-from mock_providers import KEY, TOKENS_IN, TOKENS_OUT, HttpError, Reply, serving
+from mock_providers import ADDRESSES, KEY, TOKENS_IN, TOKENS_OUT, HttpError, Reply, serving
 from plans import chain, stage
+from pydantic_ai.models.test import TestModel
 
 from plan_compiler import ExecutionPlanCompiler, Kind, Policy, Registry, compile
 from plan_compiler.engines.local import Runner
@@ -101,11 +102,13 @@ def test_only_the_engine_tries_again(provider, model, status):
     assert (result["status"], len(provider.requests), result["spent"]) == ("failed", 2, 0)
 
 
-def test_a_lost_connection_is_tried_again(provider, monkeypatch):
+@pytest.mark.parametrize("model", MODELS)
+def test_a_lost_connection_is_tried_again(provider, monkeypatch, model):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
-        monkeypatch.setenv("ANTHROPIC_BASE_URL", f"http://127.0.0.1:{unused.getsockname()[1]}")
-        assert "TransientError" in run(CLAUDE)["reason"]
+        for name in ADDRESSES:
+            monkeypatch.setenv(name, f"http://127.0.0.1:{unused.getsockname()[1]}")
+        assert "TransientError" in run(model)["reason"]
 
 
 def test_an_empty_account_is_not_tried_again(provider):
@@ -189,6 +192,17 @@ def test_a_missing_or_mangled_key_is_named(provider, monkeypatch, model, key):
 def test_no_model_of_the_price_list_is_taken_for_a_slip(maker):
     (listed,) = (each for each in get_snapshot().providers if each.id == maker)
     assert listed.models and [model.id for model in listed.models if meant_model(f"{maker}:{model.id}")] == []
+
+
+def test_a_bad_setting_is_named(provider):
+    with pytest.raises(WorkerSetupError, match="did you mean `max_tokens`"):
+        model_work(CLAUDE, {"max_token": 5, "anthropic_metadata": {}})
+    with pytest.raises(WorkerError, match="claude"):
+        model_ask(CLAUDE, settings={"max_tokens": "many"})([{"role": "user", "content": "Hello"}])
+
+
+def test_a_model_of_the_users_own_is_taken():
+    assert run(TestModel(custom_output_text=json.dumps(ANSWER)))["artifacts"] == {"a": ANSWER}
 
 
 def test_a_missing_extra_is_named(provider, monkeypatch):

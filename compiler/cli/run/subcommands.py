@@ -221,7 +221,7 @@ def _is_approved(
     plan: CompiledPlan, workers: Workers, folder: RunFolder, options: Namespace, changes: Sequence[str] = ()
 ) -> bool:
     """This checks the plan's workers, shows what is about to run, and asks if somebody is there."""
-    workers.work_for(plan)
+    workers.runner(plan)
     tell([*(() if options.plan else draft_lines(plan)), *changes, *worker_lines(plan, workers.registry)])
     # A draft has been paid for, so it is kept even if the user turns it down or interrupts.
     draft = folder.path / "draft.json"
