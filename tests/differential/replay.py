@@ -2,6 +2,7 @@
 
 import copy
 from collections import Counter
+from itertools import combinations
 
 from differential.conditions import ABSENT, DECLARED_LENGTHS, field_tests, value_at
 from differential.lockstep import Lockstep
@@ -24,10 +25,10 @@ def is_move(entry):
 class Script:
     """A script has the artifacts of a trace. A list is made of the items that later entries describe."""
 
-    def __init__(self, outline, gates, trace, sized):
+    def __init__(self, outline, gates, trace, objects):
         self.outline, self.gates, self.trace = outline, gates, trace
-        #: A trace gives `sized.length` for the list and for the object alike, so this says which type is meant.
-        self.sized = sized
+        #: A trace gives `sized.length` for the list and for the object alike. These entries mean the object.
+        self.objects = objects
         #: Each entry that wrote a list has, under its number, the entries of each item by field and position.
         self.items = {}
         self.writers, sources = {}, {}
@@ -64,13 +65,13 @@ class Script:
             fields = self.trace[other].fields | fields
             for key, numbers in self.items.get(other, {}).items():
                 items.setdefault(key, []).extend(numbers)
-        kind = self.outline.kinds[slot]
+        kind, is_object = self.outline.kinds[slot], number in self.objects
         tests = [test for edge in self.outline.plan["edges"] for test in field_tests(edge["condition"])]
         tested = {test["field"] for test in tests if test["artifact"] == slot} | set(fields)
         tested |= {gate["field"] for gate in self.gates if gate.get("kind") == kind and is_move(entry)}
         tested |= {field for other in (number, *others) for field in self.trace[other].absent}
         for base in ARTIFACTS[kind]:
-            if kind == "oddments" and not isinstance(base["sized"], self.sized):
+            if kind == "oddments" and isinstance(base["sized"], dict) != is_object:
                 continue
             artifact = copy.deepcopy(base)
             for field, value in fields.items():
@@ -78,7 +79,7 @@ class Script:
             if validator(kind).is_valid(artifact) and all(
                 value_at(artifact, field) == fields.get(field, ABSENT)
                 or self._is_an_untold_list(artifact, field, fields)
-                or (field in DECLARED_LENGTHS and self.sized is list)
+                or (field in DECLARED_LENGTHS and not is_object)
                 for field in tested
             ):
                 return artifact
@@ -91,7 +92,7 @@ class Script:
 
     def _set(self, artifact, kind, field, value, items):
         parent, _, name = field.rpartition(".")
-        if name == "length" and (field not in DECLARED_LENGTHS or self.sized is list):
+        if name == "length" and (field not in DECLARED_LENGTHS or isinstance(artifact[parent], list)):
             spare = ARTIFACTS[ITEM_KINDS[kind, parent]][0]
             artifact[parent] = [
                 self.artifact(*items[parent, n]) if (parent, n) in items else spare for n in range(value)
@@ -107,8 +108,10 @@ class Script:
 
 def replay(flow, registry, outline, gates, trace, fault):
     """Return None unless the stepper, on the rejected plan, makes each move of the trace and meets the fault."""
-    types = (list, dict) if "oddments" in outline.kinds.values() else (list,)
-    verdicts = (_follow(flow, registry, Script(outline, gates, trace, sized), fault) for sized in types)
+    kinds = (outline.kind_of(entry.stage) if is_move(entry) else outline.kinds[entry.input] for entry in trace)
+    unclear = [number for number, kind in enumerate(kinds) if kind == "oddments"]
+    readings = (objects for count in range(len(unclear) + 1) for objects in combinations(unclear, count))
+    verdicts = (_follow(flow, registry, Script(outline, gates, trace, objects), fault) for objects in readings)
     return next(filter(None, verdicts), None)
 
 
