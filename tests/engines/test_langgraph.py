@@ -194,6 +194,8 @@ def test_slips_in_a_call_start_nothing(invoke, saver):
     for given, cause in [({"fromrun": compiled.start()}, "write `from_run`"), (None, "has no run")]:
         with pytest.raises(RunError, match=cause):
             invoke(graph, given)
+    with pytest.raises(RunError, match="only with a checkpointer"):
+        invoke(build_graph(compiled, noting(seen)), Command(resume=NOTE))
     with pytest.raises(TypeError, match="takes a `CompiledPlan`"):
         build_graph(compiled.lock(), noting(seen))
     assert seen == []
@@ -326,6 +328,16 @@ def test_inside_another_graph_an_answer_is_used_once(invoke, saver, work):
     assert later == [later[0]] * 4
     assert len(questions(invoke(outer, Command(resume={first: BY_HAND})))) == 1
     assert invoke(outer, Command(resume={later[0]: NOTE}))["artifacts"] == {"a": BY_HAND, "b": NOTE}
+
+
+def test_a_handler_may_run_a_plan_of_its_own(invoke, saver):
+    inner = build_graph(compile(chain(*map(stage, "xy"))), noting(seen := [], waiting_at("xy")))
+    graph = build_graph(compile(chain(stage("a"))), lambda step: inner.invoke({})["artifacts"]["y"], checkpointer=saver)
+    result = invoke(graph, {})
+    for answer in ("invalid", NOTE, BY_HAND):
+        (asked,) = result["__interrupt__"]
+        result = invoke(graph, Command(resume={asked.id: answer}))
+    assert (result["artifacts"], seen) == ({"a": BY_HAND}, ["x", "y"])
 
 
 def test_what_a_handler_streams_comes_from_its_stage(saver):

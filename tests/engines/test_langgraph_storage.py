@@ -21,12 +21,6 @@ def saver():
         yield saver
 
 
-def journal_bytes(saver):
-    """LangGraph 1.0.0 also stores what the last node returns, which later releases do not."""
-    returned = saver.conn.execute("select total(length(value)) from writes where channel in ('run', 'artifacts')")
-    return bytes_in(saver) - returned.fetchone()[0]
-
-
 def pruned(saver, keeps):
     prune(saver.conn, "writes", keeps)
 
@@ -97,7 +91,7 @@ def test_an_artifact_is_stored_twice_however_many_questions_follow(saver):
     for name in "bcde":
         result = graph.invoke(Command(resume={f"{name}#1": NOTE}), THREAD)
     assert result["artifacts"]["a"] == large
-    assert journal_bytes(saver) < 2.1 * len(large["summary"])
+    assert bytes_in(saver) < 2.1 * len(large["summary"])
 
 
 @pytest.mark.parametrize("keeps", [None, "one", "one of each namespace"])
@@ -111,7 +105,7 @@ def test_a_retry_stores_no_artifact_again(saver, keeps):
         pruned(saver, keeps)
     for _ in range(3):
         result = graph.invoke({"from_run": graph.current(THREAD).retry()}, THREAD)
-    assert journal_bytes(saver) < 2.1 * len(large["summary"])
+    assert bytes_in(saver) < 2.1 * len(large["summary"])
     # Without the backup, the run is read from its entries.
     saver.conn.execute("delete from writes where channel = '__scheduled__'")
     assert (graph.current(THREAD).to_dict(), len(result["run"]["retried"])) == (result["run"], 3)

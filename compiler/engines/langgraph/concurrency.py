@@ -18,7 +18,7 @@ _Work: TypeAlias = Callable[[], Coroutine[Any, Any, None]]
 
 
 def run_blocking(coroutine: Coroutine[Any, Any, _T]) -> _T:
-    """Runs a coroutine that waits only through `Threads`."""
+    """A coroutine that waits only through `Threads` runs to its end here, in the caller's thread."""
     with closing(coroutine):
         try:
             coroutine.send(None)
@@ -39,28 +39,28 @@ class Concurrency(Protocol):
         """It tells whether there is spawned work that `wait` has not seen end."""
 
     async def call(self, blocking: Callable[..., _T], awaitable: Callable[..., Any], *given: Any, **keys: Any) -> _T:
-        """Calls one of the two forms of a function."""
+        """The two functions are the blocking and the async form of one, and only the form that fits is called."""
 
     async def collect(self, blocking: Callable[..., Any], awaitable: Callable[..., Any], *given: Any) -> list[Any]:
-        """Lists what one of the two forms of a generator yields."""
+        """This is `call` for the two forms of a generator. The result lists all that it yields."""
 
     async def offload(self, blocking: Callable[[], _T]) -> _T:
-        """Calls a function that must not hold up an event loop."""
+        """The function is called where it cannot hold up an event loop."""
 
     def lock(self) -> AbstractAsyncContextManager[Any]:
-        """Holds the call's one lock."""
+        """A call has one lock, which its nodes and its background work share."""
 
     def spawn(self, work: _Work) -> None:
-        """Starts work in the background."""
+        """The work starts in the background."""
 
     def repeat(self, seconds: float, work: _Work) -> None:
-        """Does the work in the background at this interval, until `join` has returned."""
+        """The work is done in the background at this interval, until `join` has returned."""
 
     async def wait(self, seconds: float) -> bool:
-        """Waits at most this long for some spawned work to end, and tells whether any has. It raises what that did."""
+        """The result tells whether any spawned work has ended within this time. Its error is raised here."""
 
     async def join(self, *, cancel: bool) -> None:
-        """Waits for all spawned work, and sets aside what it raises. A thread cannot be cancelled."""
+        """All spawned work has ended when this returns, and its errors are set aside. No thread is cancelled."""
 
 
 class Threads:

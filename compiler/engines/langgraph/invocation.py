@@ -1,8 +1,10 @@
 """This module has one call of a graph, from the moment that it has the lease: what each node does, and how it ends."""
 
 import time
+from abc import ABC, abstractmethod
 from asyncio import CancelledError
 from functools import partial
+from itertools import chain
 from typing import Any
 from uuid import uuid4
 
@@ -21,7 +23,7 @@ from plan_compiler.engines.outcomes import TryResult, is_async
 from plan_compiler.runtime.run import Run
 
 
-class Invocation:
+class Invocation(ABC):
     """This is what the nodes of one call share. A subclass opens the journal and takes the caller's input."""
 
     _most_interrupts: int | None = None
@@ -39,12 +41,12 @@ class Invocation:
         self.thread = ThreadRun(self.settings, journal, self.concurrency)
         self.inbox = Inbox(self.thread, self._most_interrupts)
 
+    @abstractmethod
     async def begin(self, given: Any, config: RunnableConfig) -> Any:
-        """Takes the caller's input, and returns what LangGraph is to get in its place."""
-        raise NotImplementedError
+        """The call takes its caller's input. The result is what LangGraph gets in its place."""
 
     async def run_node(self, stage: str, sent: Any, config: RunnableConfig) -> Command[Any]:
-        """Starts a try of its stage, if one is next. Then it waits until there is something for another node to do."""
+        """A node starts a try of its stage, if one is next. Then it waits until another node has something to do."""
         thread = self.thread
         if job := await thread.transact(partial(self._start, stage, config)):
             if self.concurrency.is_blocking and await thread.transact(self._is_alone):
@@ -57,10 +59,10 @@ class Invocation:
         while (seconds := await thread.transact(self._seconds_to_wait)) is not None:
             if not await self.concurrency.wait(seconds):
                 await thread.refresh()
-        return await thread.transact(self._go_on)
+        return await thread.transact(partial(self._go_to, await thread.transact(self._next_stage)))
 
     async def finish(self, error: BaseException | None) -> None:
-        """Ends the call. No handler outlasts it, and the result of one that ends after the last node is stored."""
+        """No handler outlasts the call, and the result of one that ends after the last node is stored."""
         try:
             # A plain handler cannot be stopped, so its result might as well be kept.
             await self.concurrency.join(cancel=isinstance(error, CancelledError) and is_async(self.settings.handler))
@@ -73,17 +75,17 @@ class Invocation:
             self.thread.close()
 
     async def final_values(self, cursor: Cursor | None) -> dict[str, Any]:
-        """Returns the state of the run that the call has ended with."""
+        """These values complete the call's result, since no checkpoint holds them."""
         return values_of(self.thread.run)
 
     def input_for(self, run: Run, cursor: Cursor) -> dict[str, Any]:
-        """Returns an input that sends LangGraph to a node, and leaves nothing of an earlier run in the state."""
+        """This input sends LangGraph to a node, and leaves nothing of an earlier run in the state."""
         stage = run.ready[0].stage if run.ready else self.settings.plan.stages[0]
         emptied = dict.fromkeys(("reason", "inputs", "artifacts", "run"))
         return {"status": "running", **emptied, "journal": cursor | {"next": stage.id}}
 
     async def _pause(self, sent: Any, config: RunnableConfig) -> bool:
-        """Ends the work if only people are waited for. A caller may answer as soon as it sees the interrupts."""
+        """If only people are waited for, the lease is given up at once: a caller may answer as soon as it is asked."""
         return await self.thread.release(self._only_waits)
 
     def _cursor(self, stage: str | None) -> Cursor:
@@ -129,7 +131,7 @@ class Invocation:
         await thread.transact(end_try)
 
     def _is_alone(self) -> bool:
-        """Tells whether nothing can need this call before its one try has ended."""
+        """A try is alone if nothing else can need this call before it has ended."""
         driver = self.thread.driver
         is_idle = driver.next_step(time.time()) is None and driver.wake_at is None
         return is_idle and len(driver.under_way) == 1 and not driver.run.questions
@@ -142,20 +144,24 @@ class Invocation:
         return self._is_at_rest() and not self.thread.driver.has_ended
 
     def _seconds_to_wait(self) -> float | None:
-        """Returns how long to wait before looking again, or None if another node has something to do."""
+        """The node waits this long before it looks again. None says that another node has something to do."""
         driver, now = self.thread.driver, time.time()
         if driver.next_step(now) or self._is_at_rest():
             return None
         return POLL_SECONDS if driver.wake_at is None else min(max(driver.wake_at - now, 0), POLL_SECONDS)
 
-    def _go_on(self) -> Command[Any]:
+    def _next_stage(self) -> str | None:
+        """The next node starts a try, waits for one or asks a question. There is none once the run has ended."""
         driver, run = self.thread.driver, self.thread.run
+        steps = [driver.next_step(time.time()), *driver.under_way]
         if driver.has_ended and not driver.under_way:
-            return Command(update=values_of(run) | {"journal": self._cursor(None)})
-        steps = [driver.next_step(time.time()), *driver.under_way, *(asked.step for asked in run.questions.values())]
-        step = next(filter(None, steps), None)
-        cursor = self._cursor(run.stage_of(step).id if step else self.settings.plan.stages[0].id)
-        return Command(update={"status": "running", "journal": cursor}, goto=next_nodes(cursor))
+            return None
+        step = next(filter(None, chain(steps, (asked.step for asked in run.questions.values()))), None)
+        return run.stage_of(step).id if step else self.settings.plan.stages[0].id
+
+    def _go_to(self, stage: str | None) -> Command[Any]:
+        cursor, values = self._cursor(stage), {"status": "running"} if stage else values_of(self.thread.run)
+        return Command(update=values | {"journal": cursor}, goto=next_nodes(cursor))
 
     def _stop(self, error: BaseException | None) -> bool:
         """A try that an operator has stopped does not count. Any other that is still open was lost, as in a crash."""

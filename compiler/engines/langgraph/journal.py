@@ -119,7 +119,7 @@ class Journal:
         )
 
     def add(self, entry: JournalEntry) -> None:
-        """Takes in an entry without storing it."""
+        """The entry takes effect in memory, and is not stored."""
         if entry.origin:
             self.start, self.replaced = self.start if entry.is_version else self.end, self.end
             self.events = [event or self.events[place] for place, event in enumerate(entry.events)]
@@ -139,7 +139,7 @@ class Journal:
         self.lease, self.has_ended = entry.lease, entry.has_ended
 
     async def append(self, entry: JournalEntry) -> bool:
-        """Stores an entry. If another process was first, this takes in what that stored instead, and returns False."""
+        """The entry is stored, unless another process was first. Then its entries are read, and the result is False."""
         if self.store:
             token, value = uuid4().hex, _encoded(entry, self.events if entry.is_version else [])
             stored = await self.store.setdefault(self._key(self.end), value | {"token": token})
@@ -151,7 +151,7 @@ class Journal:
         return True
 
     async def catch_up(self, until: int | None = None) -> bool:
-        """Takes in the entries that are new, and tells whether there were any."""
+        """The journal reads the entries that are new to it. The result tells whether there were any."""
         before = self.end
         while self.store and self.end != until and (stored := await self.store.get(self._key(self.end))):
             self.add(_decoded(stored))
@@ -159,7 +159,7 @@ class Journal:
         return self.end > before
 
     async def load(self, cursor: Cursor, checkpoint: CheckpointTuple | None = None, *, is_past: bool = False) -> None:
-        """Reads the run that a checkpoint points to and, unless `is_past`, all that has happened since."""
+        """The journal reads the run that a cursor points to and, unless `is_past`, all that has happened since."""
         require_version(cursor, THREAD_VERSION)
         if not (checkpoint and self._restore(checkpoint)):
             self.end = cursor["start"]
@@ -170,15 +170,15 @@ class Journal:
             await self.catch_up()
 
     def is_pointed_to(self, checkpoint: CheckpointTuple) -> bool:
-        """Tells whether a checkpoint was made for the run that is now in place."""
+        """A checkpoint points to this journal only if it was made for the run that is now in place."""
         return bool((cursor := cursor_in(checkpoint)) and cursor.get("replaced") == self.replaced)
 
     async def is_whole(self) -> bool:
-        """Tells whether the entries tell the whole run, as they do unless it came from a backup or an old version."""
+        """The stored entries tell the whole run, unless they were pruned or the thread is of an older version."""
         return self.store is None or bool(await self.store.get(self._key(self.start)))
 
     async def back_up(self) -> None:
-        """Stores the whole run with the thread's latest checkpoint, if that belongs to this run."""
+        """The whole run is stored with the thread's latest checkpoint, if that belongs to this run."""
         if self.store is None or (latest := await self.store.latest("")) is None:
             return
         if not self.is_pointed_to(latest):
@@ -194,7 +194,7 @@ class Journal:
         self._backup = latest.config, 1 + count
 
     async def blank_backup(self) -> None:
-        """Frees the space of the backup. The entries must tell the whole run."""
+        """The backup gives up its space. This is safe only while the entries tell the whole run."""
         if self.store and self._backup:
             (checkpoint, count), self._backup = self._backup, None
             for task in range(1, count + 1):
@@ -220,7 +220,7 @@ class Journal:
 
 
 def cursor_in(checkpoint: CheckpointTuple) -> Any:
-    """Returns what a checkpoint has as its `journal`, which in a thread of version 2 is a page."""
+    """A checkpoint has its cursor in its state or in its input. In a thread of version 2, a page stands there."""
     values = checkpoint.checkpoint["channel_values"]
     given = values.get("__start__")
     return given["journal"] if isinstance(given, dict) and "journal" in given else values.get("journal")
@@ -252,7 +252,7 @@ def _decoded(stored: Mapping[str, Any]) -> JournalEntry:
 
 
 def _pieces(events: Iterable[Json]) -> Iterator[bytes]:
-    """Yields JSON lists that together hold the events."""
+    """Each piece is a JSON list, and together they hold the events."""
     texts: list[bytes] = []
     size = 0
     for text in map(_as_bytes, events):

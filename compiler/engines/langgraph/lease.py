@@ -32,12 +32,12 @@ def new_lease(call: str, thread: str, now: float) -> Lease:
 
 
 def is_remote(lease: Lease) -> bool:
-    """Tells whether the holder is on another machine, where only its renewals show that it lives."""
+    """A holder on another machine is remote, and only its renewals show that it lives."""
     return lease["machine"] != _hashed(platform.node())
 
 
 def is_held(lease: Lease, thread: str, now: float) -> bool:
-    """Tells whether the holder may still be at work on this thread."""
+    """A lease is held for as long as its call may still be at work on this thread."""
     is_fresh = now < lease["renewed"] + LAPSE_SECONDS
     if lease["thread"] != _hashed(thread):
         return False

@@ -79,7 +79,7 @@ class NestedInvocation(Invocation):
             self.thread.begin(Run.from_saved(self.settings.plan, self._given.saved))
 
     async def _take_answer(self, asked: str, config: RunnableConfig, is_old: bool) -> None:
-        """Takes the answer that the outer graph was given, if there is one. A refusal goes with the next interrupt."""
+        """The run takes the answer that the outer graph was given, if any. A refusal goes with the next interrupt."""
         by_id, given = config["configurable"].get(CONFIG_KEY_RESUME_MAP) or {}, None
         with suppress(GraphInterrupt):
             given = {asked: by_id[asked]} if asked in by_id else interrupt(None)
@@ -111,7 +111,7 @@ class NestedInvocation(Invocation):
         return await super()._pause(sent, config)
 
     def _asked(self) -> str | None:
-        """Returns the id of the interrupt to raise, which is empty for a breakpoint, or None if there is work to do."""
+        """This is the id of the interrupt to raise. It is empty for a breakpoint, and None while there is work."""
         return next((found.shown.id for found in self.inbox.interrupts()), "") if self._only_waits() else None
 
     def _cursor(self, stage: str | None) -> Cursor:

@@ -87,7 +87,7 @@ class _OldThread:
 
 
 async def read_old_thread(store: ThreadStore, namespace: str, plan: CompiledPlan) -> JournalEntry | None:
-    """Returns the run of the namespace's latest checkpoint, or None if it has none. It may be of another plan."""
+    """The entry holds the run of the namespace's latest checkpoint, if it has one. It may be of another plan."""
     if not (history := await store.history(namespace)):
         return None
     values = _values(history[0])
@@ -101,7 +101,7 @@ async def read_old_thread(store: ThreadStore, namespace: str, plan: CompiledPlan
 
 
 def _values(checkpoint: CheckpointTuple) -> dict[str, Any]:
-    """Returns a checkpoint's state, with what its node had written before the next checkpoint was made."""
+    """A checkpoint's state includes what its node had written before the next checkpoint was made."""
     written = {channel: value for _, channel, value in checkpoint.pending_writes or ()}
     return checkpoint.checkpoint["channel_values"] | written
 

@@ -45,7 +45,7 @@ def build_graph(
     policies: Mapping[str, Policy] | None = None,
     max_concurrency: int = DEFAULT_CONCURRENCY,
 ) -> "PlanGraph":
-    """Returns a graph with one node for each stage of the plan. Invoke it with `{"inputs": ...}` to start a run."""
+    """The graph has one node for each stage of the plan. Invoking it with `{"inputs": ...}` starts a run."""
     settings = GraphSettings(plan, handler, Policies(plan, policy, policies, max_concurrency))
     targets = {
         stage.id: [*(stage.parallel or ()), *([stage.for_each.start] if stage.for_each else ())]
@@ -70,14 +70,14 @@ class PlanGraph(CompiledStateGraph[State, None, State, State]):
     _settings: GraphSettings
 
     def status(self, config: RunnableConfig) -> Status:
-        """Says what is running, waiting, finished and spent in this thread. It starts nothing."""
+        """The status says what is running, waiting, finished and spent in this thread. Asking starts nothing."""
         return run_blocking(self._status(config, Threads()))
 
     async def astatus(self, config: RunnableConfig) -> Status:
         return await self._status(config, Tasks())
 
     def current(self, config: RunnableConfig) -> Run:
-        """Returns the thread's run as it stands, with its whole record. It starts nothing."""
+        """This is the thread's run as it stands, with its whole record. Asking starts nothing."""
         return run_blocking(self._open(config, Threads())).run
 
     async def acurrent(self, config: RunnableConfig) -> Run:
@@ -140,7 +140,7 @@ class PlanGraph(CompiledStateGraph[State, None, State, State]):
         return Threads(self._settings.policies.max_concurrency)
 
     def _configurable(self, given: RunnableConfig | None) -> dict[str, Any]:
-        """Returns the settings of a call. One that names no thread belongs to the node that makes it."""
+        """A call that names no thread has the settings of the node that makes it."""
         settings = (self.config or {}).get("configurable", {}) | (given or {}).get("configurable", {})
         around = var_child_runnable_config.get() or {}
         return settings if "thread_id" in settings else around.get("configurable", {}) | settings
@@ -182,7 +182,7 @@ class PlanGraph(CompiledStateGraph[State, None, State, State]):
         return status_of(thread.run, is_live=is_live)
 
     async def _with_run(self, snapshot: StateSnapshot, config: RunnableConfig, how: Concurrency) -> StateSnapshot:
-        """Adds the parts of the state that no checkpoint holds. A graph of another plan cannot tell the artifacts."""
+        """The snapshot gets the values that no checkpoint holds. Only the run's own plan can tell `artifacts`."""
         if snapshot.created_at is None or (store := self._store(config, how)) is None:
             return snapshot
         place, cursor = snapshot.config["configurable"], snapshot.values.get("journal", {})
@@ -224,7 +224,7 @@ async def _anode(stage: str, sent: Any, config: RunnableConfig) -> Any:
 
 
 async def _result(result: Any, call: Invocation) -> Any:
-    """Returns a call's result with the keys that no checkpoint holds, and without the cursor."""
+    """A call's result gains the values that no checkpoint holds, and loses the cursor."""
     state = getattr(result, "value", result)
     if call.has_handed_over and state is None:
         values = await call.final_values(None)

@@ -44,7 +44,7 @@ class Inbox:
         self.problems: dict[str, str] = {}
 
     def interrupts(self) -> Iterator[OpenInterrupt]:
-        """Yields the interrupts of the open questions, oldest first."""
+        """Each open question has one interrupt, or those that its handler raised. The oldest comes first."""
         thread = self._thread
         for question in () if thread.driver.has_ended else thread.run.questions.values():
             state = thread.handler_state(question.step)
@@ -58,11 +58,11 @@ class Inbox:
             yield OpenInterrupt(question, Interrupt(shown, uuid5(NAMESPACE_OID, seed).hex))
 
     def shown(self) -> list[OpenInterrupt]:
-        """Returns the interrupts that a call raises."""
+        """A call raises these interrupts when only people are waited for."""
         return list(islice(self.interrupts(), self._most_shown))
 
     def answer(self, given: object, *, may_be_first: bool = True) -> None:
-        """Takes answers by the id of their question or interrupt, or one with no id. An invalid one is a problem."""
+        """Answers come by the id of a question or an interrupt, or with no id. An invalid one goes to `problems`."""
         driver, now = self._thread.driver, time.time()
         self.problems.clear()
         if not (isinstance(given, Mapping) and any(_QUESTION_OR_INTERRUPT_ID.fullmatch(str(key)) for key in given)):
@@ -89,7 +89,7 @@ class Inbox:
             self._call_again(question_id, given_replies, now)
 
     def wake(self) -> None:
-        """Calls each handler again that is at an `interrupt()`, as LangGraph does when a thread is resumed."""
+        """Each handler that is at an `interrupt()` is called again, as a node is when LangGraph resumes a thread."""
         thread, now = self._thread, time.time()
         thread.driver.expire(now)
         for question in [] if thread.driver.has_ended else list(thread.run.questions.values()):
@@ -104,7 +104,7 @@ class Inbox:
         self._thread.driver.call_again(question_id, now)
 
     def _only_question(self, may_be_first: bool) -> str:
-        """Returns the question for an answer with no id. A later one might get an answer that was delivered twice."""
+        """An answer with no id is for the thread's first question. A later one might get it if it came twice."""
         run, asked = self._thread.run, [found.question.id for found in self.shown()]
         if not asked:
             advice = "; go on with None" if run.status == "running" else f": it has ended {quote(run.status)}"
@@ -117,7 +117,7 @@ class Inbox:
 
 
 def _shown(raised: Interrupt, state: HandlerState) -> Interrupt:
-    """Returns the interrupt with an id that no earlier one had. LangGraph 1.0 gives all those of a node the same."""
+    """The caller sees an interrupt with an id that no earlier one had. LangGraph 1.0 repeats ids in a node."""
     shown = copy(raised)
     if earlier := sum(reply["id"] == raised.id for reply in state["delivered"]):
         shown.id = uuid5(NAMESPACE_OID, f"{raised.id} {earlier}").hex

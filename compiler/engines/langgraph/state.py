@@ -75,7 +75,7 @@ class State(TypedDict, total=False):
 
 
 class GraphInput(TypedDict, total=False):
-    """Give `inputs` to start a run, `from_run` to go on from one, `fail` to fail questions, or `cancel` to end it."""
+    """`inputs` starts a run, `from_run` goes on from one, `fail` fails questions, and `cancel` ends the run."""
 
     inputs: dict[str, Any]
     from_run: dict[str, Any]
@@ -84,7 +84,7 @@ class GraphInput(TypedDict, total=False):
 
 
 def values_of(run: Run) -> dict[str, Any]:
-    """Returns the state as a caller sees it. The run counts as running until its last try has ended."""
+    """Callers see a run as this state, in which it counts as running until its last try has ended."""
     saved, has_ended = run.to_dict(), not run.open_tries
     return {
         "status": run.status if has_ended else "running",
@@ -96,7 +96,7 @@ def values_of(run: Run) -> dict[str, Any]:
 
 
 def node_name(stage: str) -> str:
-    """Returns the name of a stage's node. LangGraph keeps some names for itself, and no stage id has a space."""
+    """A node has its stage's id, unless LangGraph keeps that name for itself. No stage id has a space."""
     return f"stage {stage}" if stage.startswith("__") or stage in _RESERVED_NAMES else stage
 
 

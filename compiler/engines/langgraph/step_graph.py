@@ -55,7 +55,7 @@ class Job:
     _first_own_interrupt: str = ""
 
     async def run(self) -> None:
-        """Resumes the handler where it was. If its checkpoints are gone, it starts over and gets its replies again."""
+        """The handler resumes where it was. If its checkpoints are gone, it starts over and gets its replies again."""
         if self.is_reopened and self.store and await self.store.latest(self._namespace):
             replies = self.state["replies"]
             if replies and not self.was_cut_off:
@@ -66,7 +66,7 @@ class Job:
             await self._invoke({"outcome": ""}, [*self.state["delivered"], *self.state["replies"]])
 
     async def work(self, config: RunnableConfig) -> None:
-        """Calls the handler. The outcome is stored before the step's graph writes anything more."""
+        """The graph's one node calls the handler, and stores the outcome before LangGraph writes anything more."""
         self._first_own_interrupt = Interrupt.from_ns(None, config["configurable"]["checkpoint_ns"]).id
         with self._seen_by_handler(config):
             outcome = await self.concurrency.call(
@@ -127,7 +127,7 @@ class Job:
 
 
 def question_in(interrupt: Interrupt) -> Json:
-    """Returns an interrupt's value as the run's record can hold it."""
+    """The run's record holds only JSON, so any other value of an interrupt stands there as text."""
     try:
         return plain_copy(interrupt.value)
     except NotJson:
@@ -135,7 +135,7 @@ def question_in(interrupt: Interrupt) -> Json:
 
 
 def namespace_around(node: RunnableConfig) -> str:
-    """Returns the checkpoint namespace of the graph that a node belongs to."""
+    """A node's checkpoint namespace begins with that of the graph to which it belongs."""
     return str(node["configurable"]["checkpoint_ns"]).rpartition("|")[0]
 
 
@@ -144,7 +144,7 @@ def step_namespace(around: str, stage: str, ticket: str) -> str:
 
 
 def _take_replies(interrupts: list[Interrupt], replies: list[Reply]) -> dict[str, Any]:
-    """Removes and returns the replies that these very questions have had, by the id of the interrupt."""
+    """Each interrupt gets the reply that the same question has had, if any. That reply leaves the list."""
     questions, answers = [question_in(found) for found in interrupts], {}
     for found, question in zip(interrupts, questions, strict=True):
         # After a fresh start the ids are new, so two equal questions cannot be told apart.

@@ -39,7 +39,7 @@ class GraphSettings:
 
 
 class ThreadRun:
-    """This is one call's view of the run in a journal. Change it only inside `acquire` or `transact`."""
+    """This is one call's view of the run in a journal. It changes only inside `acquire` or `transact`."""
 
     def __init__(self, settings: GraphSettings, journal: Journal, concurrency: Concurrency) -> None:
         self.journal, self._settings, self._concurrency = journal, settings, concurrency
@@ -76,28 +76,28 @@ class ThreadRun:
         self._draft.handlers[step] = state
 
     def begin(self, run: Run) -> None:
-        """Puts a new run in place of the thread's last, if it had one."""
+        """A new run takes the place of the thread's last, if it had one."""
         had_asked = self.journal.origin and self.journal.origin["first_question"] is not None
         self._draft.origin = Origin(head=run.head(), run_id=uuid4().hex, first_question="" if had_asked else None)
         self._driver = Driver(run, self._settings.policies)
 
     def go_on_from(self, run: Run, handlers: Mapping[str, HandlerState]) -> None:
-        """Puts another version of the thread's run in its place."""
+        """Another version of the thread's run takes its place, as after a retry or a revision."""
         self._draft.origin, self._draft.handlers = self.origin | {"head": run.head()}, dict(handlers)
         self._draft.is_version = True
         self._driver = Driver(run, self._settings.policies)
 
     async def is_live(self) -> bool:
-        """Tells whether some call is at work on the thread."""
+        """A thread is live while some call is at work on it."""
         lease, store = self.journal.lease, self.journal.store
         return bool(
             lease and store and await self._concurrency.offload(partial(is_held, lease, store.thread, time.time()))
         )
 
     async def acquire(self, change: Callable[[], object], instead: Callable[[], object] | None = None) -> bool:
-        """Makes a change and takes the lease, in one entry.
+        """The call makes a change and takes the lease, in one entry.
 
-        While another call has the lease, this makes the change `instead` and returns False, or raises `RunInUse`.
+        While another call has the lease, it makes the change `instead` and returns False, or raises `RunInUse`.
         """
         journal, first_seen = self.journal, self.journal.lease
         self._settings.plan.require_classes()
@@ -120,21 +120,21 @@ class ThreadRun:
                 raise RunInUse("another call is at work on this thread; until it returns, only answer, fail or cancel")
 
     async def transact(self, change: Callable[[], _T]) -> _T:
-        """Makes a change and stores it. It may be made more than once, and if it raises, nothing has changed."""
+        """The change is made and stored. It may have to be made more than once, and if it raises, nothing is stored."""
         async with self._concurrency.lock():
             while not (result := await self._commit(change)):
                 pass
             return result[0]
 
     async def refresh(self) -> bool:
-        """Takes in what other processes have stored, and tells whether there was anything."""
+        """The run takes in what other processes have stored. The result tells whether there was anything."""
         async with self._concurrency.lock():
             if has_news := await self.journal.catch_up():
                 self._roll_back()
             return has_news
 
     async def release(self, is_ready: Callable[[], bool]) -> bool:
-        """Gives up the lease, unless `is_ready` says no, as it may after an answer has come in at the last moment."""
+        """The call gives up its lease unless `is_ready` says no, as it may if an answer comes at the last moment."""
         while self._has_lease:
             if not await self.transact(is_ready):
                 return False
@@ -146,7 +146,7 @@ class ThreadRun:
         return True
 
     def close(self) -> None:
-        """Tells this process that the call is over, even if its lease could not be given up."""
+        """This process learns that the call is over, even if its lease could not be given up."""
         live_calls.discard(self._call)
 
     async def _take_lease(self, change: Callable[[], object]) -> bool:
@@ -189,7 +189,7 @@ class ThreadRun:
         return lease is not None and lease["call"] == self._call
 
     async def _commit(self, change: Callable[[], _T]) -> tuple[_T] | None:
-        """Returns the change's result, or None if another process was first."""
+        """This is one attempt at a change. It gives the change's result, or None if another process was first."""
         journal, entry = self.journal, self._draft
         if self._has_lease and not self._is_mine(journal.lease):
             raise RunInUse("this call's lease has lapsed, and another call has taken the thread over")

@@ -45,11 +45,11 @@ class ThreadStore:
         )
 
     async def history(self, namespace: str) -> list[CheckpointTuple]:
-        """Lists a namespace's checkpoints, newest first."""
+        """A namespace's history is all its checkpoints, newest first."""
         return await self.concurrency.collect(self.saver.list, self.saver.alist, self._address(namespace))
 
     async def write(self, checkpoint: RunnableConfig, task: int, channel: str, value: object) -> None:
-        """Adds a write to a checkpoint. Only on one of LangGraph's own channels does it replace an earlier one."""
+        """A write replaces an earlier one of its task only on LangGraph's own channels. Elsewhere it is ignored."""
         writes, task_id = [(channel, value)], str(UUID(int=task))
         if isinstance(self.saver, InMemorySaver):
             await self.concurrency.offload(partial(_write_in_memory, self.saver, checkpoint, writes, task_id))
@@ -57,12 +57,12 @@ class ThreadStore:
             await self.concurrency.call(self.saver.put_writes, self.saver.aput_writes, checkpoint, writes, task_id)
 
     async def get(self, key: str) -> Any:
-        """Returns what `setdefault` has stored under the key, or None."""
+        """The result is what `setdefault` has stored under the key, or None."""
         stored = await self.latest(key)
         return stored.pending_writes[0][2] if stored and stored.pending_writes else None
 
     async def setdefault(self, key: str, value: object) -> Any:
-        """Stores the value unless the key has one, and returns the one that it then has."""
+        """The key gets this value unless it has one already. The result is the value that it then has."""
         checkpoint, metadata = empty_checkpoint() | {"id": _FIXED_ID}, {"source": "update", "step": 0, "parents": {}}
         await self.concurrency.call(self.saver.put, self.saver.aput, self._address(key), checkpoint, metadata, {})
         await self.write(self._address(key, _FIXED_ID), 1, "value", value)
@@ -76,7 +76,7 @@ class ThreadStore:
 
 
 def saver_in(config: RunnableConfig) -> Saver | None:
-    """Returns the checkpointer that LangGraph hands down to a node."""
+    """LangGraph hands its checkpointer down to a node in the config, under a private key."""
     settings = config.get("configurable", {}).values()
     return next((value for value in settings if isinstance(value, BaseCheckpointSaver)), None)
 
@@ -87,6 +87,6 @@ def durable(store: ThreadStore | None) -> dict[str, Any]:
 
 
 def _write_in_memory(saver: Saver, checkpoint: RunnableConfig, writes: list[tuple[str, Any]], task_id: str) -> None:
-    """`InMemorySaver` looks for an earlier write and adds its own in two steps, between which another thread can."""
+    """`InMemorySaver` looks for an earlier write and adds its own in two steps, so two threads could both win."""
     with _in_memory:
         saver.put_writes(checkpoint, writes, task_id)

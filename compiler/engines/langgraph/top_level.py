@@ -1,5 +1,7 @@
-"""A graph that is called directly owns its thread. LangGraph stores an input before any node sees it, so the input is
-applied to the journal first, and one that is refused leaves no trace.
+"""A graph that is called directly owns its thread.
+
+LangGraph stores an input before any node sees it. So the input is applied to the journal first, and one that is refused
+leaves no trace.
 """
 
 import time
@@ -30,7 +32,7 @@ _COMMANDS: Final = ("from_run", "fail", "cancel")
 
 
 async def open_journal(store: ThreadStore, plan: CompiledPlan) -> Journal:
-    """Reads the thread's own journal, whichever version stored it."""
+    """A thread opens as a journal, whichever version stored it."""
     checkpoint, journal = await store.latest(""), Journal(store)
     cursor = checkpoint and cursor_in(checkpoint)
     if cursor and cursor.get("thread_version") != 2:
@@ -42,7 +44,7 @@ async def open_journal(store: ThreadStore, plan: CompiledPlan) -> Journal:
 
 
 def run_in(given: Any, plan: CompiledPlan) -> Run:
-    """Returns the run that an input starts or hands in. It is a copy, so that the caller's run is untouched."""
+    """An input starts a run or hands one in. The result is a copy, so that the caller's run is untouched."""
     if not isinstance(given, Mapping):
         raise RunError('a graph takes {"inputs": ...} to start a run, or None to resume one')
     if (run := given.get("from_run")) is None:
@@ -56,6 +58,8 @@ class TopLevelInvocation(Invocation):
     async def begin(self, given: Any, config: RunnableConfig) -> Any:
         if self.store:
             self.use(await open_journal(self.store, self.settings.plan))
+        elif given is None or isinstance(given, Command):
+            raise RunError("a run can be resumed only with a checkpointer")
         if isinstance(given, Command) and given.resume is not None:
             await self._send(partial(self.inbox.answer, given.resume))
         elif given is None or isinstance(given, Command):
@@ -74,7 +78,7 @@ class TopLevelInvocation(Invocation):
         return replace(given, resume=None) if isinstance(given, Command) and (given.update or given.goto) else None
 
     async def _send(self, change: Callable[[], None]) -> None:
-        """Makes a change that is taken even while another call is at work, which then goes on from it."""
+        """This change is taken even while another call is at work, which then goes on from it."""
 
         def hand_over() -> None:
             change()
@@ -119,7 +123,7 @@ class TopLevelInvocation(Invocation):
         self.thread.driver.cancel(reason, time.time())
 
     async def _past(self, checkpoint_id: str | None) -> Journal | None:
-        """Returns the journal as of the checkpoint that the caller has named, unless that is the latest."""
+        """A caller that names an earlier checkpoint gets the journal as it was then."""
         if not (checkpoint_id and self.store and (latest := await self.store.latest(""))):
             return None
         if latest.checkpoint["id"] == str(checkpoint_id):
@@ -149,14 +153,16 @@ def _command_in(given: Any) -> str | None:
     found = [key for key in _COMMANDS if keys.get(key) is not None]
     if len(found) > 1:
         raise RunError(f"a call takes only one of {names(found)}")
+    # A call that has inputs is meant to start, and may have other keys of the caller's own.
+    likely = ["from_run"] if "inputs" in keys else _COMMANDS
     for key in () if found else keys.keys() - _COMMANDS:
-        if meant := Misspelling(str(key), _COMMANDS).slips():
+        if meant := Misspelling(str(key), likely).slips():
             raise RunError(f"a graph takes no {quote(str(key))}; write {one_of(meant)}")
     return found[0] if found else None
 
 
 def _can_resume(latest: CheckpointTuple | None, journal: Journal) -> bool:
-    """Tells whether LangGraph's own checkpoint is of this run, and has a node to go on with if it needs one."""
+    """LangGraph can resume a checkpoint of this run that has ended, or that has a node to go on with."""
     if latest is None or not journal.is_pointed_to(latest):
         return False
     return cursor_in(latest)["next"] is None or bool(latest.checkpoint["channel_values"].get(TASKS))
