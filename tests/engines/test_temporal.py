@@ -201,6 +201,12 @@ def test_of_two_answers_at_once_one_is_taken(temporal):
     asyncio.run(main())
 
 
+def test_a_worker_without_a_kinds_class_calls_no_handler(temporal):
+    seen, run = [], compile(chain(stage("a", "name")), registry=NAMES).start()
+    result = execute(temporal, PlanRequest.continuing(run), seen.append)
+    assert ("had validators" in result["reason"], seen) == (True, [])
+
+
 def test_a_class_validates_inputs_and_answers_once(temporal, short_histories):
     data = chain(stage("ask", "name", needs=["who"]), inputs=[{"name": "who", "kind": "name"}])
 

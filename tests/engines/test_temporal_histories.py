@@ -180,6 +180,7 @@ def test_an_open_workflow_of_format_2_goes_on_with_its_questions_tries_and_activ
 
     result = asyncio.run(main())
     assert seen.count(("busy", 2)) == (ending == "answer") and set(Counter(seen).values()) == {1}
+    assert not any(event.get("interrupted") for event in result["run"]["events"])
     assert result["finished"][0] == "group#1/early#1"
     assert (result["status"], result["waiting"], (result["reason"] or "")[-4:]) == {
         "answer": ("done", {}, ""),

@@ -89,7 +89,7 @@ def noise(seed, size):
 
 @pytest.mark.parametrize(
     ("artifact", "omitted"),
-    [(note(11_000), ["run"]), (note(4000, "я"), ["run", "artifacts.work"])],
+    [(note(11_000), ["run"]), (note(11_000, "я"), ["run", "artifacts.work"])],
     ids=["ascii", "russian"],
 )
 def test_a_result_leaves_out_what_does_not_fit_and_says_how_to_fetch_it(temporal, artifact, omitted):

@@ -14,6 +14,7 @@ from weakref import WeakValueDictionary
 import attrs
 from temporalio import activity
 from temporalio.client import AsyncActivityCancelledError
+from temporalio.converter import ActivitySerializationContext
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.service import RPCError, RPCStatusCode
 
@@ -159,8 +160,24 @@ def _heartbeats() -> Iterator[None]:
 
 async def _confirm_start() -> bool:
     """Send a heartbeat, and tell whether the server took it. A handler may kill its process before an ordinary one."""
+    info = activity.info()
+    # A codec may choose its key by these, as it does for the worker's own heartbeats.
+    context = ActivitySerializationContext(
+        namespace=info.namespace,
+        activity_id=info.activity_id,
+        activity_type=info.activity_type,
+        activity_task_queue=info.task_queue,
+        workflow_id=info.workflow_id,
+        workflow_type=info.workflow_type,
+        is_local=False,
+    )
     try:
-        await activity.client().get_async_activity_handle(task_token=activity.info().task_token).heartbeat(_BEGUN)
+        await (
+            activity.client()
+            .get_async_activity_handle(task_token=info.task_token)
+            .with_context(context)
+            .heartbeat(_BEGUN)
+        )
     except (RPCError, AsyncActivityCancelledError):
         return False
     return True

@@ -22,12 +22,15 @@ from plan_compiler.engines.driver import Driver
 from plan_compiler.engines.outcomes import TryResult
 from plan_compiler.engines.temporal.activity_calls import ActivityCalls
 from plan_compiler.engines.temporal.payloads import (
+    compact_json,
     fits,
     json_pieces,
     object_that_fits,
     pack_page,
+    status_parts,
     too_large,
     unpack_page,
+    utf8,
 )
 from plan_compiler.engines.temporal.plan_request import Carried, PlanRequest, carried_by
 from plan_compiler.engines.temporal.workflow_run import WorkflowRun
@@ -100,8 +103,8 @@ class Execution:
             self._driver.cut_off(step_id, workflow.time())
         self._history_at_start, self.is_open = history_size(), True
 
-    async def run(self) -> str:
-        """Return the JSON text of the workflow's result, unless the run goes on in a new execution."""
+    async def run(self) -> bytes:
+        """Return the JSON of the workflow's result, unless the run goes on in a new execution."""
         try:
             await self._drive()
         except asyncio.CancelledError:
@@ -250,12 +253,14 @@ class Execution:
             return False
         return not self._tries or any(now > 2 * then for now, then in zip(growth, self._growth_when_full, strict=True))
 
-    async def _result(self) -> str:
+    async def _result(self) -> bytes:
+        async def encoded(value: Json, depth: int) -> bytes:
+            return utf8(await self._calls.join(json_pieces(value, depth, compact_json)))
+
         self._set_timer(None)
         await self._calls.pace(len(self.text))
-        parts = {key: json.dumps(value) for key, value in self.status().items()}
-        parts["run"] = await self._calls.join(json_pieces(self._run.saved.to_lazy_dict(), 2))
-        slots = {slot: await self._calls.join(json_pieces(v, 1)) for slot, v in self._run.shared_artifacts.items()}
+        parts = status_parts(self.status()) | {"run": await encoded(self._run.saved.to_lazy_dict(), 2)}
+        slots = {slot: await encoded(value, 1) for slot, value in self._run.shared_artifacts.items()}
         await self._calls.pace(len(self.text))
         result = object_that_fits(parts, slots, self.limit)
         # Even a copy of a large result takes a while, and its payload is another.
@@ -268,16 +273,12 @@ def history_size() -> tuple[int, int]:
     return workflow.info().get_current_history_length(), workflow.info().get_current_history_size()
 
 
-def status_that_fits(status: Mapping[str, Any], limit: int | None) -> str:
-    return object_that_fits({key: json.dumps(value) for key, value in status.items()}, None, limit)
-
-
 def continue_as_new(
     request: PlanRequest, text: bytes | bytearray, limit: int | None, status: Mapping[str, Any], more: Carried
 ) -> NoReturn:
     """Hand the run to a new execution: in its request if that can hold it, and otherwise for it to fetch."""
     info = workflow.info()
-    shown = json.loads(status_that_fits(status, limit and limit // 4))
+    shown = json.loads(object_that_fits(status_parts(status), None, limit and limit // 4))
     carried: Carried = {"source": [info.workflow_id, info.run_id], "limit": limit, "status": shown, **more}
     without_run = replace(request, inputs={}, saved=None, carried=dict(carried))
     page, end = (text.decode(), len(text)) if limit is None else pack_page(text, 0, limit)

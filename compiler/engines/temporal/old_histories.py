@@ -163,7 +163,7 @@ class OldExecution:
         self._run, self._waiting = run, dict(carried.get("status", {}).get("waiting", {}))
         self.has_run = self.is_open = True
 
-    async def run(self) -> str:
+    async def run(self) -> bytes:
         try:
             await self._drive()
         except asyncio.CancelledError:
@@ -180,7 +180,7 @@ class OldExecution:
                 await self._spend(len(result))
             if not self._has_caught_up():
                 require_fit("the run", len(result), self.limit)
-                return result
+                return result.encode()
         more: Carried = {"pauses": self._pauses}
         if not self._has_caught_up() and self.limit is not None:
             carried = {"run": self.text.decode(), "limit": self.limit, "status": self.status(), **more}

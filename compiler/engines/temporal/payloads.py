@@ -8,7 +8,7 @@ can be read in compressed *pages* while the run goes on.
 import base64
 import json
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Final
 
 import attrs
@@ -35,6 +35,9 @@ _HOW_TO_FETCH: Final = (
     "These parts are over Temporal's limit on a payload. `plan.resume(await current_run(handle))` has them all; "
     "`current_run` is in `plan_compiler.engines.temporal`."
 )
+
+#: A result or a status is a payload by itself, so it need not escape letters outside ASCII at six bytes each.
+compact_json: Final = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 # Stored histories hold steps in this form, so a field that is added to one needs a default.
 _STEPS: Final = cattrs.Converter(use_alias=True)
@@ -105,48 +108,57 @@ def unpack_page(page: str) -> bytes:
     return page.encode() if page.startswith("{") else zlib.decompress(base64.b64decode(page))
 
 
-def json_pieces(value: Json, depth: int) -> Iterator[str]:
+def json_pieces(value: Json, depth: int, dumps: Callable[[Json], str] = json.dumps) -> Iterator[str]:
     """Yield a value's JSON text, cut between the members of its outer `depth` levels. An iterator is a list."""
     if depth and isinstance(value, dict):
         yield "{"
         for place, (key, member) in enumerate(value.items()):
-            yield "," * bool(place) + json.dumps(key) + ":"
-            yield from json_pieces(member, depth - 1)
+            yield "," * bool(place) + dumps(key) + ":"
+            yield from json_pieces(member, depth - 1, dumps)
         yield "}"
     elif depth and isinstance(value, list | Iterator):
         yield "["
         for place, member in enumerate(value):
-            yield "," * bool(place) + json.dumps(member)
+            yield "," * bool(place) + dumps(member)
         yield "]"
     else:
-        yield json.dumps(value)
+        yield dumps(value)
 
 
-def object_that_fits(parts: Mapping[str, str], slots: Mapping[str, str] | None, limit: int | None) -> str:
-    """Return the JSON text of an object, given that of each of its values and of each slot in its `artifacts`.
+def utf8(json_text: str) -> bytes:
+    """Encode JSON text. A lone surrogate, which UTF-8 cannot hold, becomes its JSON escape."""
+    return json_text.encode(errors="backslashreplace")
+
+
+def object_that_fits(parts: Mapping[str, bytes], slots: Mapping[str, bytes] | None, limit: int | None) -> bytes:
+    """Return the JSON of an object, given that of each of its values and of each slot in its `artifacts`.
 
     The largest of them are left out until the rest fits, and then the key `omitted` says how to fetch them.
     """
-    named = {**parts, **{f"artifacts.{slot}": text for slot, text in (slots or {}).items()}}
+    named = {**parts, **{f"artifacts.{slot}": data for slot, data in (slots or {}).items()}}
     size, omitted = len(_HOW_TO_FETCH) + sum(len(json.dumps(name)) + len(named[name]) + 2 for name in named), []
     for name in sorted(named, key=lambda name: len(named[name]), reverse=True):
         if not fits(size, limit):
             size -= len(named.pop(name))
             omitted.append(name)
-    members = {name: [text] for name, text in parts.items() if name in named}
+    members = {name: [data] for name, data in parts.items() if name in named}
     if slots is not None:
         members["artifacts"] = _object({slot: [slots[slot]] for slot in slots if f"artifacts.{slot}" in named})
     if omitted:
-        members["omitted"] = [json.dumps({"parts": omitted, "help": _HOW_TO_FETCH})]
-    return "".join(_object(members))
+        members["omitted"] = [json.dumps({"parts": omitted, "help": _HOW_TO_FETCH}).encode()]
+    return b"".join(_object(members))
 
 
-def _object(members: Mapping[str, list[str]]) -> list[str]:
-    """Return the pieces of an object's text, so that a large member is copied only once, when they are joined."""
-    pieces = ["{"]
+def status_parts(status: Mapping[str, Json]) -> dict[str, bytes]:
+    return {key: utf8(compact_json(value)) for key, value in status.items()}
+
+
+def _object(members: Mapping[str, list[bytes]]) -> list[bytes]:
+    """Return the pieces of an object's JSON, so that a large member is copied only once, when they are joined."""
+    pieces = [b"{"]
     for place, (key, member) in enumerate(members.items()):
-        pieces += ["," * bool(place) + json.dumps(key) + ":", *member]
-    return [*pieces, "}"]
+        pieces += [b"," * bool(place) + json.dumps(key).encode() + b":", *member]
+    return [*pieces, b"}"]
 
 
 def quoted_size(text: str) -> int:

@@ -11,9 +11,16 @@ from temporalio.exceptions import ApplicationError
 
 from plan_compiler.base.errors import RunError
 from plan_compiler.engines.status import Status
-from plan_compiler.engines.temporal.execution import Execution, Signals, status_that_fits
+from plan_compiler.engines.temporal.execution import Execution, Signals
 from plan_compiler.engines.temporal.old_histories import OldExecution, is_old_history
-from plan_compiler.engines.temporal.payloads import PAGE_QUERY, PAGE_SIGNAL, pack_page, unpack_page
+from plan_compiler.engines.temporal.payloads import (
+    PAGE_QUERY,
+    PAGE_SIGNAL,
+    object_that_fits,
+    pack_page,
+    status_parts,
+    unpack_page,
+)
 from plan_compiler.engines.temporal.plan_request import PlanRequest, carried_by
 
 _AT_THE_START: Final = Status(
@@ -47,7 +54,7 @@ class PlanWorkflow:
         """Return the status of the run, with the same keys as on the other engines."""
         execution = self._execution
         known = execution.status() if execution.has_run else self._carried.get("status", {})
-        return _as_is(status_that_fits({**_AT_THE_START, **known}, execution.limit))
+        return _as_is(object_that_fits(status_parts({**_AT_THE_START, **known}), None, execution.limit))
 
     @workflow.update
     async def answer(self, question_id: str, artifact: Any) -> None:
@@ -100,6 +107,6 @@ def _refusing(expected: type[Exception]) -> Iterator[None]:
         raise ApplicationError(str(error), type=type(error).__name__, non_retryable=True) from None
 
 
-def _as_is(text: str) -> dict[str, Any]:
+def _as_is(data: bytes) -> dict[str, Any]:
     """Return a payload that the caller reads as a dict. The converter would encode it in one go and sort its keys."""
-    return cast(dict[str, Any], RawValue(Payload(metadata={"encoding": b"json/plain"}, data=text.encode())))
+    return cast(dict[str, Any], RawValue(Payload(metadata={"encoding": b"json/plain"}, data=data)))

@@ -13,6 +13,7 @@ from plan_compiler.plan.model import DONE
 from plan_compiler.runtime.compiled import CompiledPlan
 from plan_compiler.runtime.record import RunEvent, Succeeded, event_from_dict, event_to_dict
 from plan_compiler.runtime.run import Run
+from plan_compiler.runtime.saved_runs import NO_RESULT
 
 # Replaying an event, and making one of the stepper's moves, take about as long as encoding this many bytes.
 _BYTES_PER_EVENT: Final = 2000
@@ -33,14 +34,19 @@ class WorkflowRun(Run):
     async def restore(cls, plan: CompiledPlan, text: bytes, carried: Carried, pace: _Pace) -> Self:
         """Replay the text of a run, a part in each workflow task."""
         await pace(len(text))
-        if not is_old_head(json.loads(text.partition(b"\n")[0])):
+        first_line, _, log = text.partition(b"\n")
+        if not is_old_head(head := json.loads(first_line)):
             return await cls._replay(plan, text, pace)
-        saved = unpack_run(text)
+        questions, pauses = carried.get("status", {}).get("waiting", {}), carried.get("pauses", {})
+        # The old head says only that these steps were started, which the record would take for a try that was cut off.
+        known = questions.keys() | pauses.keys()
+        head["retried"] = [e for e in head["retried"] if e["failure"] != NO_RESULT or e["step"] not in known]
+        saved = unpack_run(json_line(head) + log)
         run = await cls._replay(plan, pack_run(saved), pace)
         if run.status != DONE:
             # As in `Run.from_saved`, the monitor lets `done` through only if the old log itself gets there.
             run = await cls._replay(plan, pack_run(evolve(saved, unwatched=saved.unwatched - {DONE})), pace)
-        run._record_old_waits(carried.get("status", {}).get("waiting", {}), carried.get("pauses", {}))
+        run._record_old_waits(questions, pauses)
         return run
 
     @classmethod
