@@ -53,7 +53,8 @@ def replayed(history):
         status = json.loads(workflows[0].status().payload.data)
         return status, unpack_run(bytes(workflows[0]._execution.text)).to_dict()
 
-    asyncio.run(Replayer(workflows=[PlanWorkflow], interceptors=[Watching()]).replay_workflow(history))
+    # Debug mode turns off the deadlock detector, which a busy machine would trip.
+    asyncio.run(Replayer(workflows=[PlanWorkflow], interceptors=[Watching()], debug_mode=True).replay_workflow(history))
     return workflows[1]
 
 

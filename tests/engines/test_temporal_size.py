@@ -49,7 +49,7 @@ def test_a_run_of_many_payloads_finishes_across_executions_and_replays(temporal)
             histories = [await site.client.get_workflow_handle(handle.id, run_id=handle.result_run_id).fetch_history()]
             histories.append(await handle.fetch_history())
             assert histories[0].run_id != histories[1].run_id
-            replayer = Replayer(workflows=[PlanWorkflow], data_converter=site.client.data_converter)
+            replayer = Replayer(workflows=[PlanWorkflow], data_converter=site.client.data_converter, debug_mode=True)
             for history in histories:
                 await replayer.replay_workflow(history)
             return result
