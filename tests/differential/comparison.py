@@ -202,8 +202,7 @@ class Comparison:
 
     def _require_faults(self, actual, wanted, prefix=""):
         """Of guarded stages that can use one subject at the same time, the compiler need report only one."""
-        rivals = {name for gate in self.gates if "given" in gate for name in self.outline.rivals_under(gate)}
-        optional = {("gate-bypassed", name, None) for name in rivals}
+        optional = self.outline.rival_uses(self.gates)
         missed, invented = (
             (wanted - actual).keys() - optional,
             (actual - wanted).keys() - (optional if prefix else set()),

@@ -130,8 +130,9 @@ class Lockstep:
         self.watched = Stepper(flow, registry.kinds, inputs, registry.gates)
         self.models = [ModelRun(outline, gate, flow.limits, inputs) for gate in gates or [None]]
         self.model = self.models[0]
+        self._rival_uses = outline.rival_uses(gates)
         # The model counts only the uses that came before a loop, and the monitor also those that come beside it.
-        self._has_rival_loops = any("items" in gate and outline.rivals_under(gate) for gate in gates)
+        self._has_rival_loops = bool(self._rival_uses) and any("items" in gate for gate in gates)
         self._compare()
 
     @property
@@ -141,6 +142,12 @@ class Lockstep:
     @property
     def refusal(self):
         return self.watched.refusal
+
+    def has_met(self, fault):
+        """Return whether the run has had the fault. Of two uses at once, it may have barred either."""
+        if fault not in self._rival_uses:
+            return fault in self.faults
+        return bool(self._rival_uses & self.faults) or "has already been given" in (self.refusal or "")
 
     def ready(self):
         return self.free.ready()

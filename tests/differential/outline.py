@@ -115,16 +115,9 @@ class Outline:
     def are_concurrent(self, one, other):
         return any(self.forks(one, other))
 
-    def rivals_under(self, gate):
-        """Return the guarded stages that can run beside a guarded stage whose subject has the same source."""
-        subjects = self.subjects_of(gate)
-        guarded = [name for name in self.homes if self.kind_of(name) == gate["before"]]
-        sources = {name: {subjects.get(slot) for slot in listed_by(self.stages[name])} - {None} for name in guarded}
-        return {
-            one
-            for one, other in product(guarded, repeat=2)
-            if sources[one] & sources[other] and self.are_concurrent(one, other)
-        }
+    def rival_uses(self, gates):
+        """Return a fault for each guarded stage that can run beside one whose subject has the same source."""
+        return {("gate-bypassed", name, None) for gate in gates if "given" in gate for name in self._rivals_under(gate)}
 
     def faults(self, gates, concurrent_kinds):
         """Return the codes of the names phase that are about groups."""
@@ -138,6 +131,13 @@ class Outline:
             "per-item-slot": any(map(self._misuses_a_per_item_slot, self.homes)),
         }
         return {code for code, is_found in found.items() if is_found}
+
+    def _rivals_under(self, gate):
+        subjects = self.subjects_of(gate)
+        guarded = [name for name in self.homes if self.kind_of(name) == gate["before"]]
+        sources = {name: {subjects.get(slot) for slot in listed_by(self.stages[name])} - {None} for name in guarded}
+        pairs = product(guarded, repeat=2)
+        return [one for one, other in pairs if sources[one] & sources[other] and self.are_concurrent(one, other)]
 
     def _settle(self, first, home):
         for name in closure([first], self.targets.__getitem__):

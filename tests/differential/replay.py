@@ -127,7 +127,7 @@ def _follow(flow, registry, script, fault):
                 both.answer(step, script.artifact(number) if entry.outcome == "succeeded" else None)
     except NoSuchArtifact:
         return None
-    is_met = not moves - both.model.moves and (runs_out(both) if fault[0] == "endless-loop" else fault in both.faults)
+    is_met = not moves - both.model.moves and (runs_out(both) if fault[0] == "endless-loop" else both.has_met(fault))
     return REPLAYED if is_met else None
 
 
