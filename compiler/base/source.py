@@ -8,6 +8,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Callable
 from functools import cached_property
+from itertools import pairwise
 from typing import Final
 
 import tomli
@@ -19,6 +20,7 @@ from plan_compiler.base.json_values import Keys
 _CONTEXT: Final = 50
 _LONGEST_MARK: Final = 60
 _WHOLE_LINE: Final = 140
+_MOST_FURTHER_LINES: Final = 12
 
 _STRING: Final = r'"(?:[^"\\]++|\\.)*+"'
 _JSON_TOKEN: Final = re.compile(rf"\s*+({_STRING}|[][{{}},:]|[^][{{}},:\s]+|\Z)", re.DOTALL)
@@ -42,6 +44,8 @@ class Location:
     before: str
     marked: str
     after: str
+    #: If the marked value goes on below that line, these are its next lines.
+    further: tuple[str, ...] = ()
 
 
 class Source:
@@ -81,7 +85,14 @@ class Span:
             before="..." * (left > line_start) + text[left:start],
             marked=text[start:end],
             after=text[end:right].rstrip() + "..." * (right < line_end),
+            further=self._lines_from(line),
         )
+
+    def _lines_from(self, index: int) -> tuple[str, ...]:
+        starts = self.source.line_starts[index : index + _MOST_FURTHER_LINES + 1]
+        lines = [self.source.text[a : min(b - 1, self.end)].rstrip() for a, b in pairwise(starts) if a < self.end]
+        shown = tuple(line if len(line) <= _WHOLE_LINE else f"{line[:_WHOLE_LINE]}..." for line in lines)
+        return (*shown, "...") if starts[-1] < self.end else shown
 
 
 @define

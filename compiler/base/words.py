@@ -22,14 +22,29 @@ _SELECTOR: Final = re.compile("[\ufe00-\ufe0f\U000e0100-\U000e01ef]")
 _VISIBLE: Final = re.compile("[\u0600-\u0605\u06dd\u070f\u08e2\U0001f000-\U0001faff\U00020000-\U0003fffd]")
 # The flag of a region is a black flag and its code in tag characters, which can otherwise hide whole sentences.
 _FLAG: Final = re.compile("\U0001f3f4[\U000e0030-\U000e007a]{3,6}\U000e007f")
+# Direction marks place the punctuation of scripts that run from right to left, and are text only near their letters.
+_DIRECTION_MARKS: Final = "\u200e\u200f\u061c"
+_RIGHT_TO_LEFT: Final = re.compile("[\u05d0-\u05f2\u0620-\u08ff\ufb1d-\ufdff\ufe70-\ufefc]")
+_NEAR: Final = 200
+# GitHub's runner obeys `##[command]` anywhere in a line.
+_CI_COMMAND, _CI_COMMAND_ESCAPED = "##[", "##\\x5b"
 
 
 def printable(text: str) -> str:
     """Return the text as one line that no terminal or CI runner takes for a command."""
-    if not (text.isascii() and text.isprintable()):
-        text = _NOT_PLAIN.sub(lambda found: found[0] if is_harmless(found) else ascii(found[0])[1:-1], text)
-    # GitHub's runner obeys `##[command]` anywhere in a line.
-    return text.replace("##[", "##\\x5b")
+    return visible(text).replace(_CI_COMMAND, _CI_COMMAND_ESCAPED)
+
+
+def visible(text: str) -> str:
+    """Return the text as one line, with an escape for each character that could hide or reorder others."""
+    if text.isascii() and text.isprintable():
+        return text
+    return _NOT_PLAIN.sub(lambda found: found[0] if is_harmless(found) else ascii(found[0])[1:-1], text)
+
+
+def for_markup(sentence: str) -> str:
+    """Undo the escape that `printable` makes for CI runners. The caller must write `##[` with an entity instead."""
+    return sentence.replace(_CI_COMMAND_ESCAPED, _CI_COMMAND)
 
 
 def is_harmless(found: re.Match[str]) -> bool:
@@ -38,6 +53,8 @@ def is_harmless(found: re.Match[str]) -> bool:
     before, after = text[max(place - 1, 0) : place], text[place + 1 : place + 2]
     if char in _JOINERS:
         return not (before + after).isascii() and not any(other in _JOINERS for other in before + after)
+    if char in _DIRECTION_MARKS:
+        return bool(_RIGHT_TO_LEFT.search(text, max(place - _NEAR, 0), place + _NEAR))
     if _SELECTOR.match(char):
         return not _SELECTOR.match(before)
     if "\U000e0030" <= char <= "\U000e007f":

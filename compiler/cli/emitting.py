@@ -12,7 +12,7 @@ from plan_compiler.diagnostics.report import Report
 from plan_compiler.render.marking import marked, with_first_run
 from plan_compiler.render.notations import dot, mermaid
 from plan_compiler.render.page.assembly import page
-from plan_compiler.render.subject import Revision, Subject
+from plan_compiler.render.plan_view import PlanView, Revision
 from plan_compiler.runtime.compiled import CompiledPlan
 from plan_compiler.runtime.lock import Lock
 
@@ -29,32 +29,32 @@ def write_lock(report: Report, path: Path | None, options: Options) -> None:
         lock.write(options.output)
 
 
-def subject_of(lock: Lock, source: str) -> Subject:
+def subject_of(lock: Lock, source: str) -> PlanView:
     """Return what a picture or an explanation needs to know of a lock."""
     plan, form = lock.plan, f"a lock of revision {lock.plan.revision}"
-    return Subject(source, form, "locked", plan.flow, plan.kinds, plan.gates, ("digest", plan.digest), {})
+    return PlanView(source, form, "locked", plan.flow, plan.kinds, plan.gates, ("digest", plan.digest), {})
 
 
 def draw_report(report: Report, path: Path | None, options: Options) -> None:
     # Once its runs have been explored, even a rejected plan is whole enough to be compared.
     plan = CompiledPlan.of(report.flow, report.criteria.registry) if report.flow and report.reach else None
-    draw(Subject.of(report), plan, path, options)
+    draw(PlanView.of(report), plan, path, options)
 
 
-def draw(subject: Subject, plan: CompiledPlan | None, path: Path | None, options: Options) -> None:
+def draw(view: PlanView, plan: CompiledPlan | None, path: Path | None, options: Options) -> None:
     if options.emit == "html":
-        picture = page(_with_run_and_parent(subject, plan, options))
+        picture = page(_with_run_and_parent(view, plan, options))
     else:
         notation = mermaid if options.emit == "mermaid" else dot
-        picture = notation(with_first_run(marked(subject), subject))
+        picture = notation(with_first_run(marked(view), view))
     write_output(picture, options.output, options.protected_files(path))
 
 
-def _with_run_and_parent(subject: Subject, plan: CompiledPlan | None, options: Options) -> Subject:
+def _with_run_and_parent(view: PlanView, plan: CompiledPlan | None, options: Options) -> PlanView:
     if options.parent:
         parent = Lock.read(options.parent).plan
-        subject = evolve(subject, parent=Revision(parent.revision, parent.flow, parent.diff(plan) if plan else None))
-    if options.run and plan and subject.status != "rejected":
-        subject = evolve(subject, history=history_in(options.run, plan))
+        view = evolve(view, parent=Revision(parent.revision, parent.flow, parent.diff(plan) if plan else None))
+    if options.run and plan and view.status != "rejected":
+        view = evolve(view, history=history_in(options.run, plan))
     # A run and a revision speak of the stages that the tasks became, so the page shows those.
-    return evolve(subject, tasks=None) if plan and (subject.parent or subject.history) else subject
+    return evolve(view, tasks=None) if plan and (view.parent or view.history) else view

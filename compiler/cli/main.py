@@ -64,9 +64,9 @@ def _check_plans(options: Options) -> int:
             continue
         progress.clear()
         if isinstance(found, Lock):
-            reporter.add_lock(subject := subject_of(found, source_name(path)))
+            reporter.add_lock(view := subject_of(found, source_name(path)))
             if options.emit:
-                draw(subject, found.plan, path, options)
+                draw(view, found.plan, path, options)
         else:
             reporter.add(fix(found, content, path, options) if options.fix else found)
             if options.emit:

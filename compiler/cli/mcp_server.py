@@ -24,7 +24,7 @@ from plan_compiler.cli.reporter import feedback_on
 from plan_compiler.diagnostics.report import Criteria, Report
 from plan_compiler.registry import Registry
 from plan_compiler.render.explain import explanation
-from plan_compiler.render.subject import Subject
+from plan_compiler.render.plan_view import PlanView
 from plan_compiler.render.terminal import report_text
 
 _INSTRUCTIONS: Final = (
@@ -100,7 +100,7 @@ def _server(options: Options) -> MCPServer:
     def explain_plan(plan: PlanArgument, inputs: InputsArgument = None) -> str:
         """Describe a plan in words: its stages, edges and loops, how a run can end, its bounds and its faults."""
         report = examine(plan, criteria(inputs))
-        return explanation(Subject.of(report)) + report_text(report)
+        return explanation(PlanView.of(report)) + report_text(report)
 
     @server.prompt()
     def architect(goal: str) -> str:

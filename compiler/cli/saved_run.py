@@ -10,7 +10,7 @@ from plan_compiler.base.limits import MAX_STORED_BYTES
 from plan_compiler.base.words import names
 from plan_compiler.cli.console import UsageError
 from plan_compiler.cli.file_arguments import json_in
-from plan_compiler.render.subject import History, OpenStep, Visit
+from plan_compiler.render.plan_view import History, OpenStep, Visit
 from plan_compiler.runtime.compiled import CompiledPlan
 from plan_compiler.runtime.record import Succeeded
 from plan_compiler.runtime.run import Run
@@ -68,7 +68,7 @@ def _read(path: Path, plan: CompiledPlan) -> tuple[Run, Mapping[str, Json]]:
 def _visits(history: RunHistory) -> Iterator[Visit]:
     results = {result.step: result for result in history.record.log}
     for event in history.trail:
-        where = event.stage, event.item, event.outcome, event.edge
+        where = event.stage, event.frame.item, event.outcome, event.edge
         if event.step is None:
             yield Visit(*where)
         elif isinstance(result := results[event.step], Succeeded):

@@ -24,6 +24,7 @@ class Diagnostic:
         self.message: Final = fault.message
         self.stage: Final = fault.stage
         self.label: Final = fault.label
+        self.related: Final = fault.related
         self._fault, self._document, self._find_fix = fault, document, find_fix
         self._root, self._keys, self._plain_help = document.root, fault.keys, fault.help
 

@@ -103,6 +103,8 @@ class Fault:
     ending: str | Callable[[Trace], str] = ""
     #: This is set only for a fault that departs from what `WARNINGS` says of its code.
     warns: bool | None = None
+    #: The fault is about these stages too, as it is about each stage of a loop.
+    related: tuple[str, ...] = ()
 
     @property
     def is_warning(self) -> bool:

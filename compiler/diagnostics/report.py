@@ -64,6 +64,8 @@ class Task:
     prompt: str
     details: Mapping[str, Json]
     file: str | None
+    #: If its file could not be read, nothing is known of it but the id in the file's name.
+    is_read: bool = True
 
 
 @frozen(slots=False)

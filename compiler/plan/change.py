@@ -12,6 +12,8 @@ class Change:
     keys: Keys | None
     #: The stage that was added or changed.
     stage: str | None
+    #: Only the stage's default limit on visits has changed, which follows from a change to its loop.
+    is_default_limit: bool = False
 
     def __str__(self) -> str:
         return self.text

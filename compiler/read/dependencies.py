@@ -28,6 +28,7 @@ class Work:
     name: Name
     depends_on: tuple[Name, ...]
     prompt: str = ""
+    #: A task whose file could not be read has none.
     details: Mapping[str, Json] | None = None
     #: It may change the paths in `writes`, and must not change those in `preserves`.
     writes: tuple[Name, ...] = ()
@@ -61,6 +62,7 @@ def as_tasks(work: Sequence[Work]) -> dict[str, Task]:
             item.prompt,
             next(iter((item.details or {}).values()), {}),
             item.name.span.source.file if item.name.span else None,
+            is_read=item.details is not None,
         )
         for item in work
     }
@@ -159,10 +161,12 @@ def _cycles(work: Sequence[Work], graph: "nx.DiGraph[str]", noun: str) -> Iterat
     for group in nx.strongly_connected_components(graph):
         first = min(group, key=places.__getitem__)
         if need := next((need for need in work[places[first]].depends_on if need.text in group), None):
-            cycle = [first, *map(str, nx.shortest_path(graph, need.text, first))]
+            # The arrows point as they do in a picture, from a task to one that depends on it.
+            cycle = [*map(str, nx.shortest_path(graph, need.text, first)[::-1]), first]
             shown = cycle if len(cycle) <= 2 * MOST_LISTED else [*cycle[:MOST_LISTED], "...", *cycle[-MOST_LISTED:]]
             chain = " -> ".join(map(clipped, shown))
-            message = f"{noun}s depend on each other in a cycle, so none of them could start: {chain}"
+            message = f"{noun}s depend on each other in a cycle, so none of them could start"
+            message += f"; each must end before the next: {chain}"
             yield need.fault(Code.DEPENDENCY_CYCLE, message, "remove one of these dependencies", stage=first)
 
 

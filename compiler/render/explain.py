@@ -12,17 +12,17 @@ from plan_compiler.plan.model import ENDS, Stage
 from plan_compiler.plan.wording import gate_in_words
 from plan_compiler.registry import Gate, Kind
 from plan_compiler.render.phrases import bounds, kind_origin, long_values, role, turns, visit_limit, waits, when
-from plan_compiler.render.subject import Subject
+from plan_compiler.render.plan_view import PlanView
 
 
-def explanation(subject: Subject) -> str:
+def explanation(view: PlanView) -> str:
     """What `--explain` prints."""
-    title, origin = subject.origin
-    heading = f"plan:   {printable(subject.source)}, {subject.form}\n{title}: {printable(origin)}\n"
-    if subject.flow is None:
+    title, origin = view.origin
+    heading = f"plan:   {printable(view.source)}, {view.form}\n{title}: {printable(origin)}\n"
+    if view.flow is None:
         return f"{heading}\nThe plan has faults that leave no stages to show.\n\n"
-    body = explain(subject.flow, subject.kinds, subject.gates, subject.reach, subject.ceilings)
-    return f"{heading}{body}{_sections(_side_by_side(subject.tasks)) if subject.tasks else ''}\n"
+    body = explain(view.flow, view.kinds, view.gates, view.reach, view.ceilings)
+    return f"{heading}{body}{_sections(_side_by_side(view.tasks)) if view.tasks else ''}\n"
 
 
 def explain(

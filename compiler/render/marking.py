@@ -1,4 +1,4 @@
-"""The picture of a subject, with its faults, its run and its changes marked."""
+"""The picture of a view, with its faults, its run and its changes marked."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -14,32 +14,32 @@ from plan_compiler.plan.flow import Flow
 from plan_compiler.plan.model import Edge
 from plan_compiler.render.phrases import when
 from plan_compiler.render.picture import Arrow, Box, Picture, arrow_id
-from plan_compiler.render.subject import History, Revision, Subject
+from plan_compiler.render.plan_view import History, PlanView, Revision
 
 
-def marked(subject: Subject) -> Picture:
-    flow = subject.flow
-    if subject.tasks:
-        picture = Picture.of_tasks(subject.tasks)
+def marked(view: PlanView) -> Picture:
+    flow = view.flow
+    if view.tasks:
+        picture = Picture.of_tasks(view.tasks)
     elif flow is None:
         return Picture({"note": Box(["the plan could not be read"], ["note"])})
     else:
         picture = Picture.of(flow)
-        stranded = {found.stage for found in subject.diagnostics if found.code == Code.UNREACHABLE_STAGE}
+        stranded = {found.stage for found in view.diagnostics if found.code == Code.UNREACHABLE_STAGE}
         for name in flow.stages:
             if name in stranded or name not in flow.position:
                 picture.mark([picture.named[name]], "unreachable", "never runs")
-        if subject.parent:
-            _mark_changes(picture, flow, subject.parent)
-        if subject.history:
-            _mark_history(picture, subject.history)
-    _mark_faults(picture, subject)
+        if view.parent:
+            _mark_changes(picture, flow, view.parent)
+        if view.history:
+            _mark_history(picture, view.history)
+    _mark_faults(picture, view)
     return picture
 
 
-def with_first_run(picture: Picture, subject: Subject) -> Picture:
+def with_first_run(picture: Picture, view: PlanView) -> Picture:
     """For a drawing that stands still: the run of the first error that has one is marked too."""
-    errors = (found for found in subject.diagnostics if found.severity == "error")
+    errors = (found for found in view.diagnostics if found.severity == "error")
     if found := next((found for found in islice(errors, MOST_DETAILED) if found.trace is not None), None):
         steps = [step for step in found.trace or () if isinstance(step, TraceStep)]
         passed = [part for step in steps for part in picture.passage(step.stage, step.outcome, step.edge)]
@@ -60,21 +60,19 @@ def end_of_trace(found: Diagnostic, picture: Picture) -> list[str]:
     return picture.arrival(found.stage or "") or ([picture.exit_of(last.stage)] if isinstance(last, TraceStep) else [])
 
 
-def culprit_of(found: Diagnostic, subject: Subject) -> str:
+def culprit_of(found: Diagnostic, view: PlanView) -> str:
     """The stage or task that it is about, if any. Among several specs, a task's id has that of its spec in front."""
     name = found.stage or ""
-    if not subject.tasks or name in subject.tasks:
+    if not view.tasks or name in view.tasks:
         return name
-    return next(
-        (key for key, task in subject.tasks.items() if key.endswith(f".{name}") and task.file == found.file), ""
-    )
+    return next((key for key, task in view.tasks.items() if key.endswith(f".{name}") and task.file == found.file), "")
 
 
-def parts_at_fault(found: Diagnostic, picture: Picture, subject: Subject) -> list[str]:
-    culprit = culprit_of(found, subject)
+def parts_at_fault(found: Diagnostic, picture: Picture, view: PlanView) -> list[str]:
+    culprit = culprit_of(found, view)
     own = picture.arrival(culprit)[:1]
-    if subject.tasks and culprit in subject.tasks:
-        needs = _dependencies_at_fault(found.code, culprit, subject.tasks)
+    if view.tasks and culprit in view.tasks:
+        needs = _dependencies_at_fault(found.code, culprit, view.tasks)
         pairs = [(picture.named[need], picture.named[name]) for need, name in needs]
         return [*own, *(part for source, target in pairs for part in (source, source + target))]
     section, index = [*(found.pointer_in_plan or "").split("/"), "", ""][1:3]
@@ -99,15 +97,15 @@ def _dependencies_at_fault(code: str, name: str, tasks: Mapping[str, Task]) -> I
         yield from graph.subgraph(next(part for part in nx.strongly_connected_components(graph) if name in part)).edges
 
 
-def _mark_faults(picture: Picture, subject: Subject) -> None:
+def _mark_faults(picture: Picture, view: PlanView) -> None:
     worst: dict[str, Diagnostic] = {}
-    for found in sorted(subject.diagnostics, key=lambda found: found.severity):
-        parts = parts_at_fault(found, picture, subject)
+    for found in sorted(view.diagnostics, key=lambda found: found.severity):
+        parts = parts_at_fault(found, picture, view)
         if found.code == Code.DEAD_EDGE:
             picture.mark(parts[:1], "dead", "never taken")
-        elif subject.tasks:
+        elif view.tasks:
             picture.mark(filter(picture.arrows.__contains__, parts), "error")
-        if found.code != Code.UNREACHABLE_STAGE and (box := picture.named.get(culprit_of(found, subject))):
+        if found.code != Code.UNREACHABLE_STAGE and (box := picture.named.get(culprit_of(found, view))):
             worst.setdefault(box, found)
     for box, found in worst.items():
         picture.mark([box], found.severity, f"{found.severity}: {found.code}")

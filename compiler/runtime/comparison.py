@@ -3,11 +3,11 @@
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
-from attrs import asdict
+from attrs import asdict, evolve
 
 from plan_compiler.base.conditions import ALWAYS
 from plan_compiler.base.json_values import ABSENT, Json, Keys, comparable, pointer
-from plan_compiler.base.words import clipped, literal, names, quote
+from plan_compiler.base.words import clipped, counted, literal, names, quote
 from plan_compiler.plan.change import Change
 from plan_compiler.plan.flow import Flow
 from plan_compiler.plan.model import DONE, Edge
@@ -25,9 +25,13 @@ def changes_between(old: ExecutablePlan, new: ExecutablePlan) -> Iterator[Change
     found = list(_changes(old, new))
     if not found and old.digest != new.digest:
         found = [((), "the stages, inputs or edges are listed in another order")]
+    defaults = _changed_defaults(old.flow, new.flow)
     for keys, text in found:
         stage = new.stages[int(keys[1])].id if keys and keys[0] == "stages" and len(keys) > 1 else None
-        yield Change(text, keys, stage)
+        if keys and keys[2:] == ("max_visits",) and stage in defaults:
+            yield Change(defaults[stage], keys, stage, is_default_limit=True)
+        else:
+            yield Change(text, keys, stage)
 
 
 def setting_changes(old: ExecutablePlan, new: ExecutablePlan) -> Iterator[Change]:
@@ -70,6 +74,27 @@ def _changes(earlier: ExecutablePlan, later: ExecutablePlan) -> Iterator[tuple[K
     yield from ((None, change) for change in _gate_changes(earlier.gates, later.gates))
 
 
+def _changed_defaults(earlier: Flow, later: Flow) -> dict[str, str]:
+    """Return a sentence for each stage whose limit has changed, and is either a default or none in both plans."""
+    was, now = _stated_limits(earlier), _stated_limits(later)
+    told = {}
+    for name in (later.stages.keys() & earlier.stages.keys()) - was.keys() - now.keys():
+        if limit := later.limits.get(name):
+            told[name] = f"stage {quote(name)} is on a loop, and now has the default limit of {counted(limit, 'visit')}"
+        else:
+            told[name] = f"stage {quote(name)} no longer has a default limit on its visits"
+    return told
+
+
+def _stated_limits(flow: Flow) -> dict[str, int]:
+    """A compiled plan has its default limits written out. They are those that would come back if they were removed."""
+    highest = {loop[0]: max(flow.limits.get(name, 0) for name in loop) for loop in flow.loops}
+    suspects = {name for name, loop in flow.loop_of.items() if flow.limits.get(name) == highest[loop[0]]}
+    stages = tuple(evolve(stage, max_visits=None) if stage.id in suspects else stage for stage in flow.plan.stages)
+    restored = Flow(evolve(flow.plan, stages=stages)).limits
+    return {name: limit for name, limit in flow.limits.items() if name not in suspects or restored.get(name) != limit}
+
+
 def _gate_changes(earlier: Sequence[Gate], later: Sequence[Gate]) -> Iterator[str]:
     """Pair each new gate with a removed one on the same check and the same stages, and name the keys that differ."""
 
@@ -95,8 +120,8 @@ def _edge_changes(earlier: Flow, later: Flow) -> Iterator[tuple[Keys, str]]:
         condition = "" if edge.condition is ALWAYS else f" ({clipped(in_words(edge.condition), 200)})"
         return f"the edge from {quote(edge.source)} to {quote(edge.target)}{condition}"
 
-    for name, new in later.outgoing.items():
-        old = earlier.outgoing.get(name, [])
+    for name in {**later.outgoing, **earlier.outgoing}:
+        old, new = earlier.outgoing.get(name, []), later.outgoing.get(name, [])
         before, after = set(old), set(new)
         yield from ((("edges",), f"{told(edge)} was removed") for edge in old if edge not in after)
         yield from ((("edges", edge.index), f"{told(edge)} was added") for edge in new if edge not in before)

@@ -32,7 +32,7 @@ class TraceEvent(NamedTuple):
     """An event is one outcome of a stage, which may be a router or a group."""
 
     stage: str
-    item: tuple[int, ...]
+    frame: Frame
     outcome: Outcome
     edge: Edge | None
     #: This is the id of the step, if the stage is one.
@@ -136,7 +136,7 @@ class Interpreter:
         slot, owner = step.stage.produces, step.owner
         owner.store.put(slot, artifact)
         if self.main.end or self._refuse(self._monitor.end_step(step, has_succeeded=True)):
-            self.trail.append(TraceEvent(step.stage.id, owner.item, "succeeded", None, step.id))
+            self.trail.append(TraceEvent(step.stage.id, owner, "succeeded", None, step.id))
             return
         owner.failures.pop(slot, None)
         _spread_news(owner, slot, None)
@@ -149,7 +149,7 @@ class Interpreter:
         if stage.failure_empties_slot:
             owner.store.put(stage.produces, ABSENT)
         if self.main.end or self._refuse(self._monitor.end_step(step, has_succeeded=False)):
-            self.trail.append(TraceEvent(stage.id, owner.item, "failed", None, step.id, reason))
+            self.trail.append(TraceEvent(stage.id, owner, "failed", None, step.id, reason))
             return
         _spread_news(owner, stage.produces, reason)
         self._recover(owner, stage, reason, step.id)
@@ -187,7 +187,7 @@ class Interpreter:
         count = owner.visits[name] = owner.visits[name] + 1
         if exits.limit and count > exits.limit:
             edge = exits.exhaustion if count == exits.limit + 1 else None
-            self.trail.append(TraceEvent(name, owner.item, "exhausted", edge))
+            self.trail.append(TraceEvent(name, owner, "exhausted", edge))
             reason = f"stage {quote(name)} has used up its {counted(exits.limit, 'visit')}"
             self._follow(owner, edge.target if edge else FAILED, lambda: reason)
             return
@@ -220,7 +220,7 @@ class Interpreter:
     def _go_on(self, owner: Frame, stage: Stage, step: str | None = None) -> None:
         exits = self._flow.exits[stage.id]
         edge = next((edge for edge in exits.success if owner.store.holds(edge.condition)), None)
-        self.trail.append(TraceEvent(stage.id, owner.item, "succeeded", edge, step))
+        self.trail.append(TraceEvent(stage.id, owner, "succeeded", edge, step))
 
         def reason() -> str:
             event = "its edge leads to `failed`" if edge else "none of its edges is true"
@@ -233,7 +233,7 @@ class Interpreter:
         owner.failures.pop(key, None)
         owner.failures[key] = reason
         edge = self._flow.exits[stage.id].failure
-        self.trail.append(TraceEvent(stage.id, owner.item, "failed", edge, step, reason))
+        self.trail.append(TraceEvent(stage.id, owner, "failed", edge, step, reason))
         owner.is_handling = True
         self._follow(owner, edge.target if edge else FAILED, lambda: f"stage {quote(stage.id)} failed: {reason}")
 

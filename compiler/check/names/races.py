@@ -27,7 +27,7 @@ def racing_writes(scope: Scope) -> Iterator[Fault]:
                     f"{quote(name)}, so one artifact would be lost"
                 )
                 advice = "give each branch a slot of its own, and merge them in a stage after the group"
-                yield _race(scope.slot_keys(flow.index[stage.id]), message, advice, stage, slot)
+                yield _race(scope.slot_keys(flow.index[stage.id]), message, advice, stage, first, slot)
     for name, branch in flow.branch_of.items():
         stage = flow.stages[name]
         home = homes.get(stage.produces)
@@ -38,7 +38,7 @@ def racing_writes(scope: Scope) -> Iterator[Fault]:
                 "at once, so all but one artifact would be lost"
             )
             advice = f"give the stage a slot of its own, or {_in_turn(shared[0], stage, stage)}"
-            yield _race(scope.slot_keys(flow.index[name]), message, advice, stage, stage.produces)
+            yield _race(scope.slot_keys(flow.index[name]), message, advice, stage, stage, stage.produces)
 
 
 def kinds_run_at_once(scope: Scope) -> Iterator[Fault]:
@@ -56,7 +56,7 @@ def kinds_run_at_once(scope: Scope) -> Iterator[Fault]:
             advice = (
                 f"{_in_turn(branch, stage, other)}; only the config can allow it, with `concurrent = true` on the kind"
             )
-            yield _race(("stages", flow.index[stage.id], "id"), message, advice, stage, stage.kind)
+            yield _race(("stages", flow.index[stage.id], "id"), message, advice, stage, other, stage.kind)
 
 
 def racing_gates(scope: Scope) -> Iterator[Fault]:
@@ -79,7 +79,7 @@ def _gate_races(scope: Scope, gate: Gate) -> Iterator[Fault]:
             advice = f"move {quote(stage.id)} after the group, or {_in_turn(branch, stage, other)}"
             if branch.is_item and not gate.given:
                 advice += "; `per_item = true` on the gate says that each acts on its own item only"
-            yield _race(("stages", flow.index[stage.id], "id"), message, advice, stage, gate)
+            yield _race(("stages", flow.index[stage.id], "id"), message, advice, stage, other, gate)
 
 
 def deadlocks(scope: Scope) -> Iterator[Fault]:
@@ -96,6 +96,7 @@ def deadlocks(scope: Scope) -> Iterator[Fault]:
                 "put the stages in one branch, where an edge can lead back",
                 name,
                 "wait for each other",
+                related=tuple(dict.fromkeys(part for (stage, _), b in waits for part in (stage.id, b.start))),
             )
 
 
@@ -117,5 +118,6 @@ def _group(branch: Branch) -> str:
     return quote(branch.group.id if branch.group else "")
 
 
-def _race(keys: Keys, message: str, advice: str, stage: Stage, subject: str | Gate) -> Fault:
-    return Fault(Code.RACE, keys, message, advice, stage.id, "runs at the same time", subject=subject)
+def _race(keys: Keys, message: str, advice: str, stage: Stage, other: Stage, subject: str | Gate) -> Fault:
+    label = "runs at the same time"
+    return Fault(Code.RACE, keys, message, advice, stage.id, label, subject=subject, related=(other.id,))

@@ -23,6 +23,7 @@ def unbounded_loops(runs: Runs) -> Iterator[Fault]:
             f"set `max_visits` on {quote(group[0])} to the number of tries that the work is worth",
             group[0],
             "no limit stated",
+            related=group,
         )
 
 

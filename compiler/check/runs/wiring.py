@@ -102,6 +102,7 @@ def endless_loops(runs: Runs) -> Iterator[Fault]:
             "no way out",
             trace=trap.counterexample,
             ending="from here, no success leads out of the loop",
+            related=tuple(trap.stages),
         )
 
 

@@ -33,6 +33,7 @@ def _read_spec(directory: SpecDirectory) -> tuple[Name | None, WorkGraph, list[F
     faults = list(directory.faults)
     found, stories, tasks = (list(_pages(directory, role, faults)) for role in ("spec", "story", "task"))
     spec = Spec(directory, found[0] if len(found) == len(directory.files["spec"]) == 1 else None, stories, tasks)
+    unread = list(_unread_tasks(directory, faults, tasks))
     faults += (fault for check in SPEC_CHECKS for fault in check(spec))
     work = []
     for task in tasks:
@@ -47,7 +48,7 @@ def _read_spec(directory: SpecDirectory) -> tuple[Name | None, WorkGraph, list[F
         faults += unordered_writes(work)
     title = spec.page and spec.page.get("title")
     goal = title if isinstance(title, str) and title.strip("\ufeff").strip() else f"Build {directory.name}"
-    return spec.page.id if spec.page else None, WorkGraph(goal, tuple(work)), faults
+    return spec.page.id if spec.page else None, WorkGraph(goal, (*work, *unread)), faults
 
 
 def _pages(directory: SpecDirectory, role: str, faults: list[Fault]) -> Iterator[SpecPage]:
@@ -56,6 +57,16 @@ def _pages(directory: SpecDirectory, role: str, faults: list[Fault]) -> Iterator
             yield read_page(role, source)
         except Refusal as refusal:
             faults.append(refusal.fault)
+
+
+def _unread_tasks(directory: SpecDirectory, faults: list[Fault], tasks: list[SpecPage]) -> Iterator[Work]:
+    """Yield a stand-in for each task file that was refused, so that a picture of the rejected plan still has it."""
+    taken = {task.id.text for task in tasks}
+    for fault in faults:
+        file = Path((fault.span and fault.span.source.file) or "")
+        name = "-".join(file.stem.split("-")[:2])
+        if file.parent == directory.path / "tasks" and not fault.is_warning and name not in taken:
+            yield Work(Name(name, span=fault.span), ())
 
 
 def _work(spec: Spec, task: SpecPage, lists: FileLists) -> Work:

@@ -15,7 +15,7 @@ from plan_compiler.render.page.faults_pane import faults
 from plan_compiler.render.page.markup import Content, joined, tag
 from plan_compiler.render.page.run_pane import run
 from plan_compiler.render.picture import Picture
-from plan_compiler.render.subject import Subject
+from plan_compiler.render.plan_view import PlanView
 from plan_compiler.render.svg import MOST_DRAWN, draw
 from plan_compiler.render.terminal import tally
 
@@ -24,41 +24,41 @@ _SCRIPTS: Final = ("graph.js", "player.js", "search.js", "view.js")
 _TOO_LARGE: Final = f"This plan is too large to draw: the limit is {MOST_DRAWN:,} stages and edges, or 30 seconds."
 
 
-def page(subject: Subject) -> str:
-    picture = marked(subject)
+def page(view: PlanView) -> str:
+    picture = marked(view)
     style, script = ("\n".join(map(_asset, names)) for names in (_STYLES, _SCRIPTS))
-    panes = list(_panes(subject, picture))
-    status = subject.history.status if subject.history else subject.status
-    standing = status if subject.history else f"{status}{tally(subject)}"
+    panes = list(_panes(view, picture))
+    status = view.history.status if view.history else view.status
+    standing = status if view.history else f"{status}{tally(view)}"
     sections = joined(tag("section.pane", body, id=name, aria_label=title, hidden=True) for name, title, body in panes)
     return Template(_asset("page.html")).substitute(
         policy=f"default-src 'none'; style-src '{_hash(style)}'; script-src '{_hash(script)}'",
         style=style,
         script=script,
-        title=joined(f"{subject.source}: {standing}"),
-        goal=joined(clipped(" ".join(subject.goal.splitlines()), 400)),
+        title=joined(f"{view.source}: {standing}"),
+        goal=joined(clipped(" ".join(view.goal.splitlines()), 400)),
         standing=tag("b.badge", standing, data_tone=status),
-        source=joined([tag("code", subject.source), f", {subject.form}"]),
+        source=joined([tag("code", view.source), f", {view.form}"]),
         tabs=joined(tag("button", title, data_pane=name, aria_controls=name) for name, title, _ in panes),
         panes=sections,
         edition=_hash(sections),
-        cards=joined(cards(subject, picture)),
+        cards=joined(cards(view, picture)),
         graph=draw(picture) or tag("p", _TOO_LARGE),
     )
 
 
-def _panes(subject: Subject, picture: Picture) -> Iterator[tuple[str, str, Content]]:
+def _panes(view: PlanView, picture: Picture) -> Iterator[tuple[str, str, Content]]:
     """The page opens on the first."""
-    found = ("faults", f"Faults ({len(subject.diagnostics):,})", faults(subject, picture))
-    if subject.status == "rejected":
+    found = ("faults", f"Faults ({len(view.diagnostics):,})", faults(view, picture))
+    if view.status == "rejected":
         yield found
-    if subject.history and subject.flow:
-        yield "run", "Run", run(subject.history, subject.flow, picture)
-    if subject.parent:
-        yield "changes", "Changes", changes(subject.parent, subject.flow, picture)
-    if subject.diagnostics and subject.status != "rejected":
+    if view.history and view.flow:
+        yield "run", "Run", run(view.history, view.flow, picture)
+    if view.parent:
+        yield "changes", "Changes", changes(view.parent, view.flow, picture)
+    if view.diagnostics and view.status != "rejected":
         yield found
-    yield "plan", "Plan", overview(subject, picture)
+    yield "plan", "Plan", overview(view, picture)
 
 
 def _asset(name: str) -> str:

@@ -14,7 +14,7 @@ from plan_compiler.registry.shapes import allowed_values
 from plan_compiler.render.page.markup import Content, Html, bullets, facts, isolated, prose, tag, value, written
 from plan_compiler.render.phrases import awaited, bounds, kind_origin, long_values, role, turns, visit_limit, when
 from plan_compiler.render.picture import Picture
-from plan_compiler.render.subject import Subject
+from plan_compiler.render.plan_view import PlanView
 
 
 def link(name: str, picture: Picture) -> Html:
@@ -24,27 +24,27 @@ def link(name: str, picture: Picture) -> Html:
     return tag("button.link", name, data_stage=box) if box and has_card else tag("code", name)
 
 
-def overview(subject: Subject, picture: Picture) -> Html:
-    flow, (title, origin) = subject.flow, subject.origin
+def overview(view: PlanView, picture: Picture) -> Html:
+    flow, (title, origin) = view.flow, view.origin
     inputs = flow.plan.inputs if flow else ()
     return facts(
         {
             "Goal": written(flow.plan.goal) if flow else None,
-            "Source": [tag("code", subject.source), f", {subject.form}"],
+            "Source": [tag("code", view.source), f", {view.form}"],
             title.title(): tag("code", origin),
             "Inputs": bullets(_slot(entry.name, entry.kind) for entry in inputs) or ("none" if flow else None),
-            "Gates": bullets(prose(f"{gate_in_words(g)}, before {quote(g.before or 'done')}") for g in subject.gates),
-            "Bounds": bullets(bounds(flow, subject.kinds, subject.ceilings) if flow else ()),
-            "Stages": ([link(name, picture), " "] for name in subject.tasks or (flow.stages if flow else ())),
+            "Gates": bullets(prose(f"{gate_in_words(g)}, before {quote(g.before or 'done')}") for g in view.gates),
+            "Bounds": bullets(bounds(flow, view.kinds, view.ceilings) if flow else ()),
+            "Stages": ([link(name, picture), " "] for name in view.tasks or (flow.stages if flow else ())),
         }
     )
 
 
-def cards(subject: Subject, picture: Picture) -> Iterator[Html]:
-    if subject.tasks:
-        rows = _task_rows(subject.tasks, picture)
+def cards(view: PlanView, picture: Picture) -> Iterator[Html]:
+    if view.tasks:
+        rows = _task_rows(view.tasks, picture)
     else:
-        rows = _StageRows(subject.flow, subject.kinds, picture).all() if subject.flow else {}
+        rows = _StageRows(view.flow, view.kinds, picture).all() if view.flow else {}
     for name, content in rows.items():
         yield tag("article", tag("h2", name), facts(content), data_card=picture.named[name], hidden=True)
 

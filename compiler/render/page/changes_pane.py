@@ -12,7 +12,7 @@ from plan_compiler.render.page.markup import Content, Html, facts, tag, value
 from plan_compiler.render.page.rewording import compared
 from plan_compiler.render.page.stories import beat, story
 from plan_compiler.render.picture import Picture
-from plan_compiler.render.subject import Revision
+from plan_compiler.render.plan_view import Revision
 
 
 def changes(parent: Revision, flow: Flow | None, picture: Picture) -> list[Content]:

@@ -16,44 +16,44 @@ from plan_compiler.render.page.cards import link
 from plan_compiler.render.page.markup import Content, Html, prose, tag, value
 from plan_compiler.render.page.stories import beat, story
 from plan_compiler.render.picture import START_BOX, Picture, arrow_id
-from plan_compiler.render.subject import Subject
+from plan_compiler.render.plan_view import PlanView
 from plan_compiler.render.terminal import notes
 
 # A run costs a pass over the plan, so the faults that get one are at most this, divided by the stages.
 _DETAIL_BUDGET: Final = 20_000
 
 
-def faults(subject: Subject, picture: Picture) -> Iterator[Html]:
+def faults(view: PlanView, picture: Picture) -> Iterator[Html]:
     detailed = max(MOST_DETAILED, _DETAIL_BUDGET // len(picture.boxes))
     cut = (
         f"In a plan of this size, only the first {detailed:,} faults get a run and a fix. Mend those to see this one's."
     )
-    for number, found in enumerate(sorted(subject.diagnostics, key=lambda found: found.severity != "error")):
-        body = _body(found if number < detailed else found.brief(), subject, picture)
+    for number, found in enumerate(sorted(view.diagnostics, key=lambda found: found.severity != "error")):
+        body = _body(found if number < detailed else found.brief(), view, picture)
         yield tag(
             f"details.fault.{found.severity}",
             tag("summary", tag("b.badge", f"{found.severity}: {found.code}"), " ", prose(found.message)),
             tag("div", body, None if number < detailed else tag("p.faint", cut)),
             id=f"fault{number}",
-            data_parts=" ".join(parts_at_fault(found, picture, subject)),
+            data_parts=" ".join(parts_at_fault(found, picture, view)),
         )
 
 
-def _body(found: Diagnostic, subject: Subject, picture: Picture) -> Iterator[Content]:
-    flow = subject.flow
+def _body(found: Diagnostic, view: PlanView, picture: Picture) -> Iterator[Content]:
+    flow = view.flow
     if found.trace is not None and flow:
         ending = beat(found.ending, end_of_trace(found, picture), None, _last_item(found), found.severity)
         yield story(
             [*(_step(step, flow, picture) for step in found.trace), ending], "The run that shows it", is_run=True
         )
-    elif found.code == Code.NEVER_DONE and flow and subject.reach:
-        yield story(_obstacles(flow, subject.reach, picture), "What blocks the way", is_run=False)
+    elif found.code == Code.NEVER_DONE and flow and view.reach:
+        yield story(_obstacles(flow, view.reach, picture), "What blocks the way", is_run=False)
     yield (tag("p", tag("b", f"{title.title()}: "), prose(text)) for title, text in notes(found) if title != "run")
     place = found.location
     if place and place.marked:
         yield tag("pre", place.before.lstrip(), tag("mark", place.marked), place.after)
-    where = f"{place.file or subject.source}:{place.line}:{place.column} " if place else None
-    yield tag("p.faint", where, link(culprit, picture) if (culprit := culprit_of(found, subject)) else None)
+    where = f"{place.file or view.source}:{place.line}:{place.column} " if place else None
+    yield tag("p.faint", where, link(culprit, picture) if (culprit := culprit_of(found, view)) else None)
 
 
 def _last_item(found: Diagnostic) -> tuple[int, ...]:

@@ -11,7 +11,7 @@ from plan_compiler.plan.flow import Flow
 from plan_compiler.render.page.markup import Content, Html, Values, facts, prose, tag, written
 from plan_compiler.render.page.stories import beat, story
 from plan_compiler.render.picture import START_BOX, Picture
-from plan_compiler.render.subject import History, OpenStep, Visit
+from plan_compiler.render.plan_view import History, OpenStep, Visit
 
 _STATES = {
     "ready": "is ready to start",

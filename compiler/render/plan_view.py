@@ -61,7 +61,7 @@ class Revision:
 
 
 @frozen
-class Subject:
+class PlanView:
     source: str
     #: In words, to follow the source: "in OpenPlanr".
     form: str
@@ -80,7 +80,7 @@ class Subject:
     parent: Revision | None = None
 
     @classmethod
-    def of(cls, report: Report) -> "Subject":
+    def of(cls, report: Report) -> "PlanView":
         registry = report.criteria.registry
         ceilings = {"max_steps": registry.max_steps, "max_cost": registry.max_cost}
         return cls(
