@@ -29,7 +29,7 @@ else:
     def __getattr__(name):
         """The package loads on first use, so that the command can take charge of Ctrl-C before that."""
         if name in __all__:
-            # Lowest first, so that a worker that only runs locks loads no checks.
+            # The lowest layers come first, so that a worker that only runs locks loads no checks.
             running = ("base.errors", "registry", "runtime.run", "runtime.lock", "engines.policy")
             for home in (*running, "diagnostics.rejection", "api"):
                 module = __import__(f"{__name__}.{home}", fromlist=["__name__"])

@@ -1,1 +1,1 @@
-"""Three engines, each driven by the one stepper. `langgraph` and `temporal` need the extras of those names."""
+"""Three engines run a plan, each as a loop around `driver.py`. LangGraph and Temporal each need their extra."""

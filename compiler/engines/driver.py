@@ -11,6 +11,9 @@
 
 It does no I/O, reads no clock and draws no random numbers, so a Temporal workflow may use it. It writes all that it
 decides into the run's record, so a new driver of a stored run goes on with the same counts, pauses and deadlines.
+
+Stored Temporal histories are replayed through this module. So a release that changes which tries start, or their order,
+breaks the workflows that are open, unless the workflow keeps the old rule for them.
 """
 
 import heapq
@@ -23,9 +26,9 @@ from typing import Any, Final
 from plan_compiler.base.errors import RunError
 from plan_compiler.base.json_values import Json, plain_copy
 from plan_compiler.base.words import counted, names, quote
-from plan_compiler.engines.outcomes import TryResult
 from plan_compiler.engines.policy import DEFAULT_TRIES, LONGEST_RETRY_AFTER, RATE_LIMITED_TRIES, Policies, Policy
 from plan_compiler.engines.status import Event, Status, spent_without, status_with
+from plan_compiler.engines.tries import TryResult
 from plan_compiler.runtime.record import Try
 from plan_compiler.runtime.run import Run, Step
 

@@ -14,12 +14,11 @@ from typing import Any, Final
 from plan_compiler.base.errors import RunError, RunInUse
 from plan_compiler.base.json_values import Json, comparable
 from plan_compiler.engines.driver import Driver
-from plan_compiler.engines.outcomes import Handler, TryResult, is_async
 from plan_compiler.engines.policy import DEFAULT_CONCURRENCY, DEFAULT_POLICY, Policies, Policy, require_a_plan
 from plan_compiler.engines.run_file import is_run_file
 from plan_compiler.engines.run_store import FileRunStore, RunStore, StoredRun, read_run_file
-from plan_compiler.engines.status import Event, Status, spent_without, status_of
-from plan_compiler.engines.tries import atry_until_cancelled
+from plan_compiler.engines.status import Event, Status, spent_without
+from plan_compiler.engines.tries import Handler, TryResult, atry_until_cancelled, is_async
 from plan_compiler.runtime.compiled import CompiledPlan
 from plan_compiler.runtime.record import Cancelled, Failed, Succeeded, event_from_dict
 from plan_compiler.runtime.revision import has_gone_on_from, take_over
@@ -63,7 +62,8 @@ class Runner:
         if on_event is not None and (not callable(on_event) or iscoroutinefunction(on_event)):
             raise TypeError("`on_event` must be a plain function of an event")
         policies_of_plan = Policies(plan, policy, policies, max_concurrency)
-        self._store = RunStore(plan) if file is None else FileRunStore(plan, Path(file).resolve())
+        self._file = None if file is None else Path(file).resolve()
+        self._store = FileRunStore(plan, self._file) if self._file else RunStore(plan)
         self._shared = _SharedRun(self._store, policies_of_plan, on_event)
         self._handler = handler
 
@@ -115,14 +115,16 @@ class Runner:
         self._shared.change(lambda driver: driver.cancel(reason, time.time()))
 
     def status(self) -> Status:
+        if self._file and not self._shared.is_at_work:
+            return read_run_file(self._file, self._store.plan).status
         with self._shared.up_to_date() as driver:
-            if self._shared.is_at_work:
-                return driver.status()
-            return status_of(driver.run, is_live=self._store.is_live_elsewhere())
+            return driver.status()
 
     @property
     def current(self) -> Run:
         """It is a copy of the run as it stands. Reading it starts nothing."""
+        if self._file and not self._shared.is_at_work:
+            return read_run_file(self._file, self._store.plan).run
         with self._shared.up_to_date() as driver:
             return Run.from_saved(driver.run.plan, driver.run.saved)
 
@@ -310,10 +312,11 @@ class _WorkLoop:
                 task = asyncio.create_task(self._try(step, driver.policies), name=step.id)
                 self._tasks.add(task)
                 task.add_done_callback(self._tasks.discard)
+                # A task that was cancelled before it had begun would never report.
+                await asyncio.sleep(0)
             if not has_more:
                 break
             is_first = False
-            await asyncio.sleep(0)
         return None
 
     async def _next_change(self, driver: Driver) -> None:
@@ -327,11 +330,13 @@ class _WorkLoop:
                 await self._changed.wait()
 
     async def _try(self, step: Step, policies: Policies) -> None:
-        outcome = None
+        outcome: TryResult | None = None
         try:
             outcome = await atry_until_cancelled(self._handler, step, policies.of(step.stage.kind).seconds)
         except BaseException as error:
             self._error = self._error or error
+            if isinstance(error, KeyboardInterrupt):
+                outcome = {"is_stopped": True}
         self._ended.append((step.id, outcome))
         self._changed.set()
 

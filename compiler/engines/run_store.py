@@ -15,7 +15,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from pathlib import Path
 from typing import Final
 
-from attrs import frozen
+from attrs import evolve, frozen
 from filelock import FileLock, Timeout
 
 from plan_compiler.base.errors import InvalidArtifact, LockError, RunError, RunInUse
@@ -78,10 +78,6 @@ class RunStore:
     def release(self) -> None:
         """Gives up the claim. Inside a transaction, no answer can slip in between a last look and this."""
 
-    def is_live_elsewhere(self) -> bool:
-        """Returns whether another runner has the claim. Call it inside a transaction."""
-        return False
-
     def watched(self, on_change: Callable[[], None]) -> AbstractContextManager[None]:
         """Meanwhile a thread calls `on_change` whenever somebody else has touched the file or the claim."""
         return nullcontext()
@@ -133,9 +129,6 @@ class FileRunStore(RunStore):
     def release(self) -> None:
         self._claim.release(force=True)
 
-    def is_live_elsewhere(self) -> bool:
-        return not self._claim.is_locked and _is_taken(self._claim)
-
     @contextmanager
     def watched(self, on_change: Callable[[], None]) -> Iterator[None]:
         is_over = threading.Event()
@@ -164,10 +157,13 @@ class FileRunStore(RunStore):
             with self._lock:
                 if self._has_been_seen():
                     break
-                if not self.is_live_elsewhere() and (_identity(self._claim.lock_file) or waited > _RECLAIM_SECONDS):
+                if not self._is_live_elsewhere() and (_identity(self._claim.lock_file) or waited > _RECLAIM_SECONDS):
                     break
             time.sleep(_POLL_SECONDS / 5)
         return self._run is not None and written[-1] in self._run.events_since(0)
+
+    def _is_live_elsewhere(self) -> bool:
+        return not self._claim.is_locked and _is_taken(self._claim)
 
     def _has_been_seen(self) -> bool:
         """If the file is another one by now, an empty line asks the runner to confirm that one."""
@@ -190,6 +186,9 @@ class FileRunStore(RunStore):
         if contents := self._file.read(self.plan):
             self._is_format_1 = contents.lock is None
             if contents.saved.digest == self.plan.digest:
+                # The digest leaves the ceiling out, so a plan that was compiled with the wrong config could lift it.
+                if self.plan.ceiling is None and contents.lock and contents.lock.get("max_cost") is not None:
+                    self.plan = evolve(self.plan, ceiling=_plan_in(contents.lock, self.place).ceiling)
                 self._run = _replayed(self.plan, contents.saved, self.place)
                 self._stored = self._run.event_count
             else:
@@ -236,7 +235,7 @@ class FileRunStore(RunStore):
         if self._run and (line or self._needs_rewriting):
             must_rewrite, self._needs_rewriting = self._needs_rewriting or self._is_format_1, True
             if must_rewrite or not self._file.append(line):
-                if self.is_live_elsewhere():
+                if self._is_live_elsewhere():
                     raise RunInUse(f"{self.place} is in use by another runner")
                 self._file.write(self._run)
             # If writing has failed, the flag stays set, since nobody knows how much of it is on disk.
@@ -270,10 +269,7 @@ def read_run_file(path: str | os.PathLike[str], plan: CompiledPlan | None = None
     if plan is None:
         if contents.lock is None:
             raise RunError(f"{path} is a run file of format 1, which does not hold its plan; give the plan too")
-        try:
-            plan = Lock.from_dict(contents.lock).plan
-        except LockError as error:
-            raise RunError(f"{path}: {error}") from None
+        plan = _plan_in(contents.lock, str(path))
     run, is_live = _replayed(plan, contents.saved, str(path)), False
     # A reader that may not write to the folder cannot ask whether a runner is at work.
     with ExitStack() as stack, suppress(OSError):
@@ -285,6 +281,13 @@ def read_run_file(path: str | os.PathLike[str], plan: CompiledPlan | None = None
                     run.apply(event)
     Driver(run, Policies(plan)).expire(time.time())
     return StoredRun(run, status_of(run, is_live=is_live))
+
+
+def _plan_in(lock: dict[str, Json], place: str) -> CompiledPlan:
+    try:
+        return Lock.from_dict(lock).plan
+    except LockError as error:
+        raise RunError(f"{place}: {error}") from None
 
 
 def _replayed(plan: CompiledPlan, saved: SavedRun, place: str) -> Run:

@@ -4,24 +4,51 @@ import asyncio
 import logging
 import threading
 import time
+from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from contextvars import copy_context
-from inspect import isawaitable
-from typing import TypeAlias
+from inspect import isawaitable, iscoroutinefunction
+from typing import Any, TypeAlias
+
+from typing_extensions import TypedDict
 
 from plan_compiler.base.errors import AskAgain, InvalidArtifact, TransientError, WaitForAnswer
-from plan_compiler.base.json_values import NotJson, plain_copy
-from plan_compiler.engines.outcomes import Handler, TryResult, is_async
+from plan_compiler.base.json_values import Json, NotJson, plain_copy
 from plan_compiler.engines.policy import LONGEST_RETRY_AFTER
 from plan_compiler.engines.transient import is_rate_limit, is_transient, retry_after
 from plan_compiler.plan.bounds import as_written
 from plan_compiler.runtime.run import Step, admit_answer
 
+#: A handler, plain or async, does a step's work and returns its artifact.
+Handler: TypeAlias = Callable[[Step], Any]
 #: These exceptions are meant for the engine, so they pass through.
 _Signals: TypeAlias = tuple[type[BaseException], ...]
 
 _log = logging.getLogger("plan_compiler")
+
+
+class TryResult(TypedDict, total=False):
+    """This says in plain JSON what came of a try. It has one of `artifact`, `question`, `failure` and `is_stopped`."""
+
+    artifact: Json
+    question: Json
+    failure: str
+    #: The try was cancelled from outside, which says nothing about its step.
+    is_stopped: bool
+    #: It is present if the try did not cost its kind's `cost`.
+    cost: float
+    #: It is present if the failure is transient, and holds the seconds that the other side asked for, or 0.
+    retry_after: float
+    is_rate_limit: bool
+    #: The handler raised `TransientError` itself, and so says that another try can do no harm.
+    is_repeatable: bool
+    #: It is present if the artifact was invalid, and holds what to tell the next try.
+    feedback: str
+
+
+def is_async(handler: Handler) -> bool:
+    return iscoroutinefunction(handler) or iscoroutinefunction(type(handler).__call__)
 
 
 def try_step(handler: Handler, step: Step, seconds: float | None = None, signals: _Signals = ()) -> TryResult:

@@ -7,7 +7,7 @@ from adapter import Engine, Refused
 
 from plan_compiler import InvalidArtifact, RunError
 from plan_compiler.engines.local import RunInUse, Runner
-from plan_compiler.engines.outcomes import is_async
+from plan_compiler.engines.tries import is_async
 
 
 @contextmanager

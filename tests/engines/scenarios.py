@@ -56,7 +56,7 @@ def priced(data, max_cost=None, gates=(), **costs):
 
 
 def reviewed_edit(*edges):
-    """An edit beside another step, and then its review."""
+    """An edit runs beside another step, and is then reviewed."""
     stages = [{"id": "all", "parallel": ["edit", "a"]}, stage("edit", "edit"), stage("a")]
     onward = [("all", "review"), ("review", "done", equals("verdict", "pass")), ("review", "failed")]
     return gated(plan([*stages, stage("review", "review_report", needs=["edit"])], *onward, *edges))
@@ -89,7 +89,7 @@ def each_item(most=100):
 
 
 def release():
-    """A `for_each` with parallel checks, and then a person's approval."""
+    """A `for_each` with parallel checks is followed by a person's approval."""
     stages = [
         stage("list", "work_list"),
         for_each("each", "list", "edit"),
@@ -112,7 +112,7 @@ def release():
 
 
 def random_plan(seed):
-    """Nested groups, branches that wait for a sibling, loops and tolerated failures."""
+    """The plan may have nested groups, branches that wait for a sibling, loops and tolerated failures."""
     rng = random.Random(seed)
     while True:
         drawn = _Drawing(rng)
@@ -163,7 +163,7 @@ class _Drawing:
 
 
 def scripted(seed, step):
-    """Depends on the step alone, inputs included, so an engine that hands over wrong ones ends otherwise."""
+    """The answer depends on the step alone, inputs included, so an engine that hands over wrong ones ends otherwise."""
     rng = random.Random(f"{seed} {step.id}")
     if rng.random() < 0.07:
         raise ValueError(f"{step.id} broke")

@@ -1,4 +1,4 @@
-"""examples/end_to_end.py, on the real LangGraph and a real Temporal server."""
+"""This test runs examples/end_to_end.py on the real LangGraph and a real Temporal server."""
 
 import subprocess
 import sys

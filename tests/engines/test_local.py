@@ -130,6 +130,17 @@ def test_cancel_from_another_runner_cancels_an_async_handler_and_keeps_a_plain_o
     assert (result["finished"], result["interrupted"]) == (([], ["a#1"]) if is_async else (["a#1"], []))
 
 
+def test_a_plan_with_no_ceiling_does_not_lift_that_of_the_file(file):
+    capped, free = (priced(chain(stage("a", "draft")), draft=10, max_cost=most) for most in (10, None))
+    Runner(capped, Noting(a=ValueError()), file=file).run()
+    runner = Runner(free, Noting(), file=file)
+    runner.retry()
+    assert "max_cost" in runner.run()["reason"]
+    runner.adopt(free, allow_fewer_gates=True)
+    runner.retry()
+    assert runner.run()["spent"] == 20
+
+
 def test_current_is_a_copy_and_starts_nothing(file):
     runner = Runner(abc(), work := Noting(b=WaitForAnswer()), file=file)
     with pytest.raises(RunError, match="no run has been started"):

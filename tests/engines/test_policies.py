@@ -1,4 +1,4 @@
-"""The rules that all engines share, by themselves."""
+"""These tests cover policies, the errors of HTTP clients, and one try of an odd handler."""
 
 import asyncio
 import dataclasses
@@ -14,8 +14,8 @@ from plans import NOTE, chain, stage
 from scenarios import built
 
 from plan_compiler import Policy, TransientError, WaitForAnswer
+from plan_compiler.engines.local import Runner
 from plan_compiler.engines.policy import Policies
-from plan_compiler.engines.schedule import next_try
 from plan_compiler.engines.transient import is_transient, retry_after
 from plan_compiler.engines.tries import atry_step, try_step
 
@@ -46,7 +46,8 @@ def test_a_kind_that_the_plan_lacks_is_refused_only_as_a_near_miss():
 def test_backoff_grows_to_its_maximum_and_yields_to_retry_after():
     policy = Policy(max_backoff_seconds=5)
     assert [policy.backoff(attempt) for attempt in (1, 2, 3, 4, 10_000)] == [1, 2, 4, 5, 5]
-    assert [next_try(policy, STEP, {"failure": "", "retry_after": asked}).pause for asked in (0, 90)] == [1, 90]
+    assert [policy.pause(1, asked, jitter) for asked in (0, 90) for jitter in (0, 1)] == [1, 1.5, 90, 90.5]
+    assert policy.pause(4, 0, 1) == 5
 
 
 def from_httpx(status, **headers):
@@ -75,7 +76,7 @@ def test_a_clients_status_and_retry_after_are_read(error):
     asked = [retry_after(error(429, **{"retry-after": text})) for text in ("7", "soon", "nan", "-1", past, later)]
     assert asked == [7, 0, 0, 0, 0, pytest.approx(86_400, rel=0.1)]
     for text in ("3601", "1e12", "inf", later):
-        assert next_try(Policy(), STEP, try_step(raising(error(429, **{"retry-after": text})), STEP)) is None
+        assert "the longest is 3,600 s" in Runner(PLAN, raising(error(429, **{"retry-after": text}))).run()["reason"]
     assert retry_after(error(429, **{"retry-after-ms": "250"})) == 0.25
 
 
