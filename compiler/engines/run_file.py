@@ -134,7 +134,8 @@ class RunFile:
             try:
                 line = json.loads(text)
             except (ValueError, RecursionError):
-                if not text.endswith(b"\n"):
+                # A kill may cut off the last line. With other line endings inside, it is many whole lines instead.
+                if not text.endswith(b"\n") and b"\r" not in text:
                     break
                 line = None
             self._end, self._count = self._end + len(text), self._count + 1

@@ -57,6 +57,7 @@ def test_the_file_holds_each_artifact_once(file):
         (lambda text: "notes with no newline", "not a run file"),
         (lambda text: '{"goal": "g"}\n', "not a run file"),
         (lambda text: text.replace('"run_file_version":2', '"run_file_version":3'), "format version 3"),
+        (lambda text: text.replace("\n", "\r"), "damaged at line 1"),
         (lambda text: text.replace('"run":', '"walk":'), "damaged at line 1"),
         (lambda text: text.replace('"artifact":', "", 1), "damaged at line 3"),
         (lambda text: text.replace('"succeeded"', '"won"'), "no event of a run"),
