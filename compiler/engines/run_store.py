@@ -137,7 +137,9 @@ class FileRunStore(RunStore):
             while not is_over.wait(_POLL_SECONDS):
                 found = self._look()
                 # Git fails if a file comes back while it is at work, so a missing one is left for a moment.
-                if found != self._last_seen and (found or not is_over.wait(_POLL_SECONDS)):
+                if found is None and is_over.wait(_POLL_SECONDS):
+                    return
+                if found is None or found != self._last_seen:
                     on_change()
 
         watcher = threading.Thread(target=watch, name="plan_compiler.run_store", daemon=True)
@@ -244,9 +246,10 @@ class FileRunStore(RunStore):
         self._last_seen = self._look()
 
     def _look(self) -> object:
+        """Returns a value that changes whenever the file or the claim does, or None if either is missing."""
         with suppress(OSError):
-            found = self._file.path.stat()
-            return found.st_ino, found.st_size, found.st_mtime_ns, _identity(self._claim.lock_file)
+            found, claim = self._file.path.stat(), _identity(self._claim.lock_file)
+            return claim and (claim, found.st_ino, found.st_size, found.st_mtime_ns)
         return None
 
 
