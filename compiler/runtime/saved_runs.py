@@ -8,13 +8,13 @@ becomes events with no times.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Final, TypeGuard
 
 from attrs import frozen
 
 from plan_compiler.base.errors import RunError
-from plan_compiler.base.json_values import Json, comparable
+from plan_compiler.base.json_values import Json
 from plan_compiler.base.words import clipped, quote
 from plan_compiler.plan.model import DONE
 from plan_compiler.runtime.record import (
@@ -92,18 +92,6 @@ def read_saved_run(saved: Mapping[str, Any]) -> SavedRun:
 def no_result(step_id: str) -> dict[str, Json]:
     """Return the entry of `retried` for a step that was started."""
     return log_entry(Failed(step_id, NO_RESULT))
-
-
-def steps_lacking(given: Mapping[str, Any], own: Mapping[str, Any]) -> list[str]:
-    """Return the steps of which one saved run, `own`, records a result or a start that the other does not."""
-    theirs, ours = ([*saved["log"], *saved.get("retried", ())] for saved in (given, own))
-    steps, left = {entry["step"] for entry in theirs}, Counter[Hashable](map(comparable, theirs))
-    lacking = []
-    for entry in ours:
-        left[fact := comparable(entry)] -= 1
-        if entry["step"] not in steps or (left[fact] < 0 and entry.get("failure") != NO_RESULT):
-            lacking.append(entry["step"])
-    return list(dict.fromkeys(lacking))
 
 
 def _version(saved: Mapping[str, Any]) -> int:
