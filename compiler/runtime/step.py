@@ -85,7 +85,10 @@ def copy_json(value: Json) -> Json:
     """Copy the lists and objects of a trusted value. Strings are shared, so a large text is held only once."""
     if isinstance(value, dict):
         return {key: copy_json(item) for key, item in value.items()}
-    return [copy_json(item) for item in value] if isinstance(value, list) else value
+    if not isinstance(value, list):
+        return value
+    # Every item of a long list may read that list, so a flat one is copied without a call for each entry.
+    return value.copy() if set(map(type, value)) <= {str, int, float, bool} else [copy_json(item) for item in value]
 
 
 def copy_inputs(inputs: dict[str, Json], item: tuple[int, ...]) -> dict[str, Json]:
