@@ -48,6 +48,8 @@ class CommandWorker:
 
     async def __call__(self, step: Step) -> str:
         request, output = json.dumps(_step_data(step, self.run_name)).encode() + b"\n", _CommandOutput()
+        # A try that passes its time limit costs only what it charges, and this one will have done its work till then.
+        step.charge(step.kind.cost)
         # If asyncio were cancelled while it starts the process, it would kill only that, and wait for its children.
         running = asyncio.create_task(self._run(request, output))
         try:

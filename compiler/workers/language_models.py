@@ -15,6 +15,7 @@ from attrs import frozen
 from plan_compiler.base.errors import TransientError
 from plan_compiler.base.spelling import Misspelling
 from plan_compiler.base.words import clipped, quote
+from plan_compiler.engines.transient import is_rate_limit, is_transient, retry_after
 from plan_compiler.runtime.step import Step
 from plan_compiler.workers.failures import WorkerError, WorkerSetupError, redacted_answer, redacted_error
 
@@ -85,25 +86,16 @@ class _ModelClient:
         self, messages: Sequence[Mapping[str, str]], schema: Mapping[str, Any] | None, charge: Callable[[float], object]
     ) -> str:
         """This returns the text of a whole reply. A refusal and a cut-off reply are charged too, and then raise."""
-        from pydantic_ai import exceptions
+        from pydantic_ai.exceptions import ModelSchemaTooComplexError
 
         try:
             try:
                 response = await self._request(messages, schema)
-            except exceptions.ModelSchemaTooComplexError:
+            except ModelSchemaTooComplexError:
                 # The messages describe the answer too, and the reply is checked just the same.
                 response = await self._request(messages, None)
-        except (
-            exceptions.ModelConnectionError,
-            exceptions.ModelRateLimitError,
-            exceptions.ModelRequestTimeout,
-            exceptions.ModelServerError,
-            exceptions.ModelUnavailableError,
-        ) as error:
-            raise _passing_error(self._reason(error), error) from None
         except Exception as error:  # An SDK also raises plain errors, as for a setting of the wrong type.
-            # The cause is dropped because its text, which a log would print, may hold the key.
-            raise WorkerError(self._reason(error)) from None
+            raise self._without_keys(error) from None
         with suppress(LookupError, ValueError):
             charge(float(response.cost().total_price if response.usage.cost is None else response.usage.cost))
         return self._whole_text(response)
@@ -145,15 +137,18 @@ class _ModelClient:
                 raise WorkerError(f"{self.name} stopped with an error: {clipped(str(stated))}")
         return redacted_answer(response.text or "")
 
-    def _reason(self, error: Exception) -> str:
-        return f"{self.name}: {clipped(redacted_error(str(error)), _LONGEST_REASON)}"
+    def _without_keys(self, error: Exception) -> Exception:
+        """This returns an error that an engine treats like the given one, whose text may hold the key."""
+        reason = f"{self.name}: {clipped(redacted_error(str(error)), _LONGEST_REASON)}"
+        if not is_transient(error):
+            return WorkerError(reason)
+        return (RateLimitError if is_rate_limit(error) else TransientError)(reason, retry_after=retry_after(error))
 
 
-def _passing_error(reason: str, error: Exception) -> TransientError:
-    passing = TransientError(reason, retry_after=getattr(error, "retry_after", None))
-    # By its status an engine knows a rate limit, with which it has more patience.
-    vars(passing)["status_code"] = getattr(error, "status_code", None)
-    return passing
+class RateLimitError(TransientError):
+    """An engine knows a rate limit by this status, and has more patience with it."""
+
+    status_code = 429
 
 
 def _require_usable(name: str) -> None:

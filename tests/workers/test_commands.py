@@ -18,7 +18,11 @@ from plan_compiler.workers.commands import CommandWorker
 
 pytestmark = [posix_only, pytest.mark.usefixtures("project")]
 
-KINDS = {"note": {"type": "object"}, "text": {"type": "string"}, "paid": Kind({"type": "object"}, llm_emitted=False)}
+KINDS = {
+    "note": Kind({"type": "object"}, cost=2),
+    "text": {"type": "string"},
+    "paid": Kind({"type": "object"}, llm_emitted=False),
+}
 # The child and its own child ignore SIGTERM. Once both run, their ids are in the file `ids`.
 STUBBORN = ["sh", "-c", "trap '' TERM; sleep 600 & echo $$ $! > new; mv new ids; wait"]
 
@@ -104,7 +108,7 @@ def test_a_short_password_is_left_in_an_answer(monkeypatch):
 
 def test_the_time_limit_ends_the_whole_group():
     result = runner_for({"command": STUBBORN, "seconds": 1, "tries": 1}).run()
-    assert ("more than its 1 s" in result["reason"], living_processes()) == (True, [])
+    assert ("more than its 1 s" in result["reason"], living_processes(), result["spent"]) == (True, [], 2)
 
 
 @pytest.mark.parametrize("is_starting", [True, False])

@@ -102,6 +102,12 @@ def test_only_the_engine_tries_again(provider, model, status):
     assert (result["status"], len(provider.requests), result["spent"]) == ("failed", 2, 0)
 
 
+def test_a_rate_limit_uses_none_of_the_usual_tries(provider):
+    provider.replies = [*[HttpError(429, "Slow down.")] * 4, ANSWER]
+    plan = compile(PLAN, registry=REGISTRY)
+    assert Runner(plan, model_work(CLAUDE), policy=Policy(backoff_seconds=0.001)).run()["status"] == "done"
+
+
 @pytest.mark.parametrize("model", MODELS)
 def test_a_lost_connection_is_tried_again(provider, monkeypatch, model):
     with socket.socket() as unused:
