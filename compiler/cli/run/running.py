@@ -22,16 +22,21 @@ def run_to_rest(
     plan: CompiledPlan, workers: Workers, folder: RunFolder, inputs: Mapping[str, Json] | None = None
 ) -> None:
     """This runs the plan until it is at rest. A signal stops the steps under way, and then ends the command."""
-    display, signals = RunDisplay(plan.ceiling), list[int]()
+    display, unshown, signals = RunDisplay(plan.ceiling), list[str](), list[int]()
 
     def on_event(event: Event) -> None:
         display.add(event)
         if event.question:
-            asyncio.get_running_loop().call_later(_SECONDS_BEFORE_A_QUESTION, show_question, event.question)
+            if not unshown:
+                asyncio.get_running_loop().call_later(_SECONDS_BEFORE_A_QUESTION, show_questions)
+            unshown.append(event.question)
 
-    def show_question(question: str) -> None:
-        if question in (run := runner.current).questions:
+    def show_questions() -> None:
+        # Questions are shown in batches, since `current` copies the whole run.
+        run = runner.current
+        for question in filter(run.questions.__contains__, unshown):
             display.tell([*question_lines(folder, run, question), ""])
+        unshown.clear()
 
     async def run_until_stopped() -> None:
         task = asyncio.create_task(runner.arun(inputs))
