@@ -37,7 +37,7 @@ from plan_compiler.plan.subjects import Subjects
 from plan_compiler.registry import Gate
 
 
-class _Record(StrEnum):
+class _Memo(StrEnum):
     """These are the meanings of the facts that bar nothing by themselves."""
 
     #: The subject is filled or, seen from outside its group, some item has filled it.
@@ -50,7 +50,7 @@ class _Record(StrEnum):
 
 
 #: With `items`, these doubts about an item stand against the items of later loops over its list.
-_CARRIED: Final = {Cause.OBJECTION: _Record.LIST_OBJECTION, Cause.USED: _Record.LIST_USE}
+_CARRIED: Final = {Cause.OBJECTION: _Memo.LIST_OBJECTION, Cause.USED: _Memo.LIST_USE}
 _NO_SUBJECT: Final = GateFlag(Fact(Cause.NO_SUBJECT))
 
 
@@ -60,7 +60,7 @@ class SubjectGateModel:
         self._carried = [cause for cause in _CARRIED if cause is not Cause.USED or not gate.repeatable]
         # These are the facts that can hold of each subject.
         self._facts: dict[str, dict[Fact, None]] = {
-            slot: dict.fromkeys(Fact(meaning, slot=slot) for meaning in (_Record.PRESENT, Cause.UNSEEN, *self._carried))
+            slot: dict.fromkeys(Fact(meaning, slot=slot) for meaning in (_Memo.PRESENT, Cause.UNSEEN, *self._carried))
             for slot in self._subjects.slots
         }
         self._guarded = [stage for name in flow.order if (stage := flow.stages[name]).kind == gate.before]
@@ -113,7 +113,7 @@ class SubjectGateModel:
         if slot in self._subjects.loops_over:
             yield GuardedAssignment(clears=(GateFlag(Fact(meaning, slot=slot)) for meaning in _CARRIED.values()))
         if slot in self._facts:
-            present, unseen = (self._flag(Fact(m, slot=slot), branch) for m in (_Record.PRESENT, Cause.UNSEEN))
+            present, unseen = (self._flag(Fact(m, slot=slot), branch) for m in (_Memo.PRESENT, Cause.UNSEEN))
             yield GuardedAssignment(clears=(self._flag(fact, branch) for fact in self._facts[slot]))
             if fills:
                 exemption = self._subjects.exemption(slot)
@@ -143,7 +143,7 @@ class SubjectGateModel:
         # A loop beside this stage may be entered after it, though the program has been through that loop already.
         for loop, group in self._forks(stage.id, items):
             other = loop.written_slot
-            was_entered = AnySet([GateFlag(Fact(_Record.ENTERED, group.id, other))])
+            was_entered = AnySet([GateFlag(Fact(_Memo.ENTERED, group.id, other))])
             is_later = Conjunction((when, was_entered, self._is_present(other, branch)))
             yield GuardedAssignment(is_later, sets=[self._flag(Fact(cause, slot=other), branch)])
         if cause is Cause.USED:
@@ -156,7 +156,7 @@ class SubjectGateModel:
             yield GuardedAssignment(clears=(self._flag(fact, branch) for fact in self._facts[emptied]))
         if items := self._subjects.list_of(slot):
             around = (outer.group for outer in branch.lineage if outer.group and outer.group.parallel)
-            yield GuardedAssignment(sets=(GateFlag(Fact(_Record.ENTERED, outer.id, slot)) for outer in around))
+            yield GuardedAssignment(sets=(GateFlag(Fact(_Memo.ENTERED, outer.id, slot)) for outer in around))
             for cause in self._carried:
                 copy = GateFlag(Fact(_CARRIED[cause], group.id, items))
                 yield GuardedAssignment(clears=[copy])
@@ -164,7 +164,7 @@ class SubjectGateModel:
 
     def _enter_parallel(self, group: Stage) -> Iterator[Effect]:
         inside = self._flow.held(group.id) if self._gate.items else []
-        entered = (GateFlag(Fact(_Record.ENTERED, group.id, stage.written_slot)) for stage in inside if stage.for_each)
+        entered = (GateFlag(Fact(_Memo.ENTERED, group.id, stage.written_slot)) for stage in inside if stage.for_each)
         used = (flag for stage in inside if stage.kind == self._gate.before for flag in self._used_beside(stage, group))
         yield GuardedAssignment(clears=(*entered, *used))
 
@@ -239,7 +239,7 @@ class SubjectGateModel:
         return Fact(Cause.CRASH, self._flow.slots.writers[check.produces][0], slot, loop)
 
     def _is_present(self, slot: str, branch: Branch) -> Formula:
-        return AnySet([self._flag(Fact(_Record.PRESENT, slot=slot), branch)])
+        return AnySet([self._flag(Fact(_Memo.PRESENT, slot=slot), branch)])
 
     def _flag(self, fact: Fact, branch: Branch) -> GateFlag:
         """Return the flag of a fact about a subject, as a stage of that branch sees the subject."""
