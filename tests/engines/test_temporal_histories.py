@@ -191,6 +191,33 @@ def test_an_open_workflow_of_format_2_goes_on_with_its_questions_tries_and_activ
     }[ending]
 
 
+@pytest.mark.parametrize("is_old", [False, True])
+def test_a_worker_that_has_replayed_a_history_takes_the_answer_to_its_last_question(temporal, is_old):
+    may_ask = asyncio.Event()
+
+    async def work(step):
+        if step.stage.id == "ask":
+            await may_ask.wait()
+            raise WaitForAnswer
+        return NOTE
+
+    def takes_patch(patch):
+        return not (is_old and patch.patch_id.startswith("run-record"))
+
+    async def main():
+        nonlocal is_old
+        async with working(temporal, work, patch_activation_callback=takes_patch, max_cached_workflows=0) as site:
+            handle = await site.start(request_for(at_once(stage("early"), stage("ask"))))
+            await status_when(handle, lambda status: status["finished"])
+            may_ask.set()
+            await status_when(handle, lambda status: status["waiting"])
+            is_old = False
+            await handle.execute_update(PlanWorkflow.answer, args=["group#1/ask#1", NOTE])
+            return await handle.result()
+
+    assert asyncio.run(main())["status"] == "done"
+
+
 @pytest.mark.parametrize("name", ["continued-2", "continued-3", "retried", "revised"])
 def test_a_request_that_format_2_wrote_starts_a_workflow_of_today(temporal, name):
     then = json.loads(lzma.decompress((FIXTURES / f"temporal-2/{name}.json.xz").read_bytes()))

@@ -132,7 +132,7 @@ class Execution:
         with self._updating():
             self._driver.answer(question_id, artifact, workflow.time(), is_checked=True)
 
-    def fail(self, question_id: str, reason: str) -> None:
+    async def fail(self, question_id: str, reason: str) -> None:
         with self._updating():
             self._driver.fail(question_id, reason, workflow.time())
 
@@ -171,6 +171,7 @@ class Execution:
             await self._end_tries()
             self._obey_signals()
             is_draining = not self._is_over() and self._must_move_on()
+            under_way = len(self._tries)
             while not is_draining and (step_id := self._driver.next_step(workflow.time())) and self._run.is_settled:
                 task = self._tries[step_id] = asyncio.create_task(
                     self._try(self._driver.start_try(step_id, workflow.time()))
@@ -182,6 +183,10 @@ class Execution:
                 return
             deadlines = (q.deadline for q in self._run.questions.values() if q.deadline is not None)
             self._set_timer(min(deadlines, default=None) if is_draining else self._driver.wake_at)
+            if self._run.questions and len(self._tries) == under_way:
+                # A worker that replays a history folds a last task with no command into the next update's task, where
+                # the answer would come before its question. Any command prevents that, and this one shows in the UI.
+                workflow.upsert_memo({"open_questions": len(self._run.questions)})
             await self._news(requests)
 
     def _obey_signals(self) -> None:

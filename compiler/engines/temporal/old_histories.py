@@ -191,15 +191,15 @@ class OldExecution:
 
     async def answer(self, step_id: str, answer: Json) -> None:
         try:
-            self._require_waiting(step_id)
+            await self._await_question(step_id)
             outcome = await self._outcome(self._run.job(step_id, inputs={}, answer=answer), f"{step_id} (answer)")
             self._require_waiting(step_id)
             self._settle(step_id, outcome)
         finally:
             self._outcomes += 1
 
-    def fail(self, step_id: str, reason: str) -> None:
-        self._require_waiting(step_id)
+    async def fail(self, step_id: str, reason: str) -> None:
+        await self._await_question(step_id)
         self._settle(step_id, {"failure": reason.encode(errors="replace").decode()})
         self._outcomes += 1
 
@@ -311,6 +311,12 @@ class OldExecution:
         else:
             self._waiting.pop(step_id, None)
             self._run.record(step_id, outcome)
+
+    async def _await_question(self, step_id: str) -> None:
+        """The first new update may come in one task with the history's last outcome, and is then handled first."""
+        if self._has_caught_up():
+            await workflow.wait_condition(lambda: step_id not in self._running)
+        self._require_waiting(step_id)
 
     def _require_waiting(self, step_id: str) -> None:
         if self._run.end or self._is_closing or step_id not in self._waiting or self._signals.cancel_reason is not None:

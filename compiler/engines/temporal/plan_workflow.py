@@ -68,7 +68,7 @@ class PlanWorkflow:
         """Fail a waiting step, so that its `stage_failed` edge is taken."""
         await workflow.wait_condition(lambda: self._execution.is_open)
         with _refusing(RunError):
-            self._execution.fail(question_id, reason)
+            await self._execution.fail(question_id, reason)
 
     @workflow.signal
     def stop(self) -> None:
