@@ -7,12 +7,13 @@ from attrs import evolve
 from plan_compiler.check.pipeline import compiled_from
 from plan_compiler.cli.options import Options
 from plan_compiler.cli.output import is_stream, refuse_to_replace, write_output
-from plan_compiler.cli.saved_run import history_in
+from plan_compiler.cli.saved_run import describe_saved_run
 from plan_compiler.diagnostics.report import Report
+from plan_compiler.read.salvage import readable_part
 from plan_compiler.render.marking import marked, with_first_run
 from plan_compiler.render.notations import dot, mermaid
 from plan_compiler.render.page.assembly import page
-from plan_compiler.render.plan_view import PlanView, Revision
+from plan_compiler.render.plan_view import ParentView, PlanView
 from plan_compiler.runtime.compiled import CompiledPlan
 from plan_compiler.runtime.lock import Lock
 
@@ -29,7 +30,7 @@ def write_lock(report: Report, path: Path | None, options: Options) -> None:
         lock.write(options.output)
 
 
-def subject_of(lock: Lock, source: str) -> PlanView:
+def view_of_lock(lock: Lock, source: str) -> PlanView:
     """Return what a picture or an explanation needs to know of a lock."""
     plan, form = lock.plan, f"a lock of revision {lock.plan.revision}"
     return PlanView(source, form, "locked", plan.flow, plan.kinds, plan.gates, ("digest", plan.digest), {})
@@ -38,7 +39,10 @@ def subject_of(lock: Lock, source: str) -> PlanView:
 def draw_report(report: Report, path: Path | None, options: Options) -> None:
     # Once its runs have been explored, even a rejected plan is whole enough to be compared.
     plan = CompiledPlan.of(report.flow, report.criteria.registry) if report.flow and report.reach else None
-    draw(PlanView.of(report), plan, path, options)
+    view = PlanView.of(report)
+    if view.flow is None and report.format == "native":
+        view = evolve(view, flow=readable_part(report.document.data, report.criteria.registry))
+    draw(view, plan, path, options)
 
 
 def draw(view: PlanView, plan: CompiledPlan | None, path: Path | None, options: Options) -> None:
@@ -53,8 +57,8 @@ def draw(view: PlanView, plan: CompiledPlan | None, path: Path | None, options: 
 def _with_run_and_parent(view: PlanView, plan: CompiledPlan | None, options: Options) -> PlanView:
     if options.parent:
         parent = Lock.read(options.parent).plan
-        view = evolve(view, parent=Revision(parent.revision, parent.flow, parent.diff(plan) if plan else None))
+        view = evolve(view, parent=ParentView(parent.revision, parent.flow, parent.diff(plan) if plan else None))
     if options.run and plan and view.status != "rejected":
-        view = evolve(view, history=history_in(options.run, plan))
+        view = evolve(view, run=describe_saved_run(options.run, plan))
     # A run and a revision speak of the stages that the tasks became, so the page shows those.
-    return evolve(view, tasks=None) if plan and (view.parent or view.history) else view
+    return evolve(view, tasks=None) if plan and (view.parent or view.run) else view

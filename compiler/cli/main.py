@@ -9,7 +9,7 @@ from plan_compiler.base.limits import MAX_STORED_BYTES
 from plan_compiler.cli.checking import check, lock_in, plans_named, read_plan, source_name
 from plan_compiler.cli.commit_hook import is_checkout, plans_to_check
 from plan_compiler.cli.console import Progress, UsageError, complain, run_command
-from plan_compiler.cli.emitting import draw, draw_report, subject_of, write_lock
+from plan_compiler.cli.emitting import draw, draw_report, view_of_lock, write_lock
 from plan_compiler.cli.fixing import fix
 from plan_compiler.cli.options import PROGRAM, Options, parse_options
 from plan_compiler.cli.output import write_output
@@ -64,7 +64,7 @@ def _check_plans(options: Options) -> int:
             continue
         progress.clear()
         if isinstance(found, Lock):
-            reporter.add_lock(view := subject_of(found, source_name(path)))
+            reporter.add_lock(view := view_of_lock(found, source_name(path)))
             if options.emit:
                 draw(view, found.plan, path, options)
         else:

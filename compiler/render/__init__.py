@@ -1,1 +1,1 @@
-"""A report as text, data or a picture. Text from a plan stays text in each of them."""
+"""This package shows a report as text, data or a picture. Text from a plan stays text in each of them."""

@@ -1,7 +1,9 @@
-"""A plan in words, accepted or not: its stages, groups, edges and loops, and every way that a run can end."""
+"""This module tells a plan in words, accepted or not: its stages, groups, gates and loops, and how a run can end."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from types import MappingProxyType
+
+import networkx as nx
 
 from plan_compiler.base.conditions import ALWAYS
 from plan_compiler.base.words import counted, listing, names, printable, quote
@@ -9,14 +11,25 @@ from plan_compiler.diagnostics.report import Reach, Task
 from plan_compiler.plan.bounds import most_items
 from plan_compiler.plan.flow import Flow
 from plan_compiler.plan.model import ENDS, Stage
-from plan_compiler.plan.wording import gate_in_words
 from plan_compiler.registry import Gate, Kind
-from plan_compiler.render.phrases import bounds, kind_origin, long_values, role, turns, visit_limit, waits, when
+from plan_compiler.render.phrases import (
+    bounds,
+    gate_rule,
+    gate_subjects,
+    kind_origin,
+    long_values,
+    role,
+    success_rule,
+    turns,
+    visit_limit,
+    waits,
+    when,
+)
 from plan_compiler.render.plan_view import PlanView
 
 
 def explanation(view: PlanView) -> str:
-    """What `--explain` prints."""
+    """Return what `--explain` prints."""
     title, origin = view.origin
     heading = f"plan:   {printable(view.source)}, {view.form}\n{title}: {printable(origin)}\n"
     if view.flow is None:
@@ -32,13 +45,13 @@ def explain(
     reach: Reach | None = None,
     ceilings: Mapping[str, float] = MappingProxyType({}),
 ) -> str:
-    """Without `reach`, what can happen is told by the edges alone."""
+    """Return a flow in words. Without `reach`, only the edges tell what can happen."""
     numbers = turns(flow)
     sections = {
         "Inputs": [f"slot {quote(entry.name)}, kind {quote(entry.kind)}" for entry in flow.plan.inputs],
         "Stages": [line for stage in flow.plan.stages for line in _stage(stage, flow, reach, numbers)],
         "Groups": [line for name in flow.branches for line in _group(flow.stages[name], flow, kinds)],
-        "Gates": [f"{gate_in_words(gate)}, before {quote(gate.before or 'done')}" for gate in gates],
+        "Gates": [line for gate in gates for line in _gate(gate, flow)],
         "Loops": [_loop(loop, flow) for loop in flow.loops] or ["none"],
         "A run can end" if reach else "By the edges alone, a run can end": list(_ends(flow, reach)),
     }
@@ -79,11 +92,17 @@ def _stage(stage: Stage, flow: Flow, reach: Reach | None, numbers: Mapping[int, 
 def _group(group: Stage, flow: Flow, kinds: Mapping[str, Kind]) -> Iterator[str]:
     size = f", for at most {counted(most_items(flow, kinds, group.for_each), 'item')}" if group.for_each else ""
     yield f"{quote(group.id)}{size}"
+    if group.at_least:
+        yield f"    it succeeds if {success_rule(group)}"
     for branch in flow.branches[group.id]:
         yield f"    the branch from {quote(branch.start)} has {names(branch.order)}"
         yield from (f"        {clause}" for clause in waits(branch, flow))
         if slots := flow.slots.per_item.get(branch):
             yield f"        each item has its own {names(slots)}"
+
+
+def _gate(gate: Gate, flow: Flow) -> list[str]:
+    return [gate_rule(gate), *(f"    {line}" for line in gate_subjects(gate, flow))]
 
 
 def _loop(loop: tuple[str, ...], flow: Flow) -> str:
@@ -92,7 +111,7 @@ def _loop(loop: tuple[str, ...], flow: Flow) -> str:
 
 
 def _ends(flow: Flow, reach: Reach | None) -> Iterator[str]:
-    """In a branch, `done` and `failed` end only the branch, so its group speaks for it."""
+    """Yield each way in which a run can end. In a branch, an end is only the branch's, so its group speaks for it."""
     reached = [name for name in flow.main.order if not reach or name in reach.stages]
     for end in ENDS:
         for edge in (edge for name in reached for edge in flow.outgoing[name] if edge.target == end):
@@ -110,19 +129,26 @@ def _ends(flow: Flow, reach: Reach | None) -> Iterator[str]:
             again, visits = " a second time" if escape else "", counted(flow.limits[name], "visit")
             yield f"failed, if the run comes back to {quote(name)}{again} after its {visits}"
     unguarded = [flow.stages[name] for name in reached if not flow.edges(name, "failed")]
-    for group in unguarded:
-        if group.for_each:
-            too_many = f"its list has more than {counted(group.for_each.max_items, 'item')}"
-            yield f"failed, if an item of {quote(group.id)} ends `failed`, or {too_many}"
-        elif group.parallel:
-            yield f"failed, if a branch of {quote(group.id)} ends `failed`"
+    yield from (f"failed, if {_group_failure(group)}" for group in unguarded if group.starts)
     if steps := [quote(stage.id) for stage in unguarded if stage.is_step]:
         yield f"failed, if {listing(steps, 'or')} fails"
 
 
-def _side_by_side(tasks: Mapping[str, Task]) -> dict[str, list[str]]:
-    import networkx as nx
+def _group_failure(group: Stage) -> str:
+    name, (part, parts) = quote(group.id), ("item", "items") if group.for_each else ("branch", "branches")
+    if group.at_least is None:
+        cause = f"{'an' if group.for_each else 'a'} {part} of {name} ends `failed`"
+    elif group.at_least == 1:
+        cause = f"no {part} of {name} ends `done`"
+    else:
+        cause = f"fewer than {group.at_least:,} {parts} of {name} end `done`"
+    if not group.for_each:
+        return cause
+    too_many = f"has more than {counted(group.for_each.max_items, 'item')}"
+    return f"{cause}, or its list {'is empty or ' if group.at_least else ''}{too_many}"
 
+
+def _side_by_side(tasks: Mapping[str, Task]) -> dict[str, list[str]]:
     graph: nx.DiGraph[str] = nx.DiGraph()
     graph.add_nodes_from(tasks)
     graph.add_edges_from((need, name) for name, task in tasks.items() for need in task.depends_on)

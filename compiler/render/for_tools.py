@@ -1,4 +1,4 @@
-"""Diagnostics for other programs: JSON lines, SARIF, GitHub annotations and the v3 error envelope."""
+"""This module writes diagnostics for tools: JSON lines, SARIF, GitHub annotations and the v3 error envelope."""
 
 import json
 import re
@@ -77,7 +77,7 @@ def sarif_log(results: Iterable[Json]) -> str:
 
 
 def envelope(report: Report) -> str:
-    """The first error, as the tools of plan.json v3 report it. Nothing for an accepted plan."""
+    """Return the first error as the tools of plan.json v3 report it, or nothing for an accepted plan."""
     errors = [fault for fault in (*(fault for _, fault in report.faults), *report.external) if not fault.is_warning]
     if not errors:
         return ""
@@ -98,7 +98,7 @@ def envelope(report: Report) -> str:
 
 
 def _follow(data: Json, keys: Keys) -> tuple[str, Json]:
-    """A place as v3 names it, chunks by id and the rest by index, and the value there."""
+    """Return a place as v3 names it, chunks by id and the rest by index, and the value there."""
     place = ""
     for key in keys:
         data = data.get(key) if isinstance(data, dict) else data[int(key)] if isinstance(data, list) else None

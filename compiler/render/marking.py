@@ -1,20 +1,23 @@
-"""The picture of a view, with its faults, its run and its changes marked."""
+"""This module marks a plan's faults, its run and its changes in its picture."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
-from itertools import islice
+
+import networkx as nx
+from attrs import evolve
 
 from plan_compiler.base.codes import Code
 from plan_compiler.base.limits import MOST_DETAILED
-from plan_compiler.base.words import clipped
+from plan_compiler.base.words import counted
 from plan_compiler.diagnostics.diagnostic import Diagnostic
 from plan_compiler.diagnostics.faults import TraceStep
 from plan_compiler.diagnostics.report import Task
 from plan_compiler.plan.flow import Flow
 from plan_compiler.plan.model import Edge
-from plan_compiler.render.phrases import when
-from plan_compiler.render.picture import Arrow, Box, Picture, arrow_id
-from plan_compiler.render.plan_view import History, PlanView, Revision
+from plan_compiler.render.phrases import STEP_STATES
+from plan_compiler.render.picture import START_BOX, Box, Picture, arrow_id, stage_box
+from plan_compiler.render.plan_view import ParentView, PlanView
+from plan_compiler.render.run_view import RunView, Visit
 
 
 def marked(view: PlanView) -> Picture:
@@ -24,23 +27,26 @@ def marked(view: PlanView) -> Picture:
     elif flow is None:
         return Picture({"note": Box(["the plan could not be read"], ["note"])})
     else:
-        picture = Picture.of(flow)
+        picture = Picture.of(flow, view.gates)
         stranded = {found.stage for found in view.diagnostics if found.code == Code.UNREACHABLE_STAGE}
-        for name in flow.stages:
-            if name in stranded or name not in flow.position:
-                picture.mark([picture.named[name]], "unreachable", "never runs")
-        if view.parent:
-            _mark_changes(picture, flow, view.parent)
-        if view.history:
-            _mark_history(picture, view.history)
+        # While a name is mistyped, what lies behind it may well be meant to run.
+        if view.reach:
+            stranded |= flow.stages.keys() - flow.position.keys()
+        picture.mark((picture.named[name] for name in flow.stages if name in stranded), "unreachable", "never runs")
+        if view.parent and view.parent.changes is not None:
+            _mark_changes(picture, view, flow, view.parent)
+        if view.run:
+            _mark_run(picture, view.run)
     _mark_faults(picture, view)
     return picture
 
 
 def with_first_run(picture: Picture, view: PlanView) -> Picture:
-    """For a drawing that stands still: the run of the first error that has one is marked too."""
-    errors = (found for found in view.diagnostics if found.severity == "error")
-    if found := next((found for found in islice(errors, MOST_DETAILED) if found.trace is not None), None):
+    """Mark, for a drawing that stands still, what the first errors are about, and the first run that shows one."""
+    errors = [found for found in view.diagnostics if found.severity == "error"][:MOST_DETAILED]
+    related = (part for error in errors for part in related_parts(error, picture) if part in picture.boxes)
+    picture.mark([box for box in related if "error" not in picture.boxes[box].marks], "error")
+    if found := next((found for found in errors if found.trace is not None), None):
         steps = [step for step in found.trace or () if isinstance(step, TraceStep)]
         passed = [part for step in steps for part in picture.passage(step.stage, step.outcome, step.edge)]
         picture.mark([*passed, *end_of_trace(found, picture)], "run")
@@ -61,11 +67,19 @@ def end_of_trace(found: Diagnostic, picture: Picture) -> list[str]:
 
 
 def culprit_of(found: Diagnostic, view: PlanView) -> str:
-    """The stage or task that it is about, if any. Among several specs, a task's id has that of its spec in front."""
+    """Return the stage or task that a fault is about. Among several specs, a task's id has its spec's in front."""
     name = found.stage or ""
     if not view.tasks or name in view.tasks:
         return name
-    return next((key for key, task in view.tasks.items() if key.endswith(f".{name}") and task.file == found.file), "")
+    in_file = ((key, task) for key, task in view.tasks.items() if task.file == found.file)
+    return next((key for key, task in in_file if key.endswith(f".{name}") or not task.is_read), "")
+
+
+def related_parts(found: Diagnostic, picture: Picture) -> list[str]:
+    """Return the boxes of the other stages that a fault is about, as in a loop, and the arrows among them."""
+    boxes = dict.fromkeys(picture.named[name] for name in found.related if name in picture.named)
+    arrows = picture.arrows.items() if boxes else ()
+    return [*boxes, *(name for name, a in arrows if stage_box(a.source) in boxes and stage_box(a.target) in boxes)]
 
 
 def parts_at_fault(found: Diagnostic, picture: Picture, view: PlanView) -> list[str]:
@@ -76,11 +90,13 @@ def parts_at_fault(found: Diagnostic, picture: Picture, view: PlanView) -> list[
         pairs = [(picture.named[need], picture.named[name]) for need, name in needs]
         return [*own, *(part for source, target in pairs for part in (source, source + target))]
     section, index = [*(found.pointer_in_plan or "").split("/"), "", ""][1:3]
-    return [f"e{index}", *own] if section == "edges" and f"e{index}" in picture.arrows else own
+    if section == "edges" and (arrow := picture.arrows.get(f"e{index}")):
+        return [f"e{index}", *(own or [arrow.source])]
+    return own
 
 
-def removed_edges(flow: Flow, parent: Revision) -> dict[str, Edge]:
-    """By the id of the arrow that stands for each."""
+def removed_edges(flow: Flow, parent: ParentView) -> dict[str, Edge]:
+    """Map the id of each removed edge's arrow to the edge."""
     kept = set(flow.plan.edges)
     return {f"r{edge.index}": edge for edge in parent.flow.plan.edges if edge not in kept}
 
@@ -89,8 +105,6 @@ def _dependencies_at_fault(code: str, name: str, tasks: Mapping[str, Task]) -> I
     if code == Code.UNKNOWN_DEPENDENCY:
         yield from ((need, name) for need in tasks[name].depends_on if need not in tasks)
     elif code == Code.DEPENDENCY_CYCLE:
-        import networkx as nx
-
         graph: nx.DiGraph[str] = nx.DiGraph(
             [(need, later) for later, task in tasks.items() for need in task.depends_on]
         )
@@ -111,51 +125,78 @@ def _mark_faults(picture: Picture, view: PlanView) -> None:
         picture.mark([box], found.severity, f"{found.severity}: {found.code}")
 
 
-def _mark_history(picture: Picture, history: History) -> None:
-    steps = Counter(visit.stage for visit in history.visits if visit.step)
-    failures = Counter(visit.stage for visit in history.visits if visit.outcome == "failed")
-    items = Counter(name for name, _ in {(visit.stage, visit.item) for visit in history.visits if visit.step})
-    for name, count in steps.items():
-        # A limit on visits holds for each item, so the total may be above it.
-        spread = f" for {items[name]:,} items" if items[name] > 1 else ""
-        failed = f", {failures[name]:,} failed" if failures[name] else ""
-        picture.mark(
-            [picture.named[name]], "ran", f"ran {'once' if count == 1 else f'{count:,} times'}{spread}{failed}"
-        )
-    for (name, state), count in Counter((step.stage, step.state) for step in history.open_steps).items():
-        picture.mark([picture.named[name]], state, state if count == 1 else f"{count:,} {state}")
+def _mark_run(picture: Picture, run: RunView) -> None:
+    answered: defaultdict[str, list[Visit]] = defaultdict(list)
+    still_open: Counter[tuple[str, str]] = Counter()
+    for visit in run.visits:
+        if visit.step and visit.outcome:
+            answered[visit.stage].append(visit)
+        elif visit.step and visit.stage in picture.named:
+            still_open[visit.stage, visit.step.state] += 1
+    for name, visits in answered.items():
+        picture.mark([picture.named[name]], "ran", _tally(visits))
+    for (name, state), count in still_open.items():
+        picture.mark([picture.named[name]], state, f"{count:,} {STEP_STATES[state]}".removeprefix("1 "))
 
 
-def _mark_changes(picture: Picture, flow: Flow, parent: Revision) -> None:
-    if parent.changes is None:
-        return
-    for name in dict.fromkeys(change.stage for change in parent.changes if change.stage):
+def _tally(visits: list[Visit]) -> str:
+    """Say how often a stage ran. A limit on visits holds for each item, so the total may be above it."""
+    tries, items = sum(v.step.tries for v in visits if v.step), len({visit.position for visit in visits})
+    if all(visit.step and visit.step.tries == 1 for visit in visits):
+        text = f"ran {'once' if tries == 1 else f'{tries:,} times'}"
+    else:
+        text = counted(tries, "try", "tries") + (f" in {len(visits):,} visits" if len(visits) > items else "")
+    failures = sum(visit.outcome == "failed" for visit in visits)
+    return text + (f" for {items:,} items" if items > 1 else "") + (f", {failures:,} failed" if failures else "")
+
+
+def _mark_changes(picture: Picture, view: PlanView, flow: Flow, parent: ParentView) -> None:
+    for name in dict.fromkeys(change.stage for change in view.authored_changes if change.stage):
         event = "changed" if name in parent.flow.stages else "added"
         picture.mark([picture.named[name]], event, event)
     earlier = set(parent.flow.plan.edges)
     picture.mark((arrow_id(edge) for edge in flow.plan.edges if edge not in earlier), "added", "added")
-    for name in parent.flow.stages:
-        if name not in flow.stages:
-            branch = parent.flow.branch_of.get(name)
-            frame = f"{picture.named.get(branch.group.id)}f" if branch and branch.group else None
-            picture.add(name, Box([name, "removed"], ["note", "removed"], frame if frame in picture.frames else None))
-    _mark_branches(picture, flow, parent.flow)
-    for arrow, edge in removed_edges(flow, parent).items():
-        branch = parent.flow.branch_of.get(edge.source)
-        ends_branch = branch and branch.group and edge.target not in parent.flow.stages
-        target = (
-            picture.exit_of(branch.group.id) if branch and branch.group and ends_branch else picture.box_of(edge.target)
-        )
-        label = clipped(when(edge, parent.flow), 200)
-        picture.arrows[arrow] = Arrow(picture.exit_of(edge.source, edge.outcome), target, ["next"], label)
-        picture.mark([arrow], "removed", "removed")
+    _Removals(picture, parent.flow).add(removed_edges(flow, parent))
 
 
-def _mark_branches(picture: Picture, flow: Flow, earlier: Flow) -> None:
-    """No edge leads to a branch, so its arrow changes with its group."""
-    for name, old in earlier.stages.items():
-        head, starts = picture.named[name], flow.stages[name].starts if name in flow.stages else ()
-        was, now = set(old.starts), set(starts)
-        picture.mark((head + picture.box_of(start) for start in starts if start not in was), "added", "added")
-        for box in (picture.named[start] for start in old.starts if start not in now):
-            picture.arrows[head + box] = Arrow(head, box, ["fork", "removed"], "(removed)")
+class _Removals:
+    """This copies what a revision has removed from the earlier plan's picture, so that it is drawn as it was."""
+
+    def __init__(self, picture: Picture, earlier: Flow) -> None:
+        self._picture, self._old = picture, Picture.of(earlier)
+        self._ids = {START_BOX: START_BOX}
+
+    def add(self, edges: Mapping[str, Edge]) -> None:
+        picture, old = self._picture, self._old
+        for name, box in old.named.items():
+            self._ids[box] = picture.named.setdefault(name, f"n{len(picture.named) + 1}")
+        for box in old.named.values():
+            self._restore(box)
+        # No edge stands for the other arrows, such as those that open a branch, so their ends tell them apart.
+        now = {(a.source, a.target): name for name, a in picture.arrows.items() if not name.startswith("e")}
+        before = {(self._id(a.source), self._id(a.target)): a for n, a in old.arrows.items() if not n.startswith("e")}
+        picture.mark((name for ends, name in now.items() if ends not in before), "added", "added")
+        gone = {name: old.arrows[arrow_id(edge)] for name, edge in edges.items()}
+        gone |= {
+            f"r{source}{target}": arrow for (source, target), arrow in before.items() if (source, target) not in now
+        }
+        for name, arrow in gone.items():
+            picture.arrows[name] = evolve(arrow, source=self._restore(arrow.source), target=self._restore(arrow.target))
+        picture.mark(gone, "removed", "removed")
+
+    def _id(self, part: str) -> str:
+        """Return the id that a box or a frame of the earlier picture has in the later one."""
+        return self._ids[stage_box(part)] + part.removeprefix(stage_box(part))
+
+    def _restore(self, box: str) -> str:
+        if self._id(box) not in self._picture.boxes:
+            was = self._old.boxes[box]
+            self._picture.boxes[self._id(box)] = Box(
+                [was.lines[0], "removed"], [was.marks[0], "removed"], self._frame(was.frame)
+            )
+        return self._id(box)
+
+    def _frame(self, frame: str | None) -> str | None:
+        if frame and self._id(frame) not in self._picture.frames:
+            self._picture.frames[self._id(frame)] = self._frame(self._old.frames[frame])
+        return frame and self._id(frame)

@@ -1,4 +1,4 @@
-"""A picture in Mermaid and in Graphviz's DOT."""
+"""This module writes a picture in Mermaid and in Graphviz's DOT."""
 
 import re
 import textwrap
@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Final
 
-from plan_compiler.base.words import clipped
+from plan_compiler.base.words import clipped, for_markup
 from plan_compiler.render.picture import Box, Picture
 from plan_compiler.render.sizing import excerpt, with_fewer_arrows, with_jumps
 
@@ -16,7 +16,7 @@ _RED_WASH: Final = f"{_RED}30"
 _AMBER: Final = "#b26a00"
 _GREY: Final = "#808080"
 
-# Mermaid's `maxEdges` and `maxTextSize`, which a diagram cannot raise for itself.
+# These are Mermaid's `maxEdges` and `maxTextSize`, which a diagram cannot raise for itself.
 _MOST_MERMAID_ARROWS: Final = 500
 _MOST_MERMAID_TEXT: Final = 50_000
 _MERMAID_SHAPES: Final = {
@@ -62,7 +62,7 @@ _MOST_POLISHED: Final = 400
 
 
 def mermaid(picture: Picture) -> str:
-    """Always within what Mermaid agrees to draw."""
+    """Return a diagram that is always within what Mermaid agrees to draw."""
     if len(picture.arrows) > _MOST_MERMAID_ARROWS:
         picture = with_fewer_arrows(picture)
     shown, size = picture, len(picture.boxes)
@@ -97,7 +97,7 @@ def dot(picture: Picture) -> str:
 
 
 def _nested(picture: Picture, box: Callable[[str, Box], str], opening: Callable[[str], str], closing: str) -> list[str]:
-    """The boxes, each within its frames."""
+    """Return the lines that declare the boxes, each within its frames."""
     members: defaultdict[str | None, list[str]] = defaultdict(list)
     for name, content in picture.boxes.items():
         members[content.frame].append(box(name, content))
@@ -129,6 +129,7 @@ def _mermaid_styles(picture: Picture) -> Iterator[str]:
 
 def _mermaid_text(text: str) -> str:
     """Mermaid reads Markdown, HTML, icons and maths in a label, so nearly all punctuation becomes an entity."""
+    text = for_markup(text)
     return (
         re.sub(r"[^\w ,=./-]|(?<![^\W_])_|_(?![^\W_])|\A\W|(?<=\d)\.(?= )", lambda match: f"#{ord(match[0])};", text)
         or "#32;"
@@ -136,8 +137,10 @@ def _mermaid_text(text: str) -> str:
 
 
 def _dot_attributes(name: str, lines: Iterable[str], marks: list[str]) -> str:
+    lines = map(for_markup, lines)
     # In a label Graphviz expands backslash escapes and HTML entities.
     label = "\\n".join(line.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;") for line in lines)
+    label = label.replace("##[", "##&#91;")
     attributes = {"id": name, "label": label, "class": " ".join(marks)}
     for mark in marks:
         attributes |= _DOT_STYLES.get(mark, {})

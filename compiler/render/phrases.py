@@ -1,20 +1,35 @@
-"""The parts of a plan in words, alike in pictures, on the page and in an explanation."""
+"""These functions put the parts of a plan into the words that pictures, the page and `--explain` share."""
 
 import json
 from collections.abc import Iterator, Mapping
+from typing import Final
 
 from plan_compiler.base.conditions import ALWAYS, field_tests_in
-from plan_compiler.base.words import clipped, counted, literal, printable, quote
+from plan_compiler.base.words import clipped, counted, literal, names, printable, quote
 from plan_compiler.plan.bounds import max_cost, max_steps
 from plan_compiler.plan.branches import Branch
 from plan_compiler.plan.flow import Flow
 from plan_compiler.plan.model import Edge, Stage
-from plan_compiler.plan.wording import in_words
-from plan_compiler.registry import Kind
+from plan_compiler.plan.subjects import Subjects
+from plan_compiler.plan.wording import gate_in_words, in_words
+from plan_compiler.registry import Gate, Kind
+
+#: These are the words for each state of a step that has no result.
+STEP_STATES: Final = {
+    "ready": "ready",
+    "running": "running",
+    "started": "started",
+    "paused": "between tries",
+    "interrupted": "cut off",
+    "waiting": "waiting",
+    "unstarted": "never started",
+    "unanswered": "left without a result",
+    "dropped": "dropped",
+}
 
 
 def when(edge: Edge, flow: Flow) -> str:
-    """When the edge is taken. Nothing for a stage's plain next step."""
+    """Say when the edge is taken. A stage's plain next step needs no words."""
     stage = flow.stages.get(edge.source)
     follows_another = flow.first_edge[edge.source, edge.outcome] is not edge
     if edge.condition is ALWAYS:
@@ -24,28 +39,66 @@ def when(edge: Edge, flow: Flow) -> str:
 
 
 def turns(flow: Flow) -> dict[int, str]:
-    """By index, "1. " and so on for the edges that a stage chooses among, in the order that they are tried."""
+    """Number the edges that a stage chooses among in the order that they are tried, and map each index to that."""
     choices = (flow.edges(name) for name, edges in flow.outgoing.items() if len(edges) > 1)
     return {edge.index: f"{turn}. " for edges in choices if len(edges) > 1 for turn, edge in enumerate(edges, 1)}
 
 
 def long_values(edge: Edge) -> Iterator[str]:
-    """In full, each value of the edge's condition that `when` cuts short."""
+    """Yield in full each value of the edge's condition that `when` cuts short."""
     for test in field_tests_in(edge.condition):
         if (whole := printable(json.dumps(test.value, ensure_ascii=False))) != literal(test.value):
             yield whole
 
 
 def role(stage: Stage) -> list[str]:
-    """What a router or a group does, in short lines."""
+    """Say what a router or a group does, in short lines."""
+    quorum = [f"at least {stage.at_least:,} must end done"] if stage.at_least else []
     if each := stage.for_each:
         pace = "one after another" if each.in_order else "all at once"
-        return [f"for each {clipped(each.as_)} in {clipped(f'{each.artifact}.{each.field}')}", pace]
-    return ["router"] if stage.router else [f"{counted(len(stage.parallel), 'branch', 'branches')} in parallel"]
+        return [f"for each {clipped(each.as_)} in {clipped(f'{each.artifact}.{each.field}')}", pace, *quorum]
+    if stage.router:
+        return ["router"]
+    return [f"{counted(len(stage.parallel), 'branch', 'branches')} in parallel", *quorum]
+
+
+def success_rule(group: Stage) -> str:
+    """Say when a group succeeds."""
+    if group.at_least is None:
+        return f"{'every item' if group.for_each else 'every branch'} ends `done`"
+    parts = "items" if group.for_each else "branches"
+    verb = "ends" if group.at_least == 1 else "end"
+    return f"at least {group.at_least:,} of its {parts} {verb} `done`; one that fails stops no other"
+
+
+def gate_rule(gate: Gate) -> str:
+    """Say what a gate demands, and before what."""
+    clauses = [
+        f"{gate_in_words(gate)}, before {quote(gate.before or 'done')}",
+        "its checks see all the work" if gate.sees_all else "",
+        "in a `for_each`, each item counts by itself" if gate.per_item else "",
+    ]
+    return "; ".join(filter(None, clauses))
+
+
+def gate_subjects(gate: Gate, flow: Flow) -> Iterator[str]:
+    """Say, for each slot that a gate with `given` is about, which stages check it and which act on it."""
+    subjects = Subjects(flow, gate)
+    listers: dict[tuple[str, str | None], list[str]] = {}
+    for stage in flow.plan.stages if gate.given else ():
+        for slot in subjects.listed_by(stage):
+            listers.setdefault((slot, stage.kind), []).append(stage.id)
+    for slot in subjects.slots:
+        if guarded := listers.get((slot, gate.before)):
+            checks = names(listers[slot, gate.kind]) if (slot, gate.kind) in listers else "no stage"
+            line = f"{quote(slot)} is checked by {checks}, and acted on by {names(guarded)}"
+            if gate.unless and subjects.is_restated(slot):
+                line += f"; `unless` does not apply, since it is written from another {quote(gate.given or '')}"
+            yield line
 
 
 def awaited(branch: Branch, flow: Flow) -> dict[str, str]:
-    """The first stage of each sibling that a branch waits for, with the slot that it reads from there."""
+    """Map the first stage of each sibling that a branch waits for to the slot that it reads from there."""
     siblings = flow.siblings[branch.group.id].awaited[branch] if branch.group else {}
     return {sibling.start: slot for sibling, (_, slot) in siblings.items()}
 
@@ -69,16 +122,16 @@ def visit_limit(stage: Stage, flow: Flow) -> str:
 
 
 def bounds(flow: Flow, kinds: Mapping[str, Kind], ceilings: Mapping[str, float]) -> list[str]:
-    """Cost is left out where no step has one."""
+    """Say how many stages a run can execute and, if any step has a cost, how much it can cost."""
 
     def key(name: str) -> str:
-        return f"({name}; the config allows {_amount(ceilings[name])})" if name in ceilings else f"({name})"
+        return f"({name}; the config allows {amount(ceilings[name])})" if name in ceilings else f"({name})"
 
     lines = [f"A run executes at most {counted(max_steps(flow, kinds), 'stage')} {key('max_steps')}."]
     if (cost := max_cost(flow, kinds)) or "max_cost" in ceilings:
-        lines.append(f"A run costs at most {_amount(cost)} {key('max_cost')}.")
+        lines.append(f"A run costs at most {amount(cost)} {key('max_cost')}.")
     return lines
 
 
-def _amount(number: float) -> str:
+def amount(number: float) -> str:
     return f"{number:,}".removesuffix(".0")

@@ -1,11 +1,12 @@
-"""What a drawing of a plan shows, whichever language it is drawn in.
+"""A picture is what a drawing of a plan shows, whichever language it is drawn in.
 
 Every id is made up, so that no name from the plan is ever taken for a keyword. A part's first mark is its role.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from string import ascii_lowercase
 from typing import Final
 
 from attrs import Factory, define
@@ -15,6 +16,10 @@ from plan_compiler.diagnostics.report import Task
 from plan_compiler.plan.branches import Branch
 from plan_compiler.plan.flow import Flow
 from plan_compiler.plan.model import DONE, ENDS, Edge, Outcome, Stage
+from plan_compiler.plan.subjects import Subjects
+from plan_compiler.plan.wording import in_words
+from plan_compiler.registry import Gate
+from plan_compiler.render.nesting import as_meant
 from plan_compiler.render.phrases import awaited, role, turns, when
 
 START_BOX: Final = "n0"
@@ -24,9 +29,9 @@ _MOST_AWAITED_SHOWN: Final = 3
 @define
 class Box:
     lines: list[str]
-    #: "stage", "router", "group", "join", "start", "done", "failed", "jump", "note" or "unknown".
+    #: The first is "stage", "router", "group", "join", "start", "done", "failed", "jump", "note" or "unknown".
     marks: list[str]
-    #: The innermost group around it.
+    #: This is the frame of the innermost group around it.
     frame: str | None = None
 
 
@@ -34,7 +39,7 @@ class Box:
 class Arrow:
     source: str
     target: str
-    #: "next", "recovery", "fork" or "wait".
+    #: The first is "next", "recovery", "fork" or "wait".
     marks: list[str]
     label: str = ""
 
@@ -43,24 +48,33 @@ class Arrow:
 class Picture:
     boxes: dict[str, Box] = Factory(dict)
     arrows: dict[str, Arrow] = Factory(dict)
-    #: The frame of each group, with the one around it.
+    #: This maps the frame of each group to the one around it.
     frames: dict[str, str | None] = Factory(dict)
-    #: The box of each name that the plan uses, but for the ends of branches.
+    #: This maps each name that the plan uses to its box. The ends of branches have no name.
     named: dict[str, str] = Factory(dict)
-    #: For a stage that is come to by no edge, the parts that lead to it.
+    #: For the first stage of the plan or of a branch, this has the parts that lead to it.
     approach: dict[str, list[str]] = Factory(dict)
 
     @classmethod
-    def of(cls, flow: Flow) -> Picture:
-        return _Sketch(flow).picture
+    def of(cls, flow: Flow, gates: Sequence[Gate] = ()) -> Picture:
+        picture = _PictureBuilder(flow).picture
+        for gate in (gate for gate in gates if gate.given):
+            subjects = Subjects(flow, gate)
+            for stage in (stage for stage in flow.stages.values() if stage.kind == gate.before):
+                spared = [subjects.exemption(slot) for slot in subjects.listed_by(stage)]
+                lines = picture.boxes[picture.named[stage.id]].lines
+                lines.append(f"gate: {in_words(gate.test(gate.kind or ''))}")
+                lines += [f"unless {in_words(test)}" for test in spared if test]
+        return picture
 
     @classmethod
     def of_tasks(cls, tasks: Mapping[str, Task]) -> Picture:
-        """An arrow leads from each task to those that depend on it."""
+        """Return a picture with an arrow from each task to those that depend on it."""
         picture = cls()
         for name, task in tasks.items():
             title = task.details.get("title")
-            picture.add(name, Box([name, *([clipped(title, 40)] if isinstance(title, str) else [])], ["stage"]))
+            lines = [clipped(title, 40)] if isinstance(title, str) else [] if task.is_read else ["could not be read"]
+            picture.add(name, Box([name, *lines], ["stage"]))
         for name, task in tasks.items():
             for need in task.depends_on:
                 source = picture.named.get(need) or picture.add(need, Box([need, "no such task"], ["unknown"]))
@@ -74,13 +88,13 @@ class Picture:
         return box_id
 
     def box_of(self, name: str) -> str:
-        """Adds one for an end, or for a name that stands for nothing."""
+        """Return a name's box, adding one for an end or for a name that stands for nothing."""
         if name not in self.named:
             self.add(name, Box([name], [name]) if name in ENDS else Box([name, "no such stage"], ["unknown"]))
         return self.named[name]
 
     def exit_of(self, name: str, outcome: Outcome = "succeeded") -> str:
-        """A group is entered at its head, and left at its join."""
+        """Return the box from which a stage's edges leave. A group is entered at its head, and left at its join."""
         box = self.box_of(name)
         return f"{box}j" if f"{box}j" in self.boxes and outcome != "exhausted" else box
 
@@ -94,11 +108,11 @@ class Picture:
                 arrow.label = f"{arrow.label} ({remark})".lstrip() if remark else arrow.label
 
     def arrival(self, name: str) -> list[str]:
-        """The parts that a run lights on coming to a stage, its box first."""
+        """Return the parts that a run lights on coming to a stage, its box first."""
         return [self.named[name], *self.approach.get(name, ())] if name in self.named else []
 
     def passage(self, name: str, outcome: Outcome, edge: Edge | None) -> list[str]:
-        """The parts that a run lights with one outcome of a stage, the main one first."""
+        """Return the parts that a run lights with one outcome of a stage, the main one first."""
         box = self.exit_of(name, outcome)
         way_on = arrow_id(edge) if edge else f"{box}x" if outcome == "succeeded" else ""
         parts = [box, *self.arrival(name)]
@@ -107,33 +121,40 @@ class Picture:
         return list(dict.fromkeys(parts))
 
 
+def stage_box(box: str) -> str:
+    """Return the box of the stage to which a join, a frame or a branch's end belongs."""
+    return box.rstrip(ascii_lowercase)
+
+
 def arrow_id(edge: Edge) -> str:
     return f"e{edge.index}"
 
 
-class _Sketch:
-    """Makes the picture of a flow."""
+class _PictureBuilder:
+    """A builder makes the picture of a flow."""
 
-    def __init__(self, flow: Flow) -> None:
+    def __init__(self, written: Flow) -> None:
         self.picture = picture = Picture({START_BOX: Box(["start"], ["start"])})
-        self._flow = flow
-        for name, stage in flow.stages.items():
+        # Every arrow is drawn as it was written, in the frames of the plan as it was meant.
+        self._written = written
+        self._flow = flow = as_meant(written)
+        for name, stage in written.stages.items():
             shape = "stage" if stage.is_step else "router" if stage.router else "group"
             picture.add(name, Box([name, *self._facts(stage)], [shape]))
-        picture.arrows["opening"] = Arrow(START_BOX, picture.box_of(flow.plan.start), ["next"])
-        picture.approach[flow.plan.start] = [START_BOX, "opening"]
+        picture.arrows["opening"] = Arrow(START_BOX, picture.box_of(written.plan.start), ["next"])
+        picture.approach[written.plan.start] = [START_BOX, "opening"]
         for name in flow.branches:
             self._frame(name)
-        # The outer first, whose approach is part of the inner's.
+        # Outer groups come first, since their approach is part of an inner one's.
         for name in dict.fromkeys([*flow.branches, *flow.stages]):
-            self._fork(flow.stages[name])
-        numbers = turns(flow)
-        for edge in flow.plan.edges:
+            self._fork(written.stages[name])
+        numbers = turns(written)
+        for edge in written.plan.edges:
             picture.arrows[arrow_id(edge)] = Arrow(
                 picture.exit_of(edge.source, edge.outcome),
                 self._target(edge.target, flow.branch_of.get(edge.source)),
                 ["next" if edge.outcome == "succeeded" else "recovery"],
-                clipped(numbers.get(edge.index, "") + when(edge, flow), 200).rstrip(),
+                clipped(numbers.get(edge.index, "") + when(edge, written), 200).rstrip(),
             )
         for name, branch in flow.branch_of.items():
             if branch.group and not flow.edges(name) and (box := picture.exit_of(name)) != self._finish(branch):
@@ -142,8 +163,8 @@ class _Sketch:
     def _facts(self, stage: Stage) -> Iterator[str]:
         flow = self._flow
         yield from [f"{stage.produces}: {stage.kind}"] if stage.is_step else role(stage)
-        if stage.id in flow.limits:
-            yield f"visits: at most {flow.limits[stage.id]}"
+        if limit := self._written.limits.get(stage.id):
+            yield f"visits: at most {limit}"
         branch = flow.branch_of.get(stage.id)
         if branch and branch.start == stage.id and (others := list(awaited(branch, flow))):
             yield f"waits for {listing(others) if len(others) <= _MOST_AWAITED_SHOWN else f'{len(others)} branches'}"
@@ -156,7 +177,7 @@ class _Sketch:
             picture.boxes[picture.named[member]].frame = frame
 
     def _fork(self, group: Stage) -> None:
-        """The arrows to each branch: from the head or, for one that waits, from what it waits for."""
+        """Add the arrows to each branch: from the head or, for one that waits, from what it waits for."""
         picture, head = self.picture, self.picture.named[group.id]
         siblings = self._flow.siblings.get(group.id)
         branches = {branch.start: branch for branch in siblings.branches} if siblings else {}
@@ -177,7 +198,7 @@ class _Sketch:
         return self._finish(branch) if name == DONE else self._own_end(branch, branch.group, name)
 
     def _finish(self, branch: Branch) -> str:
-        """The box that stands for its ending `done`: the join, unless a sibling waits for that."""
+        """Return the box that stands for a branch's `done`: the join, unless a sibling waits for that."""
         assert branch.group
         if not self._flow.siblings[branch.group.id].waiters[branch]:
             return self.picture.exit_of(branch.group.id)

@@ -1,87 +1,56 @@
-"""What a picture or an explanation is of, as plain records: a plan or a lock, a run of it, and the revision before."""
+"""A plan view is all that a picture or an explanation shows: a plan or a lock, a run of it, and the revision before."""
 
 from collections.abc import Mapping
-from typing import Literal
+from typing import Final, Literal
 
-from attrs import frozen
+from attrs import Factory, frozen
 
-from plan_compiler.base.json_values import ABSENT, Json
+from plan_compiler.base.json_values import Json
 from plan_compiler.diagnostics.diagnostic import Diagnostic
 from plan_compiler.diagnostics.report import FORMAT_TITLES, Reach, Report, Task
 from plan_compiler.plan.change import Change
 from plan_compiler.plan.flow import Flow
-from plan_compiler.plan.model import Edge, Outcome
 from plan_compiler.registry import Gate, Kind
+from plan_compiler.render.run_view import RunView
+
+_V3_KEYS: Final = ("acceptance", "feature", "baseline")
 
 
 @frozen
-class Visit:
-    """One outcome of a stage in a real run. A router or a group has no step."""
-
-    stage: str
-    item: tuple[int, ...]
-    outcome: Outcome
-    edge: Edge | None
-    step: str | None = None
-    inputs: Mapping[str, Json] | None = None
-    artifact: Json = ABSENT
-    failure: str | None = None
-
-
-@frozen
-class OpenStep:
-    id: str
-    stage: str
-    item: tuple[int, ...]
-    inputs: Mapping[str, Json]
-    #: It is "unanswered" if the run ended first.
-    state: Literal["ready", "running", "waiting", "unanswered"]
-    question: Json = None
-
-
-@frozen
-class History:
-    status: Literal["running", "waiting", "done", "failed"]
-    reason: str | None
-    inputs: Mapping[str, Json]
-    visits: tuple[Visit, ...]
-    open_steps: tuple[OpenStep, ...]
-    #: By step, the failures that a retry took back.
-    retried: Mapping[str, list[str]]
-
-
-@frozen
-class Revision:
-    """The one before, and what has changed since."""
+class ParentView:
+    """This is the revision before, with what has changed since."""
 
     number: int
     flow: Flow
-    #: None if the later plan has faults that keep it from being compared.
+    #: This is None if the later plan has faults that keep it from being compared.
     changes: tuple[Change, ...] | None
 
 
 @frozen
 class PlanView:
     source: str
-    #: In words, to follow the source: "in OpenPlanr".
+    #: These words follow the source, as "in OpenPlanr" does.
     form: str
     status: Literal["accepted", "rejected", "locked"]
     flow: Flow | None
     kinds: Mapping[str, Kind]
     gates: tuple[Gate, ...]
-    #: The config of a plan, or the digest of a lock.
+    #: This is a title and a value: the config of a plan, or the digest of a lock.
     origin: tuple[str, str]
     ceilings: Mapping[str, float]
     diagnostics: tuple[Diagnostic, ...] = ()
     reach: Reach | None = None
-    #: By id, as written. If there are any, they are drawn in place of the flow.
+    #: These are the tasks as written, by id. If there are any, they are drawn in place of the flow.
     tasks: Mapping[str, Task] | None = None
-    history: History | None = None
-    parent: Revision | None = None
+    run: RunView | None = None
+    parent: ParentView | None = None
+    #: These keys of a v3 plan are about the whole feature, and belong to no chunk.
+    details: Mapping[str, Json] = Factory(dict)
 
     @classmethod
     def of(cls, report: Report) -> "PlanView":
         registry = report.criteria.registry
+        data = report.document.data if report.format == "v3" and isinstance(report.document.data, dict) else {}
         ceilings = {"max_steps": registry.max_steps, "max_cost": registry.max_cost}
         return cls(
             source=report.source,
@@ -95,7 +64,15 @@ class PlanView:
             diagnostics=report.diagnostics,
             reach=report.reach,
             tasks=report.tasks,
+            details={key: data[key] for key in _V3_KEYS if key in data},
         )
+
+    @property
+    def authored_changes(self) -> list[Change]:
+        """List the changes since the parent, but for default limits. A lock cannot say which limits were stated."""
+        stated = {s.id for s in self.flow.plan.stages if s.max_visits} if self.flow and self.status != "locked" else ()
+        changes = (self.parent and self.parent.changes) or ()
+        return [change for change in changes if not change.is_default_limit or change.stage in stated]
 
     @property
     def goal(self) -> str:

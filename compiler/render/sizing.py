@@ -1,4 +1,4 @@
-"""Keeping a large picture drawable. Layout time grows with the rows that arrows cross, far more than with the boxes."""
+"""This module keeps a large picture drawable. Layout time grows mostly with the rows that arrows cross."""
 
 from collections.abc import Iterable
 from typing import Final
@@ -9,10 +9,10 @@ from attrs import evolve
 from plan_compiler.base.words import counted
 from plan_compiler.render.picture import Arrow, Box, Picture
 
-# Rows crossed by all arrows together, past which they also get hard to follow.
+# Once all arrows together cross this many rows, they also get hard to follow.
 _MOST_CROSSED: Final = 150
 _LONGEST_ARROW: Final = 4
-# The same for the arrows that are left, past which none may cross a row.
+# If the short arrows that are left still cross this many, none may cross a row.
 _MOST_CROSSED_BY_SHORT: Final = 600
 
 
@@ -36,7 +36,7 @@ def with_jumps(picture: Picture) -> Picture:
 
 
 def with_fewer_arrows(picture: Picture) -> Picture:
-    """Each arrow that skips a row becomes a line in its source."""
+    """Return a picture in which each arrow that skips a row has become a line in its source."""
     lengths = _lengths(picture)
     boxes = {name: evolve(box, lines=list(box.lines)) for name, box in picture.boxes.items()}
     for name, arrow in picture.arrows.items():
@@ -46,7 +46,7 @@ def with_fewer_arrows(picture: Picture) -> Picture:
 
 
 def excerpt(picture: Picture, size: int) -> Picture:
-    """So many boxes around the first error, or from the start, and a note on the rest."""
+    """Return this many boxes around the first error, or from the start, and a note on the rest."""
     order = _in_order(picture)
     centre = next((place for place, name in enumerate(order) if "error" in picture.boxes[name].marks), 0)
     first = max(0, min(centre - size // 2, len(order) - size))
@@ -70,7 +70,7 @@ def _in_order(picture: Picture) -> list[str]:
 
 
 def _lengths(picture: Picture) -> dict[str, int]:
-    """How many rows each arrow spans, if each box lies one row below the lowest that leads to it, loops aside."""
+    """Count the rows that each arrow spans, if each box lies just below the lowest that leads to it, loops aside."""
     targets = _targets(picture, picture.arrows.values())
     places = {name: place for place, name in enumerate(_in_order(picture))}
     rows = dict.fromkeys(places, 0)

@@ -1,4 +1,4 @@
-"""A picture laid out by Graphviz."""
+"""This module has Graphviz lay a picture out."""
 
 import re
 import shutil
@@ -23,10 +23,10 @@ class NoGraphviz(OSError, NotImplementedError):
 
 
 def draw(picture: Picture) -> str | None:
-    """An `<svg>` element, or None if the plan is too large to lay out."""
+    """Return an `<svg>` element, or None if the plan is too large to lay out."""
     if len(picture.boxes) + len(picture.arrows) > MOST_DRAWN:
         return None
-    # In a process of its own: Graphviz is not thread-safe, and cannot be interrupted.
+    # Graphviz gets a process of its own, since it is not thread-safe and cannot be interrupted.
     command = [sys.executable, "-P", "-c", _LAYOUT] if find_spec("pygraphviz") else ["dot", "-Tsvg"]
     if not shutil.which(command[0]):
         raise NoGraphviz("drawing needs Graphviz: install the extra `plan-compiler[draw]`, or put `dot` on the PATH")

@@ -1,4 +1,4 @@
-"""Diagnostics for a terminal."""
+"""This module writes diagnostics for a terminal."""
 
 import re
 import unicodedata
@@ -40,7 +40,7 @@ def tally(report: Report | PlanView) -> str:
 
 
 def notes(found: Diagnostic) -> list[tuple[str, str]]:
-    """The run, the help and the fix, each with its title."""
+    """Return the run, the help and the fix, each with its title."""
     parts = [("run", "\n".join(found.run)), ("help", found.help), ("fix", found.fix.description if found.fix else "")]
     return [(title, text) for title, text in parts if text]
 
@@ -64,7 +64,7 @@ def _lines(found: Diagnostic, source: str, colour: bool) -> Iterator[str]:
             printable(part.replace("\t", "    ")) for part in (place.before, place.marked, place.after)
         )
         if before or marked or after:
-            # Once more, since a command for a CI runner could span the three parts.
+            # The line is escaped once more, since a command for a CI runner could span the three parts.
             yield f"{painted(f'{place.line} |', 'frame', colour)} {printable(before + marked + after)}"
             marker = painted(f"{'^' * max(_width(marked), 1)} {found.label}".rstrip(), found.severity, colour)
             yield f"{painted(f'{gutter} |', 'frame', colour)} {' ' * _width(before)}{marker}"
@@ -74,6 +74,6 @@ def _lines(found: Diagnostic, source: str, colour: bool) -> Iterator[str]:
 
 
 def _width(text: str) -> int:
-    """Marks and joiners take no column, and neither does an emoji that is joined to the one before."""
+    """Count a text's columns. Marks and joiners take none, and neither does an emoji joined to the one before."""
     spaced = (char for char in _JOINED_EMOJI.sub("", text) if unicodedata.category(char) not in ("Mn", "Me", "Cf"))
     return sum(1 + (unicodedata.east_asian_width(char) in "WF") for char in spaced)

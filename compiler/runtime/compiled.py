@@ -123,7 +123,7 @@ class CompiledPlan(ExecutablePlan):
         from plan_compiler.render.picture import Picture
         from plan_compiler.render.svg import draw
 
-        return draw(Picture.of(self.flow))
+        return draw(Picture.of(self.flow, self.gates))
 
     _flow = property(lambda self: self.flow)
 

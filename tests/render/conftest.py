@@ -1,6 +1,7 @@
 import json
 
 import pytest
+from browsers import DESKTOP, Tab, chromium, dark_firefox
 from plans import write_files
 
 
@@ -18,3 +19,24 @@ def emitted(command, project):
         return output
 
     return emit
+
+
+@pytest.fixture(scope="module", params=[chromium, dark_firefox], ids=["chromium", "firefox"])
+def browser(request):
+    with request.param() as driver:
+        yield Tab(driver)
+
+
+@pytest.fixture
+def opened(browser, emitted, project):
+    """The page may not raise, load anything, or be wider than its window."""
+
+    def show(*arguments, size=DESKTOP, **options):
+        write_files(project, {"page.html": emitted("html", *arguments, **options)})
+        browser.open(project / "page.html", size)
+        assert browser.run("return [innerWidth, document.documentElement.scrollWidth]") == [size[0]] * 2
+        return browser
+
+    browser.errors.clear()
+    yield show
+    assert (browser.errors, browser.run("return performance.getEntriesByType('resource').length")) == ([], 0)

@@ -5,7 +5,7 @@ import json
 import drawing
 import pytest
 import workloads
-from browsers import DESKTOP, PHONE, Tab, chromium, dark_firefox
+from browsers import DESKTOP, PHONE
 from plans import FAILS, NOTE, ROOT, chain, equals, plan, review_loop, stage, write_files
 from samples import MARKUP, NASTY, REJECTED, SKIPPED, WAITING, migration_run, missing_from_nasty, stored
 from selenium.webdriver import Keys
@@ -16,28 +16,8 @@ from plan_compiler import compile
 at_both_widths = pytest.mark.parametrize("size", [DESKTOP, PHONE], ids=["desktop", "phone"])
 CURRENT, CARD = ".story [aria-current]", "#card article:not([hidden])"
 DETAILS = f"{CURRENT} + .more"
+STEP = f"{DETAILS} > [data-template]"
 FEATURE = json.loads((ROOT / "examples/feature-v3.json").read_text())
-
-
-@pytest.fixture(scope="module", params=[chromium, dark_firefox], ids=["chromium", "firefox"])
-def browser(request):
-    with request.param() as driver:
-        yield Tab(driver)
-
-
-@pytest.fixture
-def opened(browser, emitted, project):
-    """The page may not raise, load anything, or be wider than its window."""
-
-    def show(*arguments, size=DESKTOP, **options):
-        write_files(project, {"page.html": emitted("html", *arguments, **options)})
-        browser.open(project / "page.html", size)
-        assert browser.run("return [innerWidth, document.documentElement.scrollWidth]") == [size[0]] * 2
-        return browser
-
-    browser.errors.clear()
-    yield show
-    assert (browser.errors, browser.run("return performance.getEntriesByType('resource').length")) == ([], 0)
 
 
 def until(tab, condition):
@@ -95,9 +75,9 @@ def test_a_finished_run_shows_its_path_and_what_each_step_got_and_gave(opened, p
     assert "ran 3 times for 2 items" in tab.texts("#n3 text")
     assert (tab.boxes(":not(.lit)"), tab.boxes(".now")) == (["item failed"], ["announce"])
     tab.click(".story button", 'verdict = "fail"')
-    assert "The timeout\nwas lost." in tab.facts(DETAILS)["Artifact"]
+    assert "The timeout\nwas lost." in tab.facts(STEP)["Artifact"]
     tab.click(".story button", "in item 1, `port`")
-    assert tab.facts(DETAILS)["Inputs"].split() == ["module", "auth.py"]
+    assert tab.facts(STEP)["Inputs"].split() == ["module", "auth.py"]
     # What item 0 did is not this item's path.
     assert tab.boxes(".lit") == ["modules", "port", "start", "survey"]
 
@@ -108,7 +88,7 @@ def test_a_run_under_way_shows_what_runs_and_what_waits(opened, project):
     tab = opened(*stored(project, run, running=[test], waiting={review: {"ask": MARKUP}}))
     assert (tab.boxes(".running"), tab.boxes(".waiting")) == (["test"], ["review"])
     tab.click(".story button", "is waiting")
-    assert MARKUP in tab.facts(DETAILS)["Question"]
+    assert MARKUP in tab.facts(STEP)["Question"]
 
 
 def test_a_failed_run_says_why_and_a_retried_one_remembers(opened, project):
@@ -118,7 +98,7 @@ def test_a_failed_run_says_why_and_a_retried_one_remembers(opened, project):
     assert (run.reason in tab.text(".standing"), tab.boxes(".unanswered")) == (True, ["test"])
     tab = opened(*stored(project, run.retry()))
     tab.click(".story button", "`review` is ready")
-    assert tab.facts(DETAILS)["Retried after"] == "the model timed out"
+    assert tab.facts(STEP)["Retried after"] == "the model timed out"
 
 
 def test_a_revision_shows_what_changed(opened, project):
@@ -349,3 +329,108 @@ def test_a_dependency_error_shows_the_cycle_or_the_missing_task(opened):
     assert tab.facts(CARD)["Prompt"] == FEATURE["chunks"][1]["brief"]
     tab = opened(depending(layer=["bucket", "done"]))
     assert (tab.boxes(".lit"), tab.boxes(".unknown"), tab.boxes(".error")) == (["done", "layer"], ["done"], ["layer"])
+
+
+def compared(opened, project, before, after):
+    write_files(project, {"1.json": compile(before).lock().to_json()})
+    return opened(after, "--parent", "1.json")
+
+
+def test_a_new_loop_is_one_change_and_its_default_limits_are_told_apart(opened, project):
+    stages = [stage("a"), stage("b"), stage("c", "review_report")]
+    edges = ("a", "b"), ("b", "c"), ("c", "done", equals("verdict", "pass"))
+    tab = compared(opened, project, plan(stages, *edges, ("c", "failed")), plan(stages, *edges, ("c", "a")))
+    assert (tab.text(".standing"), tab.boxes(".changed")) == ("2 changes since revision 1.", [])
+    tab.click(".story button", "default limit on visits has changed for 3 stages")
+    assert (tab.boxes(".now"), "default limit of 10 visits" in tab.text(DETAILS)) == (["a", "b", "c"], True)
+
+
+def test_a_removed_group_is_drawn_as_it_was_and_keeps_its_cards(opened, project):
+    before = plan(
+        [{"id": "g", "parallel": ["a"]}, stage("a", prompt="Look."), stage("z")],
+        ("g", "z"),
+        ("a", "done"),
+        ("z", "done"),
+    )
+    tab = compared(opened, project, before, chain(stage("z")))
+    assert (tab.boxes(".removed"), tab.is_within(".stage.removed", ".cluster")) == (["a", "end of g", "g"], True)
+    assert (tab.text(CURRENT), tab.boxes(".now"), len(tab.texts(".edge.now"))) == (
+        '`start` changed from "g" to "z"',
+        ["start", "z"],
+        2,
+    )
+    assert "the edge from `a` to `done` was removed" in tab.texts(".story button")
+    tab.click(".stage.removed")
+    assert tab.facts(CARD)["Prompt"] == "Look."
+
+
+def test_a_fault_of_a_long_edge_shows_its_stage(opened):
+    data = chain(*(stage(f"s{number}") for number in range(40)))
+    data["edges"].append({"from": "s1", "to": "s39"})
+    tab = opened(data, size=PHONE)
+    assert (tab.boxes(".now"), tab.is_within(".node.now", "#graph")) == (["s1"], True)
+
+
+def test_in_indented_json_the_excerpt_is_the_whole_value(opened, project):
+    write_files(project, {"p.json": json.dumps(plan([stage("a")], ("a", "done"), ("a", "done")), indent=2)})
+    assert opened("p.json").text("pre mark") == '{\n  "from": "a",\n  "to": "done"\n}'
+
+
+def test_a_loop_and_a_deadlock_light_all_their_stages(opened):
+    tab = opened(plan([stage("a"), stage("b"), stage("c")], ("a", "b"), ("b", "c"), ("c", "a")))
+    tab.click("summary", "unbounded-loop")
+    assert (tab.boxes(".lit"), len(tab.texts(".edge.lit"))) == (["a", "b", "c"], 3)
+    branches = [stage("a", needs=["b"]), stage("b", needs=["a"]), stage("c")]
+    tab = opened(plan([{"id": "g", "parallel": list("abc")}, *branches], ("g", "done")))
+    assert (tab.boxes(".lit"), len(tab.texts(".wait.lit"))) == (["a", "b", "g"], 2)
+
+
+def test_search_takes_words_in_any_order_and_back_returns_the_graph(opened):
+    large = drawing.one_handler(60)
+    large["stages"][50]["prompt"] = "Port this module"
+    tab = opened(large)
+    tab.type("#search", "module port", Keys.ARROW_DOWN)
+    assert tab.texts(":focus") == ["s50"]
+    tab.driver.switch_to.active_element.send_keys(Keys.ENTER)
+    tab.run("document.getElementById('graph').scrollTo(0, 300)")
+    tab.type("#search", "s50", Keys.ENTER)
+    assert tab.is_within(".picked", "#graph")
+    tab.driver.back()
+    until(tab, lambda: tab.is_within("#n0", "#graph"))
+
+
+def test_the_focus_follows_into_a_card_and_back(opened):
+    tab = opened(review_loop())
+    tab.run("document.getElementById('n1').focus()")
+    for keys, name in (([Keys.ENTER], "write"), ([Keys.TAB, Keys.TAB, Keys.ENTER], "review")):
+        for key in keys:
+            tab.driver.switch_to.active_element.send_keys(key)
+        assert (tab.each(":focus", "e.id"), tab.texts(f"{CARD} h2")) == (["card"], [name])
+    tab.driver.switch_to.active_element.send_keys(Keys.ESCAPE)
+    assert tab.run("return document.activeElement.id") == "n1"
+
+
+def test_ci_commands_and_direction_marks_are_shown_as_written(opened, project):
+    text, hebrew = "##[error]x", "\u200fבית\u200e!"
+    edges = ("a", "done", equals("text", text)), ("a", "done", equals("text", text)), ("a", "failed")
+    tab = opened(plan([stage("a", "k", prompt=hebrew)], *edges, goal=text), folder="texts")
+    tab.click("#n1")
+    assert [text in tab.text(part) for part in ("h1", "svg text", CARD)] == [True] * 3
+    assert (tab.text(f"{CARD} .written"), "##[" in (project / "page.html").read_text()) == (hebrew, False)
+
+
+def test_a_v3_plan_shows_its_acceptance_and_words_a_cycle_along_the_arrows(opened):
+    first, second, third = (chunk["id"] for chunk in FEATURE["chunks"])
+    tab = opened(depending(**{first: [third], second: [first], third: [second]}))
+    assert sorted(tab.each(".edge", "e.id")) == ["n1n2", "n2n3", "n3n1"]
+    assert tab.text(".fault summary").endswith(f"{first} -> {second} -> {third} -> {first}")
+    tab.click("nav button", "Plan")
+    assert FEATURE["acceptance"][0]["desc"] in tab.facts("#plan")["Acceptance"]
+
+
+def test_a_gate_on_values_is_on_the_stage_that_it_guards(opened):
+    tab = opened(ROOT / "examples/invoices/corrected.json")
+    assert tab.texts("#n4 text")[2:] == ["gate: approval.approved = true", "unless invoice.amount <= 1000"]
+    assert "`invoice` is checked by `approve`, and acted on by `pay`" in tab.text("#plan")
+    tab.click("#n4")
+    assert "unless its amount <= 1000" in tab.facts(CARD)["Guarded by"]

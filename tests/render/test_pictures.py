@@ -1,6 +1,7 @@
 """Diagrams, checked with the real Mermaid and Graphviz."""
 
 import json
+import shutil
 import subprocess
 import sys
 from xml.etree import ElementTree
@@ -9,7 +10,7 @@ import drawing
 import pytest
 import workloads
 from browsers import DESKTOP, Tab, chromium
-from plans import plan, review_loop, stage, write_files
+from plans import ROOT, plan, review_loop, stage, write_files
 from samples import NASTY, REJECTED, SKIPPED, WAITING, missing_from_nasty
 from tools import npm_file, program
 
@@ -151,3 +152,49 @@ def test_without_any_graphviz_the_error_names_the_extra(command, project, monkey
     assert command("--emit", "dot", SKIPPED)[1].startswith("digraph")
     with pytest.raises(NotImplementedError):
         compile(review_loop())._repr_svg_()
+
+
+def framed(text):
+    """The names in each frame, and each arrow as the names at its ends."""
+    graph = json.loads(laid_out(text, "dot_json"))
+    names = [entry.get("label", "").split("\\n")[0] for entry in graph["objects"]]
+    frames = [{names[node] for node in entry["nodes"]} for entry in graph["objects"] if "nodes" in entry]
+    return frames, {(names[edge["tail"]], names[edge["head"]]) for edge in graph["edges"]}
+
+
+@pytest.mark.parametrize("edge", range(3))
+@pytest.mark.parametrize(("key", "slip"), [("to", "{}x"), ("to", "nowhere"), ("from", "{}x")])
+def test_a_mistyped_edge_costs_no_group_its_frame(emitted, edge, key, slip):
+    stages = [stage("first"), {"id": "group", "parallel": ["draft"]}, stage("draft"), stage("polish"), stage("last")]
+    data = plan(
+        stages, ("first", "group"), ("draft", "polish"), ("group", "last"), ("polish", "done"), ("last", "done")
+    )
+    data["edges"][edge][key] = slip.format(data["edges"][edge][key])
+    frames, arrows = framed(emitted("dot", data))
+    assert (frames, ("polish", "end of group") in arrows) == ([{"group", "draft", "polish", "end of group"}], True)
+
+
+@pytest.mark.parametrize("fault", [{"colour": "red"}, {"promt": "p"}, {"max_visits": "3"}])
+def test_a_fault_in_one_key_leaves_the_graph(emitted, fault):
+    data = review_loop(**fault)
+    data["edges"][0]["form"] = data["edges"][0].pop("from")
+    text = emitted("dot", data)
+    assert ({("write", "review"), ("review", "write")} <= framed(text)[1], "error: " in text) == (True, True)
+
+
+def test_a_task_with_bad_yaml_is_still_a_task(emitted, project):
+    spec = shutil.copytree(ROOT / "examples/specs/SPEC-001-rate-limits", project / "SPEC-001-rate-limits")
+    (task,) = spec.glob("tasks/T-001*")
+    task.write_text(task.read_text().replace("---\n", "---\nx: [\n", 1))
+    text = emitted("dot", spec)
+    assert ("T-001\\ncould not be read\\nerror: invalid-syntax" in text, "no such task" in text) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("least", "ending"), [(1, "no branch of `g` ends `done`"), (2, "fewer than 2 branches of `g` end `done`")]
+)
+def test_at_least_is_told_truly(emitted, least, ending):
+    data = plan([{"id": "g", "parallel": list("abc"), "at_least": least}, *map(stage, "abc")], ("g", "done"))
+    told = compile(data).explain()
+    assert [line.strip() for line in told.splitlines() if "failed, if" in line] == [f"failed, if {ending}"]
+    assert f"at least {least} must end done" in emitted("dot", data)

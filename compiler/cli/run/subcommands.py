@@ -17,7 +17,7 @@ from plan_compiler.base.files import MAX_BYTES, write_atomically
 from plan_compiler.base.json_values import Json
 from plan_compiler.base.words import names, printable, quote
 from plan_compiler.cli.console import UsageError, complain, run_command
-from plan_compiler.cli.emitting import subject_of
+from plan_compiler.cli.emitting import view_of_lock
 from plan_compiler.cli.file_arguments import load_config
 from plan_compiler.cli.output import config_files, write_output
 from plan_compiler.cli.run.input_files import inputs_for, read_input_files, text_in, value_in
@@ -27,7 +27,7 @@ from plan_compiler.cli.run.run_folders import RunFolder, run_names, runs_folder
 from plan_compiler.cli.run.run_options import parse_run_options
 from plan_compiler.cli.run.running import run_to_rest
 from plan_compiler.cli.run.summaries import draft_lines, headline, status_lines, worker_lines
-from plan_compiler.cli.saved_run import history_of
+from plan_compiler.cli.run_describer import describe_run
 from plan_compiler.diagnostics.diagnostic import for_output
 from plan_compiler.diagnostics.rejection import ExecutionPlanRejected
 from plan_compiler.engines.local import RunInUse, Runner, StoredRun, read_run_file
@@ -159,8 +159,8 @@ def _cancel(folder: RunFolder, options: Namespace) -> int:
 
 def _show(folder: RunFolder, options: Namespace) -> int:
     stored, output = read_run_file(folder.file), options.output or folder.path / "run.html"
-    subject = evolve(subject_of(stored.run.plan.lock(), folder.name), history=history_of(stored.run, stored.status))
-    write_output(page(subject), output, [("the run", folder.file), *config_files(None, None, output)])
+    view = evolve(view_of_lock(stored.run.plan.lock(), folder.name), run=describe_run(stored.run, stored.status))
+    write_output(page(view), output, [("the run", folder.file), *config_files(None, None, output)])
     tell([printable(f"wrote {output}")])
     return _status(folder, options, stored)
 

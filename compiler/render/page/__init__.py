@@ -1,1 +1,1 @@
-"""One HTML file that works offline: the graph, beside the run, the changes, the faults and the plan."""
+"""The page is one HTML file that works offline, with the graph beside the run, the changes and the faults."""

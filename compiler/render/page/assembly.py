@@ -1,4 +1,4 @@
-"""Putting the page together. Its scripts only show, hide and mark elements, and a content policy lets no other run."""
+"""This module puts the page together. Its scripts only show and mark elements, and its policy lets no other run."""
 
 import base64
 import hashlib
@@ -7,13 +7,13 @@ from importlib.resources import files
 from string import Template
 from typing import Final
 
-from plan_compiler.base.words import clipped
+from plan_compiler.base.words import clipped, for_markup
 from plan_compiler.render.marking import marked
 from plan_compiler.render.page.cards import cards, overview
 from plan_compiler.render.page.changes_pane import changes
 from plan_compiler.render.page.faults_pane import faults
 from plan_compiler.render.page.markup import Content, joined, tag
-from plan_compiler.render.page.run_pane import run
+from plan_compiler.render.page.run_panes import RunPanes
 from plan_compiler.render.picture import Picture
 from plan_compiler.render.plan_view import PlanView
 from plan_compiler.render.svg import MOST_DRAWN, draw
@@ -27,35 +27,38 @@ _TOO_LARGE: Final = f"This plan is too large to draw: the limit is {MOST_DRAWN:,
 def page(view: PlanView) -> str:
     picture = marked(view)
     style, script = ("\n".join(map(_asset, names)) for names in (_STYLES, _SCRIPTS))
-    panes = list(_panes(view, picture))
-    status = view.history.status if view.history else view.status
-    standing = status if view.history else f"{status}{tally(view)}"
+    run = RunPanes(view.run, view.flow, picture) if view.run and view.flow else None
+    panes = list(_panes(view, picture, run))
+    status = view.run.status if view.run else view.status
+    standing = status if view.run else f"{status}{tally(view)}"
     sections = joined(tag("section.pane", body, id=name, aria_label=title, hidden=True) for name, title, body in panes)
-    return Template(_asset("page.html")).substitute(
+    html = Template(_asset("page.html")).substitute(
         policy=f"default-src 'none'; style-src '{_hash(style)}'; script-src '{_hash(script)}'",
         style=style,
         script=script,
         title=joined(f"{view.source}: {standing}"),
-        goal=joined(clipped(" ".join(view.goal.splitlines()), 400)),
+        goal=joined(for_markup(clipped(" ".join(view.goal.splitlines()), 400))),
         standing=tag("b.badge", standing, data_tone=status),
         source=joined([tag("code", view.source), f", {view.form}"]),
         tabs=joined(tag("button", title, data_pane=name, aria_controls=name) for name, title, _ in panes),
         panes=sections,
         edition=_hash(sections),
+        templates=joined(run and run.templates),
         cards=joined(cards(view, picture)),
         graph=draw(picture) or tag("p", _TOO_LARGE),
     )
+    # The page may be written to a CI log, whose runner obeys `##[command]`.
+    return html.replace("##[", "##&#91;")
 
 
-def _panes(view: PlanView, picture: Picture) -> Iterator[tuple[str, str, Content]]:
-    """The page opens on the first."""
+def _panes(view: PlanView, picture: Picture, run: RunPanes | None) -> Iterator[tuple[str, str, Content]]:
+    """Yield the id, the title and the content of each pane. The page opens on the first."""
     found = ("faults", f"Faults ({len(view.diagnostics):,})", faults(view, picture))
     if view.status == "rejected":
         yield found
-    if view.history and view.flow:
-        yield "run", "Run", run(view.history, view.flow, picture)
+    yield from run or ()
     if view.parent:
-        yield "changes", "Changes", changes(view.parent, view.flow, picture)
+        yield "changes", "Changes", changes(view, view.parent, picture)
     if view.diagnostics and view.status != "rejected":
         yield found
     yield "plan", "Plan", overview(view, picture)

@@ -1,24 +1,37 @@
-"""All that the plan says: a card for the whole, and one for each stage or task."""
+"""The cards hold all that the plan says. There is one for the whole, and one for each stage or task."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
-from plan_compiler.base.words import MOST_LISTED, counted, quote
+from attrs import evolve
+
+from plan_compiler.base.words import MOST_LISTED, counted
 from plan_compiler.diagnostics.report import Task
 from plan_compiler.plan.bounds import most_items
 from plan_compiler.plan.flow import Flow
 from plan_compiler.plan.model import Edge, Stage
-from plan_compiler.plan.wording import gate_in_words
-from plan_compiler.registry import Kind
+from plan_compiler.registry import Gate, Kind
 from plan_compiler.registry.shapes import allowed_values
 from plan_compiler.render.page.markup import Content, Html, bullets, facts, isolated, prose, tag, value, written
-from plan_compiler.render.phrases import awaited, bounds, kind_origin, long_values, role, turns, visit_limit, when
+from plan_compiler.render.phrases import (
+    awaited,
+    bounds,
+    gate_rule,
+    gate_subjects,
+    kind_origin,
+    long_values,
+    role,
+    success_rule,
+    turns,
+    visit_limit,
+    when,
+)
 from plan_compiler.render.picture import Picture
 from plan_compiler.render.plan_view import PlanView
 
 
 def link(name: str, picture: Picture) -> Html:
-    """To the card of a stage, if that is what the name stands for."""
+    """Return a link to the card of a stage, or plain code if the name stands for none."""
     box = picture.named.get(name)
     has_card = box and picture.boxes[box].marks[0] in ("stage", "router", "group")
     return tag("button.link", name, data_stage=box) if box and has_card else tag("code", name)
@@ -33,7 +46,8 @@ def overview(view: PlanView, picture: Picture) -> Html:
             "Source": [tag("code", view.source), f", {view.form}"],
             title.title(): tag("code", origin),
             "Inputs": bullets(_slot(entry.name, entry.kind) for entry in inputs) or ("none" if flow else None),
-            "Gates": bullets(prose(f"{gate_in_words(g)}, before {quote(g.before or 'done')}") for g in view.gates),
+            "Gates": bullets(_gate(gate, flow) for gate in view.gates),
+            **{key.title(): value(data) for key, data in view.details.items()},
             "Bounds": bullets(bounds(flow, view.kinds, view.ceilings) if flow else ()),
             "Stages": ([link(name, picture), " "] for name in view.tasks or (flow.stages if flow else ())),
         }
@@ -44,9 +58,21 @@ def cards(view: PlanView, picture: Picture) -> Iterator[Html]:
     if view.tasks:
         rows = _task_rows(view.tasks, picture)
     else:
-        rows = _StageRows(view.flow, view.kinds, picture).all() if view.flow else {}
+        rows = _StageRows(view.flow, view, picture).all() if view.flow else {}
+    if view.flow and (parent := view.parent) and parent.changes is not None:
+        # The later config's kinds and gates may not be those that a removed stage had.
+        earlier = _StageRows(parent.flow, evolve(view, kinds={}, gates=()), picture).all()
+        note = f"This is the stage as it was in revision {parent.number}."
+        rows |= {name: {"Removed": note, **content} for name, content in earlier.items() if name not in rows}
     for name, content in rows.items():
         yield tag("article", tag("h2", name), facts(content), data_card=picture.named[name], hidden=True)
+
+
+def _gate(gate: Gate, flow: Flow | None) -> Content:
+    return [
+        prose(gate_rule(gate)),
+        (tag("div.faint", prose(line)) for line in (gate_subjects(gate, flow) if flow else ())),
+    ]
 
 
 def _slot(name: str, kind: str) -> Content:
@@ -65,7 +91,8 @@ def _task_rows(tasks: Mapping[str, Task], picture: Picture) -> dict[str, dict[st
             later[need].append(name)
     return {
         name: {
-            "Depends on": bullets(link(need, picture) for need in task.depends_on) or "nothing",
+            "Depends on": bullets(link(need, picture) for need in task.depends_on)
+            or ("nothing" if task.is_read else "unknown: its file could not be read"),
             "Needed by": bullets(link(other, picture) for other in later[name]),
             "Prompt": task.prompt and written(task.prompt.strip()),
             **{key: value(data) for key, data in task.details.items() if data},
@@ -75,8 +102,8 @@ def _task_rows(tasks: Mapping[str, Task], picture: Picture) -> dict[str, dict[st
 
 
 class _StageRows:
-    def __init__(self, flow: Flow, kinds: Mapping[str, Kind], picture: Picture) -> None:
-        self._flow, self._kinds, self._picture = flow, kinds, picture
+    def __init__(self, flow: Flow, view: PlanView, picture: Picture) -> None:
+        self._flow, self._kinds, self._gates, self._picture = flow, view.kinds, view.gates, picture
         self._turns = turns(flow)
         self._incoming: defaultdict[str, list[Edge]] = defaultdict(list)
         for edge in flow.plan.edges:
@@ -103,6 +130,8 @@ class _StageRows:
             ],
             "Needs": bullets([*needs, *([tag("code", slot), ", if filled"] for slot in stage.optional_needs)]),
             "Fields": bullets(_fields(self._kinds[stage.kind]) if stage.kind in self._kinds else ()),
+            "Guarded by": bullets(prose(gate_rule(gate)) for gate in self._gates if gate.before == stage.kind),
+            "A check for": bullets(prose(gate_rule(gate)) for gate in self._gates if gate.kind == stage.kind),
         }
 
     def _control(self, stage: Stage) -> dict[str, Content]:
@@ -110,6 +139,7 @@ class _StageRows:
         return {
             "Is": "a router: it only chooses an edge" if stage.router else f"a group: {', '.join(role(stage))}",
             "List": f"at most {counted(most_items(self._flow, self._kinds, each), 'item')}" if each else None,
+            "Succeeds if": None if stage.router else prose(success_rule(stage)),
             "Branches": bullets(["from ", link(start, self._picture)] for start in stage.starts),
         }
 

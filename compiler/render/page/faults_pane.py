@@ -1,4 +1,4 @@
-"""The pane of errors and warnings, each with the run that shows it."""
+"""This pane lists the errors and warnings, each with the run that shows it."""
 
 from collections.abc import Iterator
 from typing import Final
@@ -11,10 +11,9 @@ from plan_compiler.diagnostics.faults import TraceInput, TraceStep
 from plan_compiler.diagnostics.report import Reach
 from plan_compiler.plan.flow import Flow
 from plan_compiler.plan.model import DONE, FAILED
-from plan_compiler.render.marking import culprit_of, end_of_trace, parts_at_fault
+from plan_compiler.render.marking import culprit_of, end_of_trace, parts_at_fault, related_parts
 from plan_compiler.render.page.cards import link
-from plan_compiler.render.page.markup import Content, Html, prose, tag, value
-from plan_compiler.render.page.stories import beat, story
+from plan_compiler.render.page.markup import Content, Html, prose, story, story_row, tag, value, verbatim
 from plan_compiler.render.picture import START_BOX, Picture, arrow_id
 from plan_compiler.render.plan_view import PlanView
 from plan_compiler.render.terminal import notes
@@ -35,14 +34,15 @@ def faults(view: PlanView, picture: Picture) -> Iterator[Html]:
             tag("summary", tag("b.badge", f"{found.severity}: {found.code}"), " ", prose(found.message)),
             tag("div", body, None if number < detailed else tag("p.faint", cut)),
             id=f"fault{number}",
-            data_parts=" ".join(parts_at_fault(found, picture, view)),
+            data_parts=" ".join([*parts_at_fault(found, picture, view), *related_parts(found, picture)]),
         )
 
 
 def _body(found: Diagnostic, view: PlanView, picture: Picture) -> Iterator[Content]:
     flow = view.flow
     if found.trace is not None and flow:
-        ending = beat(found.ending, end_of_trace(found, picture), None, _last_item(found), found.severity)
+        parts = [*end_of_trace(found, picture), *related_parts(found, picture)]
+        ending = story_row(prose(found.ending), parts, None, _last_item(found), found.severity)
         yield story(
             [*(_step(step, flow, picture) for step in found.trace), ending], "The run that shows it", is_run=True
         )
@@ -51,7 +51,9 @@ def _body(found: Diagnostic, view: PlanView, picture: Picture) -> Iterator[Conte
     yield (tag("p", tag("b", f"{title.title()}: "), prose(text)) for title, text in notes(found) if title != "run")
     place = found.location
     if place and place.marked:
-        yield tag("pre", place.before.lstrip(), tag("mark", place.marked), place.after)
+        indent = place.before.removesuffix(place.before.lstrip())
+        marked = "\n".join([place.marked, *(line.removeprefix(indent) for line in place.further)])
+        yield tag("pre", place.before.lstrip(), tag("mark", verbatim(marked)), place.after)
     where = f"{place.file or view.source}:{place.line}:{place.column} " if place else None
     yield tag("p.faint", where, link(culprit, picture) if (culprit := culprit_of(found, view)) else None)
 
@@ -68,17 +70,17 @@ def _step(step: TraceInput | TraceStep, flow: Flow, picture: Picture) -> Html:
     else:
         parts = picture.arrival(flow.slots.writers[step.input][0]) if step.item else [START_BOX]
     fails = isinstance(step, TraceStep) and step.outcome == "failed"
-    return beat(text, parts, value(dict(step.fields)) if is_cut else None, step.item, fails=fails)
+    return story_row(prose(text), parts, value(dict(step.fields)) if is_cut else None, step.item, fails=fails)
 
 
 def _obstacles(flow: Flow, reach: Reach, picture: Picture) -> Iterator[Html]:
-    """Where runs stop although their stages succeed, and the ways on that none takes."""
+    """Yield the places where runs stop although their stages succeed, and the ways on that none takes."""
     for name in filter(reach.stages.__contains__, flow.order):
         for edge in flow.outgoing[name]:
             parts = [arrow_id(edge), picture.exit_of(name, edge.outcome)]
             if edge.index in reach.edges and edge.target == FAILED and edge.outcome != "failed":
-                yield beat(f"{quote(name)} leads to `failed`", [*parts, picture.arrows[parts[0]].target])
+                yield story_row(prose(f"{quote(name)} leads to `failed`"), [*parts, picture.arrows[parts[0]].target])
             elif edge.index not in reach.edges and (edge.target == DONE or edge.target not in {FAILED, *reach.stages}):
-                yield beat(f"no run takes the edge from {quote(name)} to {quote(edge.target)}", parts)
+                yield story_row(prose(f"no run takes the edge from {quote(name)} to {quote(edge.target)}"), parts)
         if name in reach.unhandled:
-            yield beat(f"{quote(name)} can succeed with no edge to take", [picture.exit_of(name)])
+            yield story_row(prose(f"{quote(name)} can succeed with no edge to take"), [picture.exit_of(name)])

@@ -1,4 +1,4 @@
-// The drawing: marking its parts, and moving about in it.
+// This script marks the parts of the drawing, and moves about in it.
 "use strict";
 const all = (selector, root = document) => [...root.querySelectorAll(selector)];
 const byId = (id) => document.getElementById(id);
@@ -24,11 +24,26 @@ const graph = (() => {
     frame.scrollBy(after.x + (anchor.x - before.x) * growth - anchor.x, after.y + (anchor.y - before.y) * growth - anchor.y);
   }
 
+  function startOf(arrow) {
+    const path = arrow.querySelector("path");
+    const { x, y } = path.getPointAtLength(0).matrixTransform(path.getScreenCTM());
+    return new DOMRect(x - 60, y - 60, 120, 120);
+  }
+
+  const position = () => ({ scale, left: frame.scrollLeft, top: frame.scrollTop });
+
+  function moveTo(stored) {
+    if (svg) zoom(stored.scale);
+    frame.scrollTo(stored.left, stored.top);
+  }
+
   // Unlike scrollIntoView, this moves nothing but the drawing.
-  function reveal(id) {
-    const part = byId(id)?.getBoundingClientRect();
+  // It shows the first box among the parts or, if there is none, where the first arrow starts.
+  function reveal(...ids) {
+    const parts = ids.map(byId).filter(Boolean);
+    if (!parts.length) return;
+    const part = parts.find((part) => part.matches(".node"))?.getBoundingClientRect() ?? startOf(parts[0]);
     const view = frame.getBoundingClientRect();
-    if (!part) return;
     const [at, middle] = [part, view].map(centreOf);
     const isAside = part.left < view.left + 8 || part.right > view.right - 20;
     const isBeyond = part.top < view.top + 8 || part.bottom > view.bottom - 20;
@@ -41,7 +56,7 @@ const graph = (() => {
     for (const id of new Set(ids)) [id, `${id}t`].forEach((part) => byId(part)?.classList.add(name));
   }
 
-  // On the corner of each of these boxes, and of no other.
+  // Each of these boxes gets a cross on its corner, and no other keeps one.
   function cross(ids) {
     all(".cross", frame).forEach((sign) => sign.remove());
     for (const box of ids.map(byId).filter(Boolean)) {
@@ -98,5 +113,5 @@ const graph = (() => {
     });
   }
 
-  return { open, mark, cross, reveal, show, setTone: (tone) => (frame.dataset.tone = tone) };
+  return { open, mark, cross, reveal, show, position, moveTo, setTone: (tone) => (frame.dataset.tone = tone) };
 })();

@@ -1,26 +1,37 @@
-// Stepping through a story: a failing run, a real one, or a list of changes.
+// The player steps through a story: a failing run, a real one, or a list of items, times or changes.
+
+// A row's headline is a copy of it without its remarks and bars.
+function headline(row) {
+  const copy = row.cloneNode(true);
+  all("small, svg", copy).forEach((part) => part.remove());
+  return copy;
+}
+
 const player = (() => {
   const partsOf = (element) => element?.dataset.parts?.split(" ") ?? [];
-  const itemOf = (beat) => beat.dataset.item ?? "";
-  let story, beats = [], place, timer;
+  const itemOf = (row) => row.dataset.item ?? "";
+  // Each pane and each fault keeps its current row here, by its id.
+  let places = {};
+  let holder, story, rows = [], place, timer;
 
-  // A path is lit up to the current beat, but for what other items did. So is all that a fault is about.
+  // A path is lit up to the current row, but for what other items did. So is all that a fault is about.
   function light(current) {
-    const sharesItem = (beat) => itemOf(current).startsWith(itemOf(beat)) || itemOf(beat).startsWith(itemOf(current));
-    const others = story.closest(".fault") ? beats : [current];
-    const lit = story.matches(".path") ? beats.slice(0, place + 1).filter(sharesItem) : others;
+    const sharesItem = (row) => itemOf(current).startsWith(itemOf(row)) || itemOf(row).startsWith(itemOf(current));
+    const others = story.closest(".fault") ? rows : [current];
+    const lit = story.matches(".path") ? rows.slice(0, place + 1).filter(sharesItem) : others;
     graph.mark("lit", lit.flatMap(partsOf));
-    graph.mark("now", partsOf(current).slice(0, story.matches(".path") ? 1 : undefined));
-    const latest = new Map(lit.map((beat) => [partsOf(beat)[0], beat]));
+    graph.mark("now", partsOf(current).slice(0, story.matches(".path, #items *") ? 1 : undefined));
+    const latest = new Map(lit.map((row) => [partsOf(row)[0], row]));
     graph.cross([...latest.keys()].filter((box) => "fails" in latest.get(box).dataset));
-    graph.reveal(partsOf(current)[0]);
+    graph.reveal(...partsOf(current));
   }
 
   function unfold(current) {
-    all("[aria-current]", story).forEach((beat) => beat.removeAttribute("aria-current"));
+    all("[aria-current]", story).forEach((row) => row.removeAttribute("aria-current"));
     current.setAttribute("aria-current", "step");
-    for (const slot of all("[data-value]:empty", current.parentElement)) {
-      slot.append(byId(slot.dataset.value).content.cloneNode(true));
+    // A template can hold places for others.
+    for (let empty; (empty = current.parentElement.querySelector("[data-template]:empty")); ) {
+      empty.append(byId(empty.dataset.template).content.cloneNode(true));
     }
     // Only the list scrolls, so the fault above it stays in view.
     const [row, list] = [current.parentElement, story].map((element) => element.getBoundingClientRect());
@@ -28,16 +39,18 @@ const player = (() => {
   }
 
   function go(wanted) {
-    const current = beats[wanted];
+    const current = rows[wanted];
     if (!current) return;
-    place = wanted;
+    places[holder.id] = place = wanted;
     unfold(current);
     light(current);
     const counted = all(":scope > .counted > button", story);
     const count = counted.includes(current) ? `${counted.indexOf(current) + 1}/${counted.length}\u2002` : "";
-    byId("caption").replaceChildren(count, ...current.cloneNode(true).childNodes);
-    byId("previous").disabled = place === 0;
-    byId("next").disabled = place === beats.length - 1;
+    byId("caption").replaceChildren(count, ...headline(current).childNodes);
+    // A button that is disabled would lose the focus.
+    byId("previous").setAttribute("aria-disabled", place === 0);
+    byId("next").setAttribute("aria-disabled", place === rows.length - 1);
+    document.dispatchEvent(new Event("moved"));
   }
 
   function pause() {
@@ -47,12 +60,12 @@ const player = (() => {
   }
 
   function play() {
-    if (place === beats.length - 1) go(0);
+    if (place === rows.length - 1) go(0);
     byId("play").textContent = "Pause";
     timer = setInterval(() => {
       go(place + 1);
-      if (place === beats.length - 1) pause();
-    }, Math.max(120, Math.min(1000, 20000 / beats.length)));
+      if (place === rows.length - 1) pause();
+    }, Math.max(120, Math.min(1000, 20000 / rows.length)));
   }
 
   function step(wanted) {
@@ -60,34 +73,47 @@ const player = (() => {
     go(wanted);
   }
 
-  // A run opens at its end. A fault with no story lights the place that it is about.
-  function load(holder) {
+  // A run opens at its end, and a timeline with no row unfolded. A fault with no story lights the place that it is about.
+  function load(opened, known = places) {
     pause();
+    [holder, places] = [opened, { ...known }];
     story = holder?.querySelector(".story");
-    beats = story ? all(":scope > li > button", story) : [];
-    byId("player").hidden = beats.length === 0;
+    rows = story ? all(":scope > li > button", story) : [];
+    byId("player").hidden = rows.length === 0;
     graph.setTone(["error", "warning"].find((tone) => holder?.classList.contains(tone)) ?? "");
     ["lit", "now"].forEach((name) => graph.mark(name, partsOf(holder)));
     graph.cross([]);
-    if (beats.length) go(story.matches(".path") ? beats.length - 1 : 0);
-    else graph.reveal(partsOf(holder)[0]);
+    place = -1;
+    byId("caption").replaceChildren();
+    all("#timeline [aria-current]").forEach((row) => row.removeAttribute("aria-current"));
+    ["previous", "next"].forEach((id) => byId(id).setAttribute("aria-disabled", id === "previous"));
+    if (rows.length) go(places[holder.id] ?? (story.matches(".path") ? rows.length - 1 : holder.id === "timeline" ? -1 : 0));
+    else graph.reveal(...partsOf(holder));
+  }
+
+  function show(item) {
+    step(rows.indexOf(item.firstElementChild));
+    item.firstElementChild.focus({ preventScroll: true });
   }
 
   byId("play").addEventListener("click", () => (timer ? pause() : play()));
   byId("previous").addEventListener("click", () => step(place - 1));
   byId("next").addEventListener("click", () => step(place + 1));
   byId("panel").addEventListener("click", (event) => {
-    const chosen = beats.indexOf(event.target.closest("button"));
+    const button = event.target.closest("button");
+    const wanted = rows.filter((row) => button?.dataset.next && row.parentElement.dataset.sort === button.dataset.next);
+    const later = new Set(rows.slice(place + 1));
+    const chosen = rows.indexOf(wanted.find((row) => later.has(row)) ?? wanted[0] ?? button);
     if (chosen >= 0) step(chosen);
   });
   document.addEventListener("keydown", (event) => {
     if (event.key === "Escape") pause();
     const move = { ArrowDown: 1, ArrowRight: 1, ArrowUp: -1, ArrowLeft: -1 }[event.key];
-    if (!move || event.altKey || event.metaKey || !beats.length || event.target.closest("#graph, #finder, #card")) return;
+    if (!move || event.altKey || event.metaKey || !rows.length || event.target.closest("#graph, #finder, #card, .fold")) return;
     event.preventDefault();
     step(place + move);
-    if (story.contains(event.target)) beats[place].focus({ preventScroll: true });
+    if (story.contains(event.target)) rows[place].focus({ preventScroll: true });
   });
 
-  return { load };
+  return { load, show, places: () => places };
 })();

@@ -1,0 +1,138 @@
+"""These functions say what became of one step: what it was given and gave, and its tries, waits and cost."""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from typing import Final
+
+from plan_compiler.base.json_values import ABSENT, Json
+from plan_compiler.base.words import counted, for_markup, literal, visible
+from plan_compiler.plan.bounds import as_written
+from plan_compiler.render.page.markup import Content, Html, Templates, bullets, facts, tag
+from plan_compiler.render.phrases import amount
+from plan_compiler.render.run_view import Given, Intervention, ItemView, Period, RunView, StepView, Visit
+
+_PERIODS: Final = {
+    "succeeded": "succeeded",
+    "failed": "failed",
+    "asked": "asked a question",
+    "interrupted": "was cut off",
+    "running": "is running",
+    "started": "was started, with no result recorded",
+    "pause": "A pause",
+    "waiting": "A question is open",
+    "answered": "A question was answered",
+    "withdrawn": "A question was withdrawn",
+    "unanswered": "A question got no answer",
+}
+_NAMING_KEYS: Final = ("name", "title", "id", "number", "key", "path", "file", "url")
+_LONGEST_NAME: Final = 60
+# A date cannot be written for a time past the year 9999.
+_LATEST_DATE: Final = 2.5e11
+
+
+def duration(seconds: float) -> str:
+    for unit, size, smaller, part in (("d", 86400, "h", 3600), ("h", 3600, "min", 60), ("min", 60, "s", 1)):
+        if seconds >= size:
+            return f"{seconds // size:,.0f} {unit} {seconds % size // part:.0f} {smaller}"
+    return f"{seconds:.1f} s" if seconds >= 1 else f"{seconds * 1000:.0f} ms"
+
+
+def moment(at: float) -> str:
+    return f"{datetime.fromtimestamp(min(at, _LATEST_DATE), UTC):%Y-%m-%d %H:%M:%S} UTC"
+
+
+def spent_on(steps: Iterable[StepView]) -> float:
+    """Add up the costs of the tries, but for those that are running, whose cost is only expected."""
+    return float(sum(as_written(p.cost) for step in steps for p in step.periods if p.cost and p.state != "running"))
+
+
+def times_in(run: RunView) -> list[float]:
+    """List every time that the run has recorded, in order."""
+    steps = [visit.step for visit in run.visits if visit.step]
+    times = {at for step in steps for period in step.periods for at in (period.began, period.ended)}
+    times |= {step.answered_at for step in steps} | {e.at for e in run.entries if isinstance(e, Intervention)}
+    return sorted(at for at in times if at is not None)
+
+
+def item_name(item: ItemView) -> str:
+    """Name an item by its value. An object goes by its plain fields, with any that looks like a name first."""
+
+    def plain(data: Json) -> str:
+        return " ".join(data[: _LONGEST_NAME + 1].split()) if isinstance(data, str) else for_markup(literal(data))
+
+    name = plain(item.value) or '""'
+    if isinstance(item.value, dict):
+        fields = {key: data for key, data in item.value.items() if not isinstance(data, dict | list | None)}
+        keys = sorted(fields, key=lambda key: key not in _NAMING_KEYS)[:3]
+        told = (plain(fields[key]) if isinstance(fields[key], str) else f"{key} {plain(fields[key])}" for key in keys)
+        name = ", ".join(told) or name
+    return visible(name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 3]}...")
+
+
+def item_label(items: Iterable[ItemView]) -> Content:
+    return [[tag("bdi.item", item_name(item)), " "] for item in items]
+
+
+def period_in_words(period: Period) -> str:
+    what = _PERIODS[period.state] if period.number is None else f"Try {period.number} {_PERIODS[period.state]}"
+    if period.began is not None and period.ended is not None:
+        what += f"{' of' if period.state == 'pause' else ' after'} {duration(max(period.ended - period.began, 0))}"
+    if period.cost:
+        what += f", {'expected to cost' if period.state == 'running' else 'cost'} {amount(period.cost)}"
+    return what
+
+
+def step_totals(step: StepView) -> str:
+    """Return the step's tries, time and cost in a few words, leaving out what is usual or unknown."""
+    spans = [(p, p.ended - p.began) for p in step.periods if p.began is not None and p.ended is not None]
+    work, waits = ([seconds for p, seconds in spans if (p.number is None) == is_wait] for is_wait in (False, True))
+    totals = [
+        counted(step.tries, "try", "tries") if step.tries > 1 or (step.state == "failed" and not step.tries) else "",
+        duration(max(sum(work), 0)) if work else "",
+        f"waited {duration(max(sum(waits), 0))}" if waits else "",
+        f"cost {amount(cost)}" if (cost := spent_on([step])) else "",
+    ]
+    return ", ".join(filter(None, totals))
+
+
+def step_details(visit: Visit, step: StepView, templates: Templates, is_revised: bool) -> Html:
+    """Return a place for all that is known of a step, which the run and its timeline share."""
+    questions = [period for period in step.periods if period.number is None and period.state != "pause"]
+    last = questions[-1] if questions else None
+    deadline = last.deadline if last and last.state == "waiting" else None
+    began = step.periods[0].began if step.periods else None
+    old = "An older release saved this step, and kept no revisions. The prompt and inputs are those of this plan."
+    rows: dict[str, Content] = {
+        "Artifact": None if step.artifact is ABSENT else templates.value(step.artifact),
+        "Failure": visit.reason and templates.value(visit.reason),
+        "Question": last and templates.value(last.detail),
+        "Answer by": None if deadline is None else moment(deadline),
+        "Tries": bullets(_period(period, step, templates, period is last) for period in step.periods),
+        "Retried after": [templates.value(reason) for reason in step.retried],
+        **_given(step.given, templates, is_revised),
+        "Note": old if step.is_from_old_format else None,
+        "Began": None if began is None else moment(began),
+        "Ended": None if step.answered_at is None else moment(step.answered_at),
+        "Step": tag("code", step.id),
+    }
+    return templates.place_for(facts(rows))
+
+
+def _given(given: Given, templates: Templates, is_revised: bool) -> dict[str, Content]:
+    return {
+        "Revision": str(given.revision) if is_revised else None,
+        "Prompt": given.prompt and tag("div.given", templates.value(given.prompt)),
+        "Inputs": templates.slots(given.inputs),
+    }
+
+
+def _period(period: Period, step: StepView, templates: Templates, is_shown_above: bool) -> Content:
+    given, first = period.given, step.periods[0].began
+    offset = period.began - first if period.began is not None and first is not None and period.began > first else None
+    differs = given and (given.prompt, given.inputs) != (step.given.prompt, step.given.inputs)
+    return [
+        tag("span", period_in_words(period), data_period=period.state),
+        None if offset is None else tag("span.faint", f" (at +{duration(offset)})"),
+        None if period.detail is None or is_shown_above else templates.value(period.detail),
+        facts(_given(given, templates, True), "dl.facts.earlier") if given and differs else None,
+    ]
