@@ -205,3 +205,24 @@ def test_a_branch_that_always_fails_hides_no_handler_in_its_sibling():
         ("try", "mend", FAILS),
     )
     assert (seen["never-done"], seen["unreachable-stage"]) == (1, 0)
+
+
+def test_an_item_hands_back_no_doubt_that_a_check_beside_its_loop_has_cleared():
+    seen = compared(
+        [
+            parallel("both", "each", "judge"),
+            for_each("each", "pick"),
+            router("pick"),
+            stage("extra", "review"),
+            stage("judge", "review"),
+            stage("ship", "release"),
+        ],
+        ("pick", "extra", equals("size", "large", artifact="each_item")),
+        ("pick", "done"),
+        *((name, *way) for name in ("extra", "judge") for way in (("done", passed(name)), ("failed",))),
+        ("both", "ship"),
+        ("ship", "done"),
+        gates=[PASSED | {"before": "release", "per_item": True}],
+        todo="agenda",
+    )
+    assert seen["accepted"] == 1

@@ -74,6 +74,8 @@ class Region(NamedTuple):
 
     start: str = ""
     has_ended: bool = False
+    #: Under a `per_item` gate, an item keeps what it copied from outside apart from what it raises itself.
+    is_copy: bool = False
 
 
 MAIN: Final = Region()

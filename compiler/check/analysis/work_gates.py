@@ -123,6 +123,9 @@ class WorkGateModel:
                 yield from self._copying(stage) if self._gate.per_item else ()
             case Occasion.ITEM_ENDS:
                 (body,) = self._flow.branches[stage.id]
+                # The doubts that an item copied stand or fall outside, so they are not handed back.
+                copies = Region(body.start, is_copy=True)
+                yield GuardedAssignment(clears=[GateFlag(fact, copies) for fact in self._facts_in.get(copies, ())])
                 yield from self._handing([Region(body.start)], lambda _: Region(body.start, has_ended=True))
             case Occasion.GROUP_ENDS:
                 regions = [Region(branch.start, branch.is_item) for branch in self._flow.branches[stage.id]]
@@ -238,8 +241,9 @@ class WorkGateModel:
     def _copying(self, group: Stage) -> Iterator[Effect]:
         """Yield how an item under a `per_item` gate starts with its own copy of the doubts around it."""
         (body,), regions = self._flow.branches[group.id], self._earlier(self._flow.branch_of[group.id], None)
-        for fact in self._facts_in.get(Region(body.start), ()):
-            yield GuardedAssignment(AnySet(self._flags([fact], regions)), sets=[GateFlag(fact, Region(body.start))])
+        copies = Region(body.start, is_copy=True)
+        for fact in self._facts_in.get(copies, ()):
+            yield GuardedAssignment(AnySet(self._flags([fact], regions)), sets=[GateFlag(fact, copies)])
         yield GuardedAssignment(sets=self._own_item_unchecked(body))
 
     def _handing(self, regions: list[Region], receiver: Callable[[Fact], Region]) -> Iterator[Effect]:
@@ -288,6 +292,7 @@ class WorkGateModel:
         for outer in branch.lineage:
             regions[Region(outer.start) if outer.group else MAIN] = None
             if outer.is_item and self._gate.per_item:
+                regions[Region(outer.start, is_copy=True)] = None
                 break
             if outer.is_item and not outer.runs_items_at_once and not (apart and apart.is_within(outer)):
                 regions[Region(outer.start, has_ended=True)] = None
@@ -340,7 +345,7 @@ class WorkGateModel:
         every_fact = dict.fromkeys(fact for facts in found.values() for fact in facts)
         for body in flow.slots.per_item if gate.per_item else ():
             if any(stage.kind in (gate.kind, gate.after, gate.before) for stage in flow.within[body]):
-                admit(every_fact, body)
+                found[Region(body.start, is_copy=True)] = every_fact
         return found
 
     def _raised_by_work(self, slot: str) -> Iterator[Fact]:
