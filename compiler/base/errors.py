@@ -22,7 +22,7 @@ class InvalidArtifact(PlanCompilerError, ValueError):
         super().__init__(slot, kind, self.problems)
 
     def feedback(self) -> str:
-        """Returns the text that tells the stage's model what to correct."""
+        """Return the text that tells the stage's model what to correct."""
         return f"{self}\n\nCorrect every problem, and send the whole answer again as JSON."
 
     def __str__(self) -> str:

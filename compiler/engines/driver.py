@@ -86,14 +86,14 @@ class Driver:
         return status_with(self.run, self._places)
 
     def start_tries(self, now: float, most: float = math.inf) -> list[Step]:
-        """Returns a step for each try that starts now, and fails each step that is too late or may not be tried."""
+        """Return a step for each try that starts now, and fail each step that is too late or may not be tried."""
         started: list[Step] = []
         while (step_id := self.next_step(now)) and len(started) < most:
             started.append(self.start_try(step_id, now))
         return started
 
     def next_step(self, now: float) -> str | None:
-        """Does all that `start_tries` does but start a try, and returns the step that would start first."""
+        """Do all that `start_tries` does but start a try, and return the step that would start first."""
         self.expire(now)
         self._held_until = {kind: until for kind, until in self._held_until.items() if until > now}
         while self._may_start and (step_id := self._first_in_line(now)):
@@ -106,7 +106,7 @@ class Driver:
         return None
 
     def start_try(self, step_id: str, now: float) -> Step:
-        """Starts a try of the step that `next_step` has just returned."""
+        """Start a try of the step that `next_step` has just returned."""
         self._leave_line(step_id)
         tries = self._counted_tries(step_id)
         feedback = next((earlier.feedback for earlier in reversed(tries) if earlier.feedback is not None), None)
@@ -115,7 +115,7 @@ class Driver:
         return self.run.step(step_id, copy=False).for_try(len(tries) + 1, feedback)
 
     def end_try(self, step_id: str, outcome: TryResult, now: float, *, is_same_question: bool = False) -> None:
-        """Records what came of a try: the step's result, a question, or a failure after which it is tried again.
+        """Record what came of a try: the step's result, a question, or a failure after which it is tried again.
 
         After `call_again` a handler may put the same question, which then keeps its id and its deadline.
         """
@@ -134,17 +134,17 @@ class Driver:
             self._succeed(step_id, outcome["artifact"], now)
 
     def cut_off(self, step_id: str, now: float, *, counts: bool = True, cost: float | None = None) -> None:
-        """Records that a try gave nothing. It counts after a crash, but not when an operator has stopped the work."""
+        """Record that a try gave nothing. It counts after a crash, but not when an operator has stopped the work."""
         # Nobody saw when a try ended that was lost in a crash.
         self.run.end_try(step_id, None if counts else now, cost, interrupted=True)
         self._put_first(step_id)
 
     def stop(self) -> None:
-        """Starts no more tries and sits out no pause. The tries under way may still end."""
+        """Start no more tries and sit out no pause. The tries under way may still end."""
         self._is_stopped = True
 
     def expire(self, now: float) -> None:
-        """Fails each step whose question has passed its deadline."""
+        """Fail each step whose question has passed its deadline."""
         while self._deadlines and self._deadlines[0][0] <= now and not self.has_ended:
             deadline, question_id = heapq.heappop(self._deadlines)
             if question := self.run.questions.get(question_id):
@@ -152,7 +152,7 @@ class Driver:
                 self._fail(question.step, f"{_TOO_LATE} within its `wait_seconds` of {seconds:,.12g}", deadline)
 
     def waiting_step(self, question_id: str, now: float) -> str:
-        """Returns the step of an open question, or raises `RunError` with the reason why it takes no answer."""
+        """Return the step of an open question, or raise `RunError` with the reason why it takes no answer."""
         self.expire(now)
         name, questions = str(question_id), self.run.questions
         if name in questions and not self.has_ended:
@@ -165,21 +165,21 @@ class Driver:
         raise RunError(f"step {quote(name)} is not waiting for an answer; {others}")
 
     def answer(self, question_id: str, artifact: object, now: float, *, is_checked: bool = False) -> None:
-        """Makes an answer its step's artifact. After `InvalidArtifact` the question is still open."""
+        """Make an answer its step's artifact. After `InvalidArtifact` the question is still open."""
         step_id = self.waiting_step(question_id, now)
         self._succeed(step_id, artifact if is_checked else self.run.check(step_id, artifact), now)
 
     def fail(self, question_id: str, reason: str, now: float) -> None:
-        """Fails the step of an open question."""
+        """Fail the step of an open question."""
         self._fail(self.waiting_step(question_id, now), reason, now)
 
     def cancel(self, reason: str, now: float) -> None:
-        """Ends the run `failed`. The tries under way may still end, and their results are kept."""
+        """End the run `failed`. The tries under way may still end, and their results are kept."""
         self.expire(now)
         self.run.cancel(reason, at=now)
 
     def call_again(self, question_id: str, now: float) -> None:
-        """Closes a question whose answer goes to the handler. The step gets another call, which is not charged."""
+        """Close a question whose answer goes to the handler. The step gets another call, which is not charged."""
         step_id = self.waiting_step(question_id, now)
         self.run.withdraw(step_id, now, resumes=True)
         self._put_first(step_id)
@@ -219,7 +219,7 @@ class Driver:
             self._load[self._places.pop(step_id)] -= 1
 
     def _first_in_line(self, now: float) -> str | None:
-        """Returns a step whose pause is over, or else the oldest step that may have a place."""
+        """Return a step whose pause is over, or else the oldest step that may have a place."""
         for due in self.run.due_since(self._seen):
             self._enqueue(due.id, due.stage.kind)
         for step_id, until in self._pausing.items():
@@ -242,7 +242,7 @@ class Driver:
         return kind not in self._held_until and (cap is None or self._load[kind] < cap)
 
     def _obstacle(self, step_id: str) -> str | None:
-        """Returns why the step may not have another try, if it may not."""
+        """Return why the step may not have another try, if it may not."""
         tries, cost = self._counted_tries(step_id), self._expected_cost(step_id)
         if tries and tries[-1].interrupted and not _has_tries_left(self._policy(step_id), tries):
             return f"the step has had {counted(len(tries), 'try', 'tries')}, and its process was lost during the last"

@@ -70,7 +70,7 @@ class Runner:
     def run(
         self, inputs: Mapping[str, object] | None = None, *, saved: Run | Mapping[str, Any] | None = None
     ) -> Result:
-        """Starts the run or goes on with it, until it has ended or only people are waited for."""
+        """Start the run or goes on with it, until it has ended or only people are waited for."""
         if _is_in_an_event_loop():
             raise RunError("`run` would block this thread's event loop; use `await runner.arun(...)`")
         results: list[Result] = []
@@ -103,15 +103,15 @@ class Runner:
             self._shared.release(loop)
 
     def answer(self, step_id: str, artifact: object) -> None:
-        """Answers the question that has this id in `waiting`. After `InvalidArtifact` the question is still open."""
+        """Answer the question that has this id in `waiting`. After `InvalidArtifact` the question is still open."""
         self._shared.change(lambda driver: driver.answer(step_id, artifact, time.time()))
 
     def fail(self, step_id: str, reason: str) -> None:
-        """Fails the step whose question has this id in `waiting`."""
+        """Fail the step whose question has this id in `waiting`."""
         self._shared.change(lambda driver: driver.fail(step_id, reason, time.time()))
 
     def cancel(self, reason: str) -> None:
-        """Ends the run `failed`. Async handlers at work are cancelled, and plain ones are waited for."""
+        """End the run `failed`. Async handlers at work are cancelled, and plain ones are waited for."""
         self._shared.change(lambda driver: driver.cancel(reason, time.time()))
 
     def status(self) -> Status:
@@ -129,11 +129,11 @@ class Runner:
             return Run.from_saved(driver.run.plan, driver.run.saved)
 
     def retry(self) -> None:
-        """Takes back the failures that ended the run, as `Run.retry` does. `run` then goes on."""
+        """Take back the failures that ended the run, as `Run.retry` does. `run` then goes on."""
         self._shared.replace(lambda run: run.retry(at=time.time()))
 
     def adopt(self, revised: CompiledPlan, *, allow_fewer_gates: bool = False) -> None:
-        """Carries the run over, as `revised.adopt` does. The runner and its file are then that plan's."""
+        """Carry the run over, as `revised.adopt` does. The runner and its file are then that plan's."""
         require_a_plan(revised)
         self._shared.replace(lambda run: revised.adopt(run, allow_fewer_gates=allow_fewer_gates, at=time.time()))
 
@@ -194,7 +194,7 @@ class _SharedRun:
                     self._loop.wake()
 
     def change(self, action: Callable[[Driver], None]) -> None:
-        """Returns only once the change is safe, and makes it again if a handler has replaced the file meanwhile."""
+        """Return only once the change is safe, and make it again if a handler has replaced the file meanwhile."""
         with self._exclusive():
             while True:
                 with self.up_to_date() as driver:
@@ -356,7 +356,7 @@ class _WorkLoop:
         return isinstance(self._error, asyncio.CancelledError | KeyboardInterrupt)
 
     async def _wind_down(self, driver: Driver) -> None:
-        """Waits for the tries under way, and keeps what they give. A second interruption abandons them."""
+        """Wait for the tries under way, and keep what they give. A second interruption abandons them."""
         driver.stop()
         if self._is_interrupted:
             self._cancel_tries()
@@ -396,7 +396,7 @@ class _WorkLoop:
 
 
 def _events_for(added: list[Json], driver: Driver) -> Iterator[Event]:
-    """Yields an event for each result that another process has recorded."""
+    """Yield an event for each result that another process has recorded."""
     spent = spent_without(driver.run, driver.under_way)
     for event in map(event_from_dict, added):
         if isinstance(event, Succeeded):

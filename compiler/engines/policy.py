@@ -71,14 +71,14 @@ class Policy:
             _require_count("max_concurrency", self.max_concurrency)
 
     def backoff(self, attempt: int) -> float:
-        """Returns the least pause after a try. Tries are counted from 1."""
+        """Return the least pause after a try. Tries are counted from 1."""
         try:
             return min(self.backoff_seconds * float(self.backoff_factor) ** (attempt - 1), self.max_backoff_seconds)
         except OverflowError:
             return self.max_backoff_seconds
 
     def pause(self, attempt: int, retry_after: float, jitter: float) -> float:
-        """Returns the pause after a try. `jitter`, from 0 to 1, makes it longer by up to half of the backoff."""
+        """Return the pause after a try. `jitter`, from 0 to 1, makes it longer by up to half of the backoff."""
         backoff = self.backoff(attempt)
         extra = backoff * jitter / 2
         return max(min(backoff + extra, self.max_backoff_seconds), retry_after + extra)
@@ -117,5 +117,5 @@ class Policies:
         return self._by_kind.get(kind, self._default)
 
     def has_tries(self, kind: str) -> bool:
-        """Returns whether `tries` is stated for this kind in particular."""
+        """Return whether `tries` is stated for this kind in particular."""
         return kind in self._by_kind and self._by_kind[kind].tries is not None

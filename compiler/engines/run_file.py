@@ -45,7 +45,7 @@ class RunFileContents:
 
 
 def is_run_file(path: str | os.PathLike[str]) -> bool:
-    """Returns whether the path is a regular file that begins as a run file of any format does."""
+    """Return whether the path is a regular file that begins as a run file of any format does."""
     with suppress(OSError):
         if Path(path).is_file():
             with Path(path).open("rb") as file:
@@ -63,7 +63,7 @@ class RunFile:
         self._sample = b""
 
     def read(self, plan: CompiledPlan | None) -> RunFileContents | None:
-        """Returns None if no run has begun in the file. `plan` completes what a file of format 1 leaves out."""
+        """Return None if no run has begun in the file. `plan` completes what a file of format 1 leaves out."""
         self._end = self._count = 0
         try:
             with self.path.open("rb") as file:
@@ -79,14 +79,14 @@ class RunFile:
             raise RunError(f"{self.path}: {error}") from None
 
     def read_new_lines(self) -> list[Line] | None:
-        """Returns the lines that others have added, or None if the file has been removed, replaced or damaged."""
+        """Return the lines that others have added, or None if the file has been removed, replaced or damaged."""
         with suppress(FileNotFoundError, NotADirectoryError, RunError), self.path.open("rb") as file:
             if self._end and self._sample_of(file) == self._sample:
                 return list(self._lines(file))
         return None
 
     def write(self, run: Run) -> None:
-        """Writes the file afresh, whole or not at all."""
+        """Write the file afresh, whole or not at all."""
         lock = run.plan.lock().to_dict()
         head = {"run_file_version": RUN_FILE_VERSION, "id": secrets.token_hex(8), "lock": lock, "run": run.head()}
         self._end, self._count, first, last = 0, 0, b"", b""
@@ -105,7 +105,7 @@ class RunFile:
         self._sample = first + last
 
     def append(self, line: Line) -> bool:
-        """Adds a line and syncs it to disk. It returns False if the file was removed or replaced before then."""
+        """Add a line and sync it to disk. It returns False if the file was removed or replaced before then."""
         with suppress(FileNotFoundError, NotADirectoryError), self.path.open("r+b") as file:
             if self._sample_of(file) != self._sample:
                 return False
@@ -122,7 +122,7 @@ class RunFile:
         return False
 
     def _sample_of(self, file: BinaryIO) -> bytes:
-        """Returns the first bytes of the file and those before `_end`, where it leaves the file's position."""
+        """Return the first bytes of the file and those before `_end`, where it leaves the file's position."""
         file.seek(0)
         first = file.read(min(_SAMPLE_BYTES, self._end))
         file.seek(self._end - len(first))

@@ -69,21 +69,21 @@ class RunStore:
         self.plan, self._run, self._foreign = run.plan, run, None
 
     def transaction(self) -> AbstractContextManager[list[Json]]:
-        """Brings the run up to date, and stores its changes at the end. It gives the events that others have added."""
+        """Bring the run up to date, and store its changes at the end. It gives the events that others have added."""
         return nullcontext([])
 
     def claim(self) -> None:
-        """Makes this the only runner that may call handlers, until `release`. Call it inside a transaction."""
+        """Make this the only runner that may call handlers, until `release`. Call it inside a transaction."""
 
     def release(self) -> None:
-        """Gives up the claim. Inside a transaction, no answer can slip in between a last look and this."""
+        """Give up the claim. Inside a transaction, no answer can slip in between a last look and this."""
 
     def watched(self, on_change: Callable[[], None]) -> AbstractContextManager[None]:
         """Meanwhile a thread calls `on_change` whenever somebody else has touched the file or the claim."""
         return nullcontext()
 
     def confirm(self) -> bool:
-        """Waits until a runner at work elsewhere has the last transaction, and returns False if that was lost."""
+        """Wait until a runner at work elsewhere has the last transaction, and return False if that was lost."""
         return True
 
 
@@ -246,7 +246,7 @@ class FileRunStore(RunStore):
         self._last_seen = self._look()
 
     def _look(self) -> object:
-        """Returns a value that changes whenever the file or the claim does, or None if either is missing."""
+        """Return a value that changes whenever the file or the claim does, or None if either is missing."""
         with suppress(OSError):
             found, claim = self._file.path.stat(), _identity(self._claim.lock_file)
             return claim and (claim, found.st_ino, found.st_size, found.st_mtime_ns)
@@ -262,7 +262,7 @@ class StoredRun:
 
 
 def read_run_file(path: str | os.PathLike[str], plan: CompiledPlan | None = None) -> StoredRun:
-    """Reads the run in a file as it stands, even while a runner is at work on it. It starts and stores nothing.
+    """Read the run in a file as it stands, even while a runner is at work on it. It starts and stores nothing.
 
     The file has the run's plan, unless it is of format 1. If `plan` is given, the run must belong to it.
     """

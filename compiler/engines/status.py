@@ -69,13 +69,13 @@ def summary_of(run: Run) -> RunSummary:
 
 
 def status_of(run: Run, *, is_live: bool = False) -> Status:
-    """Returns a run's status. With `is_live` some process is at work on it, so its open tries were not cut off."""
+    """Return a run's status. With `is_live` some process is at work on it, so its open tries were not cut off."""
     running = [step for step in _started_steps(run) if is_live and _is_being_tried(run, step)]
     return status_with(run, running)
 
 
 def status_with(run: Run, running: Iterable[str]) -> Status:
-    """Returns the status of a run of which exactly these steps are running."""
+    """Return the status of a run of which exactly these steps are running."""
     at_work = dict.fromkeys(running)
     questions = run.questions if run.status == "running" else {}
     is_waiting = bool(questions) and len(questions) == len(run.ready)
@@ -92,13 +92,13 @@ def status_with(run: Run, running: Iterable[str]) -> Status:
 
 
 def spent_without(run: Run, running: Iterable[str]) -> float:
-    """Returns what a run has spent, less what it has set aside for the open tries of these steps."""
+    """Return what a run has spent, less what it has set aside for the open tries of these steps."""
     set_aside = sum(as_written(last.cost) for step in running for last in run.tries(step)[-1:] if last.is_open)
     return float(as_written(run.spent) - set_aside) if set_aside else run.spent
 
 
 def _started_steps(run: Run) -> list[str]:
-    """Returns the steps that have no result, and whose last try is open, was cut off or has failed."""
+    """Return the steps that have no result, and whose last try is open, was cut off or has failed."""
     last_tries = ((due.id, last) for due in run.due_since(0) if run.is_open(due.id) for last in run.tries(due.id)[-1:])
     started = (step for step, last in last_tries if last.is_open or last.interrupted or last.failure is not None)
     return [step for step in started if not run.question_of(step)]

@@ -55,7 +55,7 @@ _STATUS_IN_TEXT: Final = re.compile(r"too many (\d{3}) error responses")
 
 
 def is_transient(error: BaseException) -> bool:
-    """Returns whether another try may succeed. Of an error and its causes, the first that says anything decides."""
+    """Return whether another try may succeed. Of an error and its causes, the first that says anything decides."""
     if isinstance(error, TransientError):
         return True
     causes = list(_causes(error))
@@ -66,7 +66,7 @@ def is_transient(error: BaseException) -> bool:
 
 
 def is_rate_limit(error: BaseException) -> bool:
-    """Returns whether a transient error says that the other side has too much to do."""
+    """Return whether a transient error says that the other side has too much to do."""
     return any(
         _status(cause) in _RATE_LIMIT_STATUSES
         or _codes(cause) & _RATE_LIMIT_CODES
@@ -76,7 +76,7 @@ def is_rate_limit(error: BaseException) -> bool:
 
 
 def retry_after(error: BaseException) -> float:
-    """Returns the seconds that the other side asked for, or 0."""
+    """Return the seconds that the other side asked for, or 0."""
     asked = (seconds for cause in _with_members(error) for seconds in map(_seconds, _stated_waits(cause)))
     return min(next((seconds for seconds in asked if seconds > 0), 0.0), LONGEST_SECONDS)
 
@@ -92,7 +92,7 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
 
 
 def _with_members(error: BaseException) -> Iterator[BaseException]:
-    """Yields an error and its causes, and those of each member of an exception group."""
+    """Yield an error and its causes, and those of each member of an exception group."""
     for cause in _causes(error):
         yield cause
         if isinstance(cause, BaseExceptionGroup):
@@ -106,7 +106,7 @@ def _is_permanent(error: BaseException) -> bool:
 
 
 def _verdict(error: BaseException) -> bool | None:
-    """Returns None if this error by itself does not tell whether it is transient."""
+    """Return None if this error by itself does not tell whether it is transient."""
     if isinstance(error, BaseExceptionGroup):
         return all(map(is_transient, error.exceptions))
     if isinstance(error, TransientError) or _header(error, "x-should-retry") == "true":
@@ -122,7 +122,7 @@ def _verdict(error: BaseException) -> bool | None:
 
 
 def _classes(error: BaseException) -> set[str]:
-    """Returns the name of each base class, both alone and after that of its package."""
+    """Return the name of each base class, both alone and after that of its package."""
     bases = type(error).__mro__
     return {name for base in bases for name in (base.__name__, f"{base.__module__.split('.')[0]}.{base.__name__}")}
 
@@ -141,7 +141,7 @@ def _codes(error: BaseException) -> set[str]:
 
 
 def _bodies(error: BaseException) -> Iterator[Any]:
-    """Yields each object in which the provider may have described the error."""
+    """Yield each object in which the provider may have described the error."""
     bodies = [_part(error, "body"), _part(error, "details")]
     if _status(error):
         with suppress(TypeError, ValueError, RecursionError):
@@ -167,7 +167,7 @@ def _header(error: BaseException, name: str) -> Any:
 
 
 def _seconds(stated: Any) -> float:
-    """Reads a number of seconds or an HTTP date, and gives 0 for anything else."""
+    """Read a number of seconds or an HTTP date, and give 0 for anything else."""
     with suppress(TypeError, ValueError, OverflowError):
         return float(stated)
     with suppress(TypeError, ValueError, OverflowError):
@@ -177,7 +177,7 @@ def _seconds(stated: Any) -> float:
 
 
 def _part(holder: Any, path: str) -> Any:
-    """Follows a dotted path of attributes or keys. A client's property may raise when it has nothing to give."""
+    """Follow a dotted path of attributes or keys. A client's property may raise when it has nothing to give."""
     try:
         for name in path.split("."):
             is_keyed = isinstance(holder, Mapping) or hasattr(holder, "get_all")

@@ -52,7 +52,7 @@ def is_async(handler: Handler) -> bool:
 
 
 def try_step(handler: Handler, step: Step, seconds: float | None = None, signals: _Signals = ()) -> TryResult:
-    """Makes the try in the caller's thread. A plain handler cannot be stopped, so a late result is set aside."""
+    """Make the try in the caller's thread. A plain handler cannot be stopped, so a late result is set aside."""
     call = _HandlerCall(handler, step, seconds)
     call.begin()
     if isawaitable(call.result):
@@ -61,7 +61,7 @@ def try_step(handler: Handler, step: Step, seconds: float | None = None, signals
 
 
 async def atry_step(handler: Handler, step: Step, seconds: float | None = None, signals: _Signals = ()) -> TryResult:
-    """Makes the try, and ends only once the handler has. An async one is cancelled at the time limit."""
+    """Make the try, and end only once the handler has. An async one is cancelled at the time limit."""
     call = _HandlerCall(handler, step, seconds)
     await call.make()
     return call.outcome(signals)
@@ -109,7 +109,7 @@ class _HandlerCall:
         self._seconds = time.monotonic() - started
 
     async def finish(self) -> None:
-        """Awaits what an async handler returned."""
+        """Await what an async handler returned."""
         pending, self.result = self.result, None
         assert isawaitable(pending) and self._seconds is not None
         started, task = time.monotonic() - self._seconds, asyncio.current_task()
