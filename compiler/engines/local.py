@@ -70,7 +70,7 @@ class Runner:
     def run(
         self, inputs: Mapping[str, object] | None = None, *, saved: Run | Mapping[str, Any] | None = None
     ) -> Result:
-        """Start the run or goes on with it, until it has ended or only people are waited for."""
+        """Start the run or go on with it, until it has ended or only people are waited for."""
         if _is_in_an_event_loop():
             raise RunError("`run` would block this thread's event loop; use `await runner.arun(...)`")
         results: list[Result] = []
