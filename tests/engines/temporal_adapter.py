@@ -149,6 +149,9 @@ class Temporal(Engine):
                 handle = self._handle(client)
                 while (status := await persistently(status_of, handle))["status"] == "running":
                     await asyncio.sleep(0.1)
+                # A query may show a workflow task that the server has yet to store, so the worker stays for that.
+                while (await handle.describe()).raw_description.HasField("pending_workflow_task"):
+                    await asyncio.sleep(0.1)
                 return status if status["status"] == "waiting" else await handle.result()
 
         return asyncio.run(work())
