@@ -43,7 +43,8 @@ class _Describer:
         self._has_tries = any(t.began is not None for known in self._record.steps.values() for t in known.tries)
         self._events_of: defaultdict[str, list[events.RunEvent]] = defaultdict(list)
         for event in self._record.events:
-            self._events_of[getattr(event, "step", "")].append(event)
+            for step in list(self._events_of) if isinstance(event, events.Cancelled) else [getattr(event, "step", "")]:
+                self._events_of[step].append(event)
         self._items: dict[GroupVisit, list[ItemView]] = {}
 
     def view(self) -> RunView:
@@ -172,6 +173,8 @@ class _Describer:
                     periods.append(Period("waiting", at, None, detail=question, deadline=deadline))
                 case events.Withdrawn(_, at, resumes):
                     close("asked", "answered" if resumes else "withdrawn", at)
+                case events.Cancelled(at=at):
+                    close("started", "unanswered", at)
                 case events.Succeeded(at=at):
                     close("succeeded", "answered", at)
                 case events.Failed(_, reason, at):
@@ -179,8 +182,7 @@ class _Describer:
         if step_id in self._asked and not known.questions:
             periods.append(Period("waiting", None, None, detail=self._asked[step_id]))
         if state != "waiting":
-            closed_at = known.questions[-1].closed_at if known.questions else None
-            close(_OPEN_TRIES.get(state, "started"), "unanswered", closed_at)
+            close(_OPEN_TRIES.get(state, "started"), "unanswered", None)
         return periods
 
 

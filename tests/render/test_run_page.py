@@ -191,3 +191,13 @@ def test_the_last_step_keeps_the_focus(opened, project):
 def test_a_damaged_status_is_refused(command, project):
     status, _, errors = command("--emit", "html", *stored(project, migration_run(2), interrupted=7))
     assert (status, "`interrupted` is a list" in errors) == (2, True)
+
+
+def test_a_cancellation_ends_the_wait_for_an_answer(emitted, project):
+    run = compile(chain(stage("a"))).start()
+    run.ask("a#1", "May I?", 10)
+    run.cancel("not today", at=15)
+    run = run.retry(at=100)
+    run.advance("a#1", NOTE, at=200)
+    html = emitted("html", *stored(project, run))
+    assert ("A question got no answer after 5.0 s" in html, "the run is cancelled: not today" in html) == (True, True)

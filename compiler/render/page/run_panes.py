@@ -123,6 +123,7 @@ class RunPanes:
 
     def _visit_row(self, visit: Visit, place: int) -> Html:
         step, picture = visit.step, self._picture
+        tone: str
         if visit.outcome is None:
             parts, tone = picture.arrival(visit.stage), step.state if step else ""
         else:

@@ -105,7 +105,7 @@ def step_details(visit: Visit, step: StepView, templates: Templates, is_revised:
     rows: dict[str, Content] = {
         "Artifact": None if step.artifact is ABSENT else templates.value(step.artifact),
         "Failure": visit.reason and templates.value(visit.reason),
-        "Question": last and templates.value(last.detail),
+        "Question": templates.value(last.detail) if last else None,
         "Answer by": None if deadline is None else moment(deadline),
         "Tries": bullets(_period(period, step, templates, period is last) for period in step.periods),
         "Retried after": [templates.value(reason) for reason in step.retried],
