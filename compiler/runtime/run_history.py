@@ -10,7 +10,7 @@ from attrs import frozen
 
 from plan_compiler.base.json_values import Json
 from plan_compiler.runtime.executable import ExecutablePlan
-from plan_compiler.runtime.interpreter import GroupVisit, ReadyStep, TraceEvent
+from plan_compiler.runtime.interpreter import ReadyStep, TraceEvent
 from plan_compiler.runtime.record import Record, StepResult, Succeeded
 
 
@@ -56,17 +56,6 @@ class RunHistory:
             return [PlanRevision(self.plan.revision, self.plan.digest, None)]
         first = PlanRevision(events[0].parent_revision, events[0].parent, None)
         return [first, *(PlanRevision(event.revision, event.digest, event.at) for event in events)]
-
-    @property
-    def group_visits(self) -> list[GroupVisit]:
-        """List each visit to a group that has had a step. An item or a branch that never started has no frame in it."""
-        visits: dict[GroupVisit, None] = {}
-        for step in self.steps.values():
-            visit = step.owner.visit
-            while visit and visit not in visits:
-                visits[visit] = None
-                visit = visit.outer.visit
-        return list(visits)
 
     def prompt_of(self, step_id: str, revision: int | None = None) -> str:
         """Return the prompt that the step had: under the given index into `revisions`, or when it last ran."""
