@@ -411,7 +411,7 @@ def test_the_focus_follows_into_a_card_and_back(opened):
 
 
 def test_ci_commands_and_direction_marks_are_shown_as_written(opened, project):
-    text, hebrew = "##[error]x", "\u200fבית\u200e!"
+    text, hebrew = "##[error]x", "\u200fשלג\u200e!"
     edges = ("a", "done", equals("text", text)), ("a", "done", equals("text", text)), ("a", "failed")
     tab = opened(plan([stage("a", "k", prompt=hebrew)], *edges, goal=text), folder="texts")
     tab.click("#n1")
