@@ -1,4 +1,4 @@
-"""This module asks git. No shell is involved, and no revision or path can be taken for an option."""
+"""This module asks about git repositories. No shell is involved, and no revision or path can be taken for an option."""
 
 import os
 import subprocess
@@ -45,8 +45,15 @@ def resolve_commit(folder: Path, revision: str) -> str:
 
 
 def head_commit(path: Path | None) -> str | None:
-    """Return the commit that is checked out where a plan is, or None if there is none."""
+    """Return the commit that is checked out where a plan is, or None if there is none that can be read.
+
+    Plans are locked inside other people's servers, so this starts no process and needs no git program.
+    """
+    from dulwich.repo import Repo
+
     try:
-        return git(folder_of(path), "rev-parse", "--verify", "--quiet", "HEAD")
-    except GitError:
+        with Repo.discover(folder_of(path)) as repository:
+            return repository.head().decode()
+    except Exception:
+        # The commit is only a note in the lock, and dulwich has no one class for a repository that it cannot read.
         return None

@@ -6,7 +6,10 @@ a plan: at anything that might be a fault, it gives up and leaves the plan to th
 """
 
 from collections.abc import Hashable, Sequence
+from functools import lru_cache
 from typing import Final
+
+from attrs import field, frozen
 
 from plan_compiler.base.conditions import ALWAYS, AllOf, AnyOf, Condition, FieldCompare, FieldEquals, Not
 from plan_compiler.base.json_values import comparable
@@ -15,11 +18,23 @@ from plan_compiler.check.analysis.state_space import state_spaces
 from plan_compiler.diagnostics.faults import Refusal
 from plan_compiler.plan.flow import Flow
 from plan_compiler.plan.model import DONE, ENDS, Edge, Plan, Stage
-from plan_compiler.registry import Registry
+from plan_compiler.registry import Kind, Registry
+from plan_compiler.registry.schema import Schema
 
 # Past these, one state space for the whole plan is cheaper than one for each distinct choice.
 _MOST_CHOICES: Final = 32
 _CHOICE_BUDGET: Final = 10_000
+_MOST_REMEMBERED: Final = 1024
+
+
+@frozen
+class _Choice:
+    """A stage chooses among its edges. Two that have one schema and the same tests choose alike, in any plan."""
+
+    schema: Schema
+    patterns: tuple[Hashable, ...]
+    stage: Stage = field(eq=False)
+    edges: Sequence[Edge] = field(eq=False)
 
 
 def edges_taken(flow: Flow, registry: Registry) -> set[int] | None:
@@ -27,20 +42,19 @@ def edges_taken(flow: Flow, registry: Registry) -> set[int] | None:
     if flow.branches:
         return None
     taken: set[int] = set()
-    choices: dict[Hashable, list[bool] | None] = {}
+    choices: set[_Choice] = set()
     for name, (success, _, failure, _, exhaustion) in flow.exits.items():
         stage = flow.stages[name]
         if len(success) == 1 and success[0].condition is ALWAYS:
             taken.add(success[0].index)
         else:
-            key = stage.kind, *(_pattern(edge.condition, stage.produces) for edge in success)
-            if not stage.is_step or None in key or len(choices) > _MOST_CHOICES:
+            patterns = tuple(_pattern(edge.condition, stage.produces) for edge in success)
+            if not stage.is_step or None in patterns or len(choices) > _MOST_CHOICES:
                 return None
-            if key not in choices:
-                choices[key] = _choice(stage, success, registry)
-            if (choice := choices[key]) is None:
+            choices.add(choice := _Choice(registry.kinds[stage.kind].schema, patterns, stage, success))
+            if (outcomes := _outcomes(choice)) is None:
                 return None
-            taken.update(edge.index for edge, is_taken in zip(success, choice, strict=True) if is_taken)
+            taken.update(edge.index for edge, is_taken in zip(success, outcomes, strict=True) if is_taken)
         if failure and stage.is_step:
             taken.add(failure.index)
         if exhaustion:
@@ -54,10 +68,10 @@ def edges_taken(flow: Flow, registry: Registry) -> set[int] | None:
 def _pattern(condition: Condition, own_slot: str) -> Hashable:
     """Return a key for the condition that leaves out the slot's name, or None if it reads any other slot."""
     match condition:
-        case FieldEquals(slot, field, value):
-            return (field, comparable(value)) if slot == own_slot else None
-        case FieldCompare(slot, field, op, value):
-            return (field, op, value) if slot == own_slot else None
+        case FieldEquals(slot, path, value):
+            return (path, comparable(value)) if slot == own_slot else None
+        case FieldCompare(slot, path, op, value):
+            return (path, op, value) if slot == own_slot else None
         case Not(inner):
             return (pattern := _pattern(inner, own_slot)) and (pattern,)
         case AllOf(parts) | AnyOf(parts):
@@ -66,9 +80,11 @@ def _pattern(condition: Condition, own_slot: str) -> Hashable:
     return "always" if condition is ALWAYS else None
 
 
-def _choice(stage: Stage, edges: Sequence[Edge], registry: Registry) -> list[bool] | None:
+@lru_cache(maxsize=_MOST_REMEMBERED)
+def _outcomes(choice: _Choice) -> tuple[bool, ...] | None:
     """Return whether each edge can be taken, from a plan of that stage alone. Return None if none need be true."""
-    ends = tuple(Edge(stage.id, DONE, edge.condition, index) for index, edge in enumerate(edges))
+    stage, registry = choice.stage, Registry({choice.stage.kind: Kind(choice.schema)})
+    ends = tuple(Edge(stage.id, DONE, edge.condition, index) for index, edge in enumerate(choice.edges))
     alone = Flow(Plan("", stage.id, (), (Stage(stage.id, stage.produces, stage.kind),), ends))
     try:
         (space,) = state_spaces(alone, registry, Budget(_CHOICE_BUDGET), {})
@@ -76,7 +92,7 @@ def _choice(stage: Stage, edges: Sequence[Edge], registry: Registry) -> list[boo
     except Refusal:
         return None
     indexes = {edge and edge.index for edge in taken}
-    return None if None in indexes else [index in indexes for index in range(len(edges))]
+    return None if None in indexes else tuple(index in indexes for index in range(len(ends)))
 
 
 def _can_leave_every_loop(flow: Flow, taken: set[int]) -> bool:

@@ -14,6 +14,8 @@ from plan_compiler.plan.wording import in_words
 
 
 def missing_inputs(runs: Runs) -> Iterator[Fault]:
+    if not runs.reach.missing_inputs:
+        return
     flow, writers = runs.flow, runs.flow.slots.writers
     inputs = {entry.name for entry in flow.plan.inputs}
     # A slot whose writers never run is already reported, as an unreachable stage.
