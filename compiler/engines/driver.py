@@ -162,7 +162,12 @@ class Driver:
         if self.has_ended:
             raise RunError(f"step {quote(name)} takes no answer: the run has ended {quote(self.run.status)}")
         others = f"{names(questions)} {'are' if len(questions) > 1 else 'is'}" if questions else "none is"
-        raise RunError(f"step {quote(name)} is not waiting for an answer; {others}")
+        step_id, cause = name.partition("@")[0], ""
+        if newer := self.run.question_of(step_id):
+            cause = f": its question has changed, and is now {quote(newer.id)}"
+        elif step_id in self.run.finished and self.run.has_asked(step_id):
+            cause = ": it has failed" if step_id in self.run.failures else ": it has been answered"
+        raise RunError(f"step {quote(name)} is not waiting for an answer{cause}; {others}{' waiting' * bool(cause)}")
 
     def answer(self, question_id: str, artifact: object, now: float, *, is_checked: bool = False) -> None:
         """Make an answer its step's artifact. After `InvalidArtifact` the question is still open."""

@@ -126,7 +126,8 @@ class _ModelClient:
         stated = details.get("finish_reason") or details.get("block_reason") or "no reason given"
         match response.finish_reason:
             case "content_filter":
-                reason = redacted_error(str(details.get("refusal") or response.text or stated))
+                written = f", after writing: {response.text}" if response.text else ""
+                reason = redacted_error(str(details.get("refusal") or f"the provider says {stated}{written}"))
                 raise WorkerError(f"{self.name} refused: {clipped(reason, _LONGEST_REASON)}")
             case "length":
                 raise WorkerError(
@@ -139,7 +140,16 @@ class _ModelClient:
 
     def _without_keys(self, error: Exception) -> Exception:
         """This returns an error that an engine treats like the given one, whose text may hold the key."""
-        reason = f"{self.name}: {clipped(redacted_error(str(error)), _LONGEST_REASON)}"
+        from pydantic_ai.exceptions import ModelHTTPError
+
+        text = str(error)
+        # A gateway may send its error with status 200, and then only the body says what went wrong.
+        match None if isinstance(error, ModelHTTPError) else getattr(error, "body", None):
+            case {"error": {"message": str(text), "code": int(status)}}:
+                error = ModelHTTPError(status, self.name)
+            case {"error": {"message": str(text)} | str(text)}:
+                pass
+        reason = f"{self.name}: {clipped(' '.join(redacted_error(text).split()), _LONGEST_REASON)}"
         if not is_transient(error):
             return WorkerError(reason)
         return (RateLimitError if is_rate_limit(error) else TransientError)(reason, retry_after=retry_after(error))

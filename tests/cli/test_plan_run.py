@@ -204,8 +204,25 @@ def test_a_failed_run_is_retried_without_asking_again(shop, run):
     run(START)
     code, output, _ = run(f"answer a ask#1 '{YES}'")
     assert (code, "the bank is down" in output, output.endswith("plan-run retry a\n")) == (1, True, True)
+    assert "Check first: `pay#1` may already have acted" in output
     Path("outage").unlink()
     assert (run("retry a")[0], run("retry a")[0], Path("ledger").read_text()) == (0, 2, "a pay#1\n")
+
+
+def test_many_failures_are_counted_and_hide_none_of_a_tool(shop, run, project):
+    configure("", note='{command = ["false"]}', payment='{command = ["false"]}')
+    data = chain(*(stage(f"n{number}", "note") for number in range(13)), stage("pay", "payment"))
+    data["edges"] += [each | {"condition": FAILS} for each in data["edges"][:-1]]
+    write_files(project, {"p.json": json.dumps(data)})
+    lines = run("start a p.json")[1].splitlines()
+    assert lines[2].startswith("  pay#1 failed") and lines[14] == "  and 2 more failed; --format json has them all"
+
+
+def test_an_interrupted_tool_is_named_before_the_run_is_resumed(shop, run, project):
+    configure("", payment='{command = ["sh", "-c", "kill $PPID; sleep 600"]}')
+    write_files(project, {"p.json": json.dumps(chain(stage("pay", "payment")))})
+    stopped = subprocess.run([PLAN_RUN, "start", "a", "p.json"], capture_output=True, text=True, check=False)
+    assert all("`pay#1` may already have acted" in text for text in (stopped.stderr, run("status a")[1]))
 
 
 def test_a_run_stops_at_its_ceiling_and_goes_on_under_a_higher_one(shop, run):
@@ -214,7 +231,8 @@ def test_a_run_stops_at_its_ceiling_and_goes_on_under_a_higher_one(shop, run):
     run(START)
     run(f"answer a ask#1 '{YES}'")
     Path("outage").unlink()
-    assert (run("retry a")[0], "max_cost" in status(run)["reason"]) == (1, True)
+    code, output, _ = run("retry a")
+    assert (code, "Raise `max_cost` in the config" in output) == (1, True)
     configure(GATE + "[plan]\nmax_cost = 8")
     assert (run("retry a")[0], status(run)["spent"]) == (0, 8)
 
@@ -226,7 +244,8 @@ def test_a_revision_asks_again_and_keeps_the_gates(shop, run, project):
     assert run("revise a new.json --config lax.toml")[0] == 1
     code, output, progress = run("revise a new.json")
     assert (code, "Pay this twice?" in output, "prompt" in progress) == (3, True, True)
-    assert (run(f"answer a ask#1 '{YES}'")[0], run(answers_in(output)[0])[0]) == (2, 0)
+    assert "its question has changed, and is now `ask#1@2`" in run(f"answer a ask#1 '{YES}'")[2]
+    assert run(answers_in(output)[0])[0] == 0
 
 
 def test_the_architect_revises_a_failed_run(shop, run, provider):
@@ -320,6 +339,7 @@ def test_a_worker_that_cleans_the_project_loses_no_run(shop, run, project):
         ("start a pay.json --input bill=pay.json", {}, "is not a valid `invoice`"),
         ("start a pay.json --input bill=pay.py", {}, "pay.py does not parse as JSON"),
         ("start a nowhere.json", {}, "nowhere.json: No such file"),
+        ("start a .", {}, "is a folder"),
         ("start ../a pay.json", {}, "cannot name a run"),
         ("start a", {}, "either PLAN or --goal"),
         ("start a pay.json --goal Pay", {}, "either PLAN or --goal"),
@@ -377,7 +397,7 @@ def test_a_goal_is_drafted_shown_and_run(shop, run, provider, tmp_path):
     ("reply", "cause"),
     [
         ("I cannot.", "rejected after 3 drafts"),
-        (Reply("Not that.", "refusal"), "refused: Not that."),
+        (Reply("Not that.", "refusal"), "refused: the provider says refusal, after writing: Not that."),
         (HttpError(401, f"Bad key {KEY}"), "Bad key ["),
         (HttpError(503, "Down.", headers={"retry-after-ms": "1"}), "Down."),
     ],
@@ -419,6 +439,7 @@ def test_a_live_run_shows_its_question_and_takes_the_answer(live, run):
     yes, _ = until(lambda: found if len(found := answers_in(Path("log").read_text())) == 2 else None)
     assert [run(line)[0] for line in ("resume a", "retry a", "revise a p.json", "start a p.json")] == [2] * 4
     assert (run(yes)[0], status(run)["running"]) == (3, ["both#1/slow#1"])
+    assert "it has been answered" in run(yes)[2]
     Path("go").touch()
     assert live.wait() == 0
 

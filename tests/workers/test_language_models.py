@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import socket
 import sys
 
@@ -84,14 +85,14 @@ def test_the_reply_is_the_artifact_of_a_string_kind(provider):
 @pytest.mark.parametrize("model", MODELS)
 @pytest.mark.parametrize(
     ("reply", "words"),
-    [(Reply("Not that.", "refusal"), "refused: Not that."), (Reply(json.dumps(ANSWER), "length"), "was cut off")],
+    [(Reply("Not that.", "refusal"), "refused: .*Not that"), (Reply(json.dumps(ANSWER), "length"), "was cut off")],
     ids=["refusal", "length"],
 )
 def test_a_refusal_or_a_cut_off_reply_fails_the_stage_and_is_charged(provider, model, reply, words):
     provider.replies = [reply]
     result = run(model)
     assert (result["status"], len(provider.requests)) == ("failed", 1)
-    assert words in result["reason"] and 0 < result["spent"] < 0.01
+    assert re.search(words, result["reason"]) and 0 < result["spent"] < 0.01
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -115,6 +116,13 @@ def test_a_lost_connection_is_tried_again(provider, monkeypatch, model):
         for name in ADDRESSES:
             monkeypatch.setenv(name, f"http://127.0.0.1:{unused.getsockname()[1]}")
         assert "TransientError" in run(model)["reason"]
+
+
+@pytest.mark.parametrize(("code", "requests"), [(502, 2), (400, 1), ("odd", 1)])
+def test_an_error_that_comes_with_status_200_keeps_its_message(provider, code, requests):
+    provider.replies = [lambda _: HttpError(200, "Upstream is down.", code)]
+    reason = run("openai-chat:gpt-4o")["reason"]
+    assert (reason.endswith("`: Upstream is down."), len(provider.requests)) == (True, requests)
 
 
 def test_an_empty_account_is_not_tried_again(provider):

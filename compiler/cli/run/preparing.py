@@ -27,6 +27,8 @@ from plan_compiler.workers import Workers
 
 def plan_in(path: Path, registry: Registry, allow_fewer_gates: bool, run: Run | None = None) -> CompiledPlan:
     """This returns the plan of a lock, or else compiles the file, as the next revision of `run` if that is given."""
+    if path.is_dir() and not any(path.glob("SPEC-*.md")):
+        raise UsageError(f"{path} is a folder; name a plan's file, a lock, or the folder of one OpenPlanr spec")
     content = read_plan(path, MAX_STORED_BYTES)
     if lock := lock_in(content, str(path)):
         # A lock is not judged again, but the workers that act on it are those that the config's gates are to guard.

@@ -9,7 +9,7 @@ from typing import Final
 from plan_compiler.base.json_values import Json
 from plan_compiler.cli.run.progress import RunDisplay, tell
 from plan_compiler.cli.run.run_folders import RunFolder
-from plan_compiler.cli.run.summaries import question_lines
+from plan_compiler.cli.run.summaries import question_lines, resume_lines
 from plan_compiler.engines.local import Event
 from plan_compiler.runtime.compiled import CompiledPlan
 from plan_compiler.workers import Workers
@@ -56,7 +56,7 @@ def run_to_rest(
         with display:
             asyncio.run(run_until_stopped())
     except asyncio.CancelledError:
-        tell([f"Interrupted. Go on with: {folder.command('resume')}"])
+        tell(["Interrupted.", *resume_lines(folder, runner.current, runner.status()["interrupted"])])
         sys.exit(128 + signals[0])
     finally:
         for number, handler in handlers.items():

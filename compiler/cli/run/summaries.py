@@ -2,11 +2,11 @@
 
 import json
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
-from itertools import islice
 from typing import Any, Final
 
+from plan_compiler.base.errors import RunError
 from plan_compiler.base.json_values import ABSENT, Json
 from plan_compiler.base.words import MOST_LISTED, clipped, counted, names, printable, quote
 from plan_compiler.cli.run.run_folders import RunFolder
@@ -46,9 +46,15 @@ def status_lines(folder: RunFolder, run: Run, status: Mapping[str, Any]) -> Iter
     yield f"{folder.name}: {headline(status)}"
     if status["reason"]:
         yield from _outline("reason", status["reason"], "  ")
-    for step, reason in islice(status["failed"].items(), MOST_LISTED):
-        if reason not in (status["reason"] or ""):
-            yield from _outline(f"{step} failed", reason, "  ")
+    tools = _tool_steps(run)
+    failed = list(status["failed"])
+    if len(failed) == 1 and status["failed"][failed[0]] in (status["reason"] or ""):
+        failed = []
+    # A tool's failure comes first, since somebody may have to put the world right.
+    for step in sorted(failed, key=lambda step: step not in tools)[:MOST_LISTED]:
+        yield from _outline(f"{step} failed", status["failed"][step], "  ")
+    if len(failed) > MOST_LISTED:
+        yield f"  and {len(failed) - MOST_LISTED:,} more failed; --format json has them all"
     for key in ("running", "interrupted"):
         if status[key]:
             yield f"  {key}: {names(status[key])}"
@@ -57,10 +63,10 @@ def status_lines(folder: RunFolder, run: Run, status: Mapping[str, Any]) -> Iter
         for slot, artifact in run.artifacts.items():
             if slot not in given:
                 yield f"  {printable(slot)}: {clipped(json.dumps(artifact, ensure_ascii=False), _LONGEST_RESULT)}"
-    elif status["status"] == "failed" and _can_retry(run):
-        yield f"Try again with: {folder.command('retry')}"
-    elif status["status"] not in ("failed", "waiting") and not status["running"]:
-        yield f"Go on with: {folder.command('resume')}"
+    elif status["status"] == "failed":
+        yield from _retry_lines(folder, run)
+    elif status["status"] == "running" and not status["running"]:
+        yield from resume_lines(folder, run, status["interrupted"])
     for question in status["waiting"]:
         yield from question_lines(folder, run, question)
 
@@ -86,12 +92,33 @@ def question_lines(folder: RunFolder, run: Run, question_id: str) -> Iterator[st
     yield from (f"  {printable(folder.command('answer', question.id, json.dumps(answer)))}" for answer in answers)
 
 
-def _can_retry(run: Run) -> bool:
+def resume_lines(folder: RunFolder, run: Run, interrupted: Iterable[str]) -> Iterator[str]:
+    yield from _caution(run, interrupted)
+    yield f"Go on with: {folder.command('resume')}"
+
+
+def _retry_lines(folder: RunFolder, run: Run) -> Iterator[str]:
     try:
-        run.retry()
-    except ValueError:
-        return False
-    return True
+        again = [step.id for step in run.retry().history.open_steps]
+    except RunError:
+        return
+    yield from _caution(run, again)
+    is_at_ceiling = any("its `max_cost`" in reason for reason in map(run.failures.get, again) if reason)
+    advice = "Raise `max_cost` in the config, and then try again with" if is_at_ceiling else "Try again with"
+    yield f"{advice}: {folder.command('retry')}"
+
+
+def _caution(run: Run, steps: Iterable[str]) -> Iterator[str]:
+    """A tool that failed or was cut off may have done its work all the same, and going on would do it twice."""
+    tools = _tool_steps(run)
+    if tried := [step for step in steps if step in tools and run.tries(step)]:
+        yield f"Check first: {names(tried)} may already have acted, and would be run again."
+
+
+def _tool_steps(run: Run) -> set[str]:
+    """These steps act on the world: no model does their kind, and no person was asked."""
+    kinds = run.plan.kinds
+    return {step.id for step in run.due_since(0) if not (kinds[step.stage.kind].llm_emitted or run.has_asked(step.id))}
 
 
 def _sample_answers(plan: CompiledPlan, kind_name: str) -> list[Json]:
