@@ -66,7 +66,7 @@ def test_a_try_before_a_revision_keeps_its_prompt_and_a_dropped_question_its_cos
     run.start_try("g#1/a#1", 15)
     run.advance("g#1/a#1", NOTE, at=16)
     tab = opened(*stored(project, run))
-    assert (rows(tab)[0].split(" 1.0 s")[0], "cost 3." in tab.text(".standing")) == (
+    assert (rows(tab)[0].split(" worked")[0], "cost 3." in tab.text(".standing")) == (
         "`ask` asked a question, and a revision dropped it",
         True,
     )
@@ -97,7 +97,7 @@ def test_each_open_step_says_how_far_it_got(opened, project):
     run.end_try(asking, 4)
     run.ask(asking, "May I?", 4)
     tab = opened(*stored(project, run, running=[under_way]))
-    assert [row.split("`work` ")[1].split(" cost")[0].split(" 1.0 s")[0] for row in rows(tab)[1:]] == [
+    assert [row.split("`work` ")[1].split(" cost")[0].split(" worked")[0] for row in rows(tab)[1:]] == [
         "was started and cut off",
         "is running",
         "is waiting for an answer",
@@ -150,8 +150,8 @@ def test_a_long_wait_leaves_room_for_the_tries(opened, project):
     tab = opened(*stored(project, run))
     tab.click("nav button", "Timeline")
     assert tab.texts("#timeline li > button .faint") == [
-        "succeeded, 10.0 s, waited 1 d 0 h, cost 0.1",
-        "succeeded, 10.0 s, cost 0.2",
+        "succeeded, worked 10.0 s, waited 1 d 0 h, cost 0.1",
+        "succeeded, worked 10.0 s, cost 0.2",
     ]
     assert "Cost 0.3," in tab.text("#timeline .standing")
     assert min(tab.each("#timeline li line", "e.getBBox().width")) > 50

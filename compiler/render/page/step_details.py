@@ -88,7 +88,7 @@ def step_totals(step: StepView) -> str:
     work, waits = ([seconds for p, seconds in spans if (p.number is None) == is_wait] for is_wait in (False, True))
     totals = [
         counted(step.tries, "try", "tries") if step.tries > 1 or (step.state == "failed" and not step.tries) else "",
-        duration(max(sum(work), 0)) if work else "",
+        f"worked {duration(max(sum(work), 0))}" if work else "",
         f"waited {duration(max(sum(waits), 0))}" if waits else "",
         f"cost {amount(cost)}" if (cost := spent_on([step])) else "",
     ]
