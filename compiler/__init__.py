@@ -21,16 +21,16 @@ if TYPE_CHECKING:
     from plan_compiler.diagnostics.rejection import ExecutionPlanRejected
     from plan_compiler.engines.policy import Policy
     from plan_compiler.registry import Gate, Kind, Registry, RegistryError
-    from plan_compiler.runtime.compiled import CompiledPlan
-    from plan_compiler.runtime.lock import Lock
-    from plan_compiler.runtime.run import Run, Step
+    from plan_compiler.runtime.compiled import CompiledPlan, Lock
+    from plan_compiler.runtime.run import Run
+    from plan_compiler.runtime.step import Step
 else:
 
     def __getattr__(name):
         """The package loads on first use, so that the command can take charge of Ctrl-C before that."""
         if name in __all__:
             # The lowest layers come first, so that a worker that only runs locks loads no checks.
-            running = ("base.errors", "registry", "runtime.run", "runtime.lock", "engines.policy")
+            running = ("base.errors", "registry", "runtime.run", "runtime.compiled", "engines.policy")
             for home in (*running, "diagnostics.rejection", "api"):
                 module = __import__(f"{__name__}.{home}", fromlist=["__name__"])
                 globals().update({key: value for key, value in vars(module).items() if key in __all__})

@@ -4,11 +4,11 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Final, TypeAlias
 
-from plan_compiler.architect.account import revision_request
 from plan_compiler.architect.drafting import Ask, AsyncAsk, Conversation, stages_without_a_prompt
 from plan_compiler.architect.drafting import Draft as Draft
 from plan_compiler.architect.inputs import Inputs, criteria_for, dropped_inputs
 from plan_compiler.architect.prompt import architect_prompt
+from plan_compiler.architect.revision_prompt import revision_request
 from plan_compiler.check.external.baseline import baseline_faults
 from plan_compiler.check.external.history import config_faults, history_faults
 from plan_compiler.check.pipeline import compiled_from, examine
@@ -18,7 +18,7 @@ from plan_compiler.diagnostics.faults import Fault
 from plan_compiler.diagnostics.rejection import ExecutionPlanRejected
 from plan_compiler.diagnostics.report import Format, Report
 from plan_compiler.registry import Registry
-from plan_compiler.registry.plan_format import plan_format
+from plan_compiler.registry.formats import plan_format
 from plan_compiler.runtime.compiled import CompiledPlan
 from plan_compiler.runtime.run import Run
 

@@ -7,9 +7,9 @@ import json
 from itertools import islice
 from typing import TypeAlias
 
+from plan_compiler.base.files import MAX_BYTES, unique_keys
 from plan_compiler.base.json_values import Json, NotJson, comparable, plain_copy
 from plan_compiler.base.replies import Sought, UnreadableReply, find_list_or_scalar, find_object
-from plan_compiler.base.text import MAX_BYTES, unique_keys
 from plan_compiler.registry.answers import Reading, read_answer, with_listed_case
 from plan_compiler.registry.demands import Demands, read_numbers
 from plan_compiler.registry.pydantic_models import as_data, validated

@@ -8,8 +8,8 @@ from typing import Any, Final
 import tomli
 
 from plan_compiler.base.errors import RegistryError, concerning
+from plan_compiler.base.files import MAX_BYTES, NotText, decode, odd_character, read_capped, unique_keys
 from plan_compiler.base.json_values import COMPARISONS, Json, NotJson, plain_copy
-from plan_compiler.base.text import MAX_BYTES, NotText, decode, odd_character, read_capped, unique_keys
 from plan_compiler.registry.gate import Gate
 from plan_compiler.registry.kinds import Kind
 from plan_compiler.registry.schema import Schema

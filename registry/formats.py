@@ -12,12 +12,12 @@ from attrs import evolve
 from plan_compiler.base.errors import RegistryError, concerning
 from plan_compiler.base.json_values import COMPARISONS, Json
 from plan_compiler.base.words import quote
+from plan_compiler.registry.class_validators import SchemaWithoutClass, has_validators
 from plan_compiler.registry.demands import Demands
 from plan_compiler.registry.kinds import Kind
 from plan_compiler.registry.registry import Registry
 from plan_compiler.registry.schema import Schema, SchemaLike
 from plan_compiler.registry.structured_output import MOST_LEVELS, Converter, Node, TooBig, closed, described
-from plan_compiler.registry.validators import SchemaWithoutClass, has_validators
 
 _MOST_REPEATS: Final = 3
 _PLAN_TITLE: Final = "plan"

@@ -155,6 +155,3 @@ def _in_words(error: BaseException) -> str:
         and (frame.f_code.co_name == "<module>" or "site-packages" not in frame.f_code.co_filename)
     ]
     return "".join(places[-1:]) + clipped(problem, 600)
-
-
-Reference = PythonConfig

@@ -9,12 +9,12 @@ from typing import Any, Final
 
 from plan_compiler.base.codes import WARNINGS
 from plan_compiler.base.errors import RegistryError, concerning
+from plan_compiler.base.files import read_capped
 from plan_compiler.base.json_values import ABSENT
-from plan_compiler.base.text import read_capped
 from plan_compiler.registry.config import BUNDLED_CONFIG, checked_workers, find_config, read_config, read_file
 from plan_compiler.registry.gate import Gate, checked_gate
 from plan_compiler.registry.kinds import Kind, require_amount
-from plan_compiler.registry.python_config import Reference
+from plan_compiler.registry.python_config import PythonConfig
 from plan_compiler.registry.schema import Schema, SchemaLike
 from plan_compiler.schemas import published
 
@@ -93,7 +93,7 @@ class Registry:
 
         While a TOML config's files hold the same bytes, the registry built from them is reused.
         """
-        if reference := Reference.parse(str(path)):
+        if reference := PythonConfig.parse(str(path)):
             with concerning(str(path)):
                 arguments = reference.value(Registry).__getstate__()
                 arguments["source"] = str(path)

@@ -12,7 +12,7 @@ from plans import ROOT, chain, stage
 from plan_compiler import Registry, compile
 from plan_compiler.base.conditions import Condition
 from plan_compiler.plan import model as types
-from plan_compiler.read.v3 import feature_types as model
+from plan_compiler.read.v3 import feature_reader as model
 from plan_compiler.schemas import published
 
 PLAN, V3 = published("execution_plan"), published("plan_v3")

@@ -12,8 +12,8 @@ from typing import Final
 
 from attrs import frozen
 
+from plan_compiler.base.files import odd_character
 from plan_compiler.base.json_values import Json
-from plan_compiler.base.text import odd_character
 
 _KEY: Final = r'"(?:[^"\\]++|\\.)*+"\s*+:'
 _OBJECT: Final = re.compile(rf'\{{\s*+(?:{_KEY}|"[^"]*+"?\s*+\Z|\Z)')

@@ -25,7 +25,7 @@ from plan_compiler.diagnostics.report import Criteria, Phase, Report
 from plan_compiler.plan.model import ENDS, FAILED
 from plan_compiler.plan.structure import objects_under
 from plan_compiler.registry import Kind
-from plan_compiler.registry.amending import amended
+from plan_compiler.registry.registry import amended
 
 _MOST_ROUNDS: Final = 8
 # With more faults than this, an architect will write another plan anyway.

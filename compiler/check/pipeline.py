@@ -14,7 +14,7 @@ from plan_compiler.diagnostics.faults import Fault, Refusal
 from plan_compiler.diagnostics.rejection import ExecutionPlanRejected
 from plan_compiler.diagnostics.report import FORMAT_TITLES, Criteria, Format, Report
 from plan_compiler.read.load import format_of, load_document, spec_directory_of
-from plan_compiler.registry.plan_kind import planning_in
+from plan_compiler.registry.formats import planning_in
 from plan_compiler.runtime.compiled import CompiledPlan
 
 

@@ -22,7 +22,7 @@ from plan_compiler.schemas import published
 _DETAILS: Final = {key: {"type": "object"} for key in DETAIL_KEYS}
 
 
-def judge_native(document: Document, criteria: Criteria, *, is_stated: bool = False) -> Report:
+def judge_native(document: Document, criteria: Criteria) -> Report:
     """Judge a native plan by the config's own kinds, gates and warnings, whatever the plan holds.
 
     A lowered plan may come back as native data. Its stages may keep their details, which only add a check of the file

@@ -21,7 +21,7 @@ from plan_compiler.diagnostics.faults import Fault
 from plan_compiler.diagnostics.report import Criteria, Report
 from plan_compiler.read.load import spec_directories, spec_directory_of
 from plan_compiler.registry import Registry
-from plan_compiler.runtime.lock import Lock
+from plan_compiler.runtime.compiled import Lock
 from plan_compiler.runtime.run import Run
 
 

@@ -14,8 +14,7 @@ from plan_compiler.render.marking import marked, with_first_run
 from plan_compiler.render.notations import dot, mermaid
 from plan_compiler.render.page.assembly import page
 from plan_compiler.render.plan_view import ParentView, PlanView
-from plan_compiler.runtime.compiled import CompiledPlan
-from plan_compiler.runtime.lock import Lock
+from plan_compiler.runtime.compiled import CompiledPlan, Lock
 
 
 def write_lock(report: Report, path: Path | None, options: Options) -> None:

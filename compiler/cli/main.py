@@ -16,7 +16,7 @@ from plan_compiler.cli.output import write_output
 from plan_compiler.cli.printing import printed
 from plan_compiler.cli.reporter import Reporter
 from plan_compiler.cli.starting import init
-from plan_compiler.runtime.lock import Lock
+from plan_compiler.runtime.compiled import Lock
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

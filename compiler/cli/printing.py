@@ -11,7 +11,7 @@ from plan_compiler.cli.options import Options
 from plan_compiler.diagnostics.rules import rules_page
 from plan_compiler.read.native import plan_schema
 from plan_compiler.registry import Registry, RegistryError
-from plan_compiler.registry.kind_format import kind_format
+from plan_compiler.registry.formats import kind_format
 
 
 def printed(options: Options) -> str:

@@ -6,8 +6,7 @@ from typing import Literal
 from attrs import frozen
 
 from plan_compiler.base.json_values import Json, Keys
-from plan_compiler.base.positions import Position
-from plan_compiler.base.source import Source, Span
+from plan_compiler.base.source import Position, Source, Span
 from plan_compiler.diagnostics.faults import Fault
 
 

@@ -30,7 +30,8 @@ from plan_compiler.engines.policy import DEFAULT_TRIES, LONGEST_RETRY_AFTER, RAT
 from plan_compiler.engines.status import Event, Status, spent_without, status_with
 from plan_compiler.engines.tries import TryResult
 from plan_compiler.runtime.record import Try
-from plan_compiler.runtime.run import Run, Step
+from plan_compiler.runtime.run import Run
+from plan_compiler.runtime.step import Step
 
 _TOO_LATE: Final = "no answer came"
 

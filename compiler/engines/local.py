@@ -20,9 +20,10 @@ from plan_compiler.engines.run_store import FileRunStore, RunStore, StoredRun, r
 from plan_compiler.engines.status import Event, Status, spent_without
 from plan_compiler.engines.tries import Handler, TryResult, atry_until_cancelled, is_async
 from plan_compiler.runtime.compiled import CompiledPlan
+from plan_compiler.runtime.handover import has_gone_on_from, take_over
 from plan_compiler.runtime.record import Cancelled, Failed, Succeeded, event_from_dict
-from plan_compiler.runtime.revision import has_gone_on_from, take_over
-from plan_compiler.runtime.run import Run, Step
+from plan_compiler.runtime.run import Run
+from plan_compiler.runtime.step import Step
 
 __all__ = ["Event", "Result", "RunInUse", "Runner", "StoredRun", "is_run_file", "read_run_file"]
 

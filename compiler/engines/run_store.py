@@ -25,8 +25,7 @@ from plan_compiler.engines.driver import Driver
 from plan_compiler.engines.policy import Policies
 from plan_compiler.engines.run_file import Line, RunFile
 from plan_compiler.engines.status import Status, status_of
-from plan_compiler.runtime.compiled import CompiledPlan
-from plan_compiler.runtime.lock import Lock
+from plan_compiler.runtime.compiled import CompiledPlan, Lock
 from plan_compiler.runtime.run import Run
 from plan_compiler.runtime.saved_runs import SavedRun
 

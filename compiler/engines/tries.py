@@ -18,7 +18,7 @@ from plan_compiler.base.json_values import Json, NotJson, plain_copy
 from plan_compiler.engines.policy import LONGEST_RETRY_AFTER
 from plan_compiler.engines.transient import is_rate_limit, is_transient, retry_after
 from plan_compiler.plan.bounds import as_written
-from plan_compiler.runtime.run import Step, admit_answer
+from plan_compiler.runtime.step import Step, admit_answer
 
 #: A handler, plain or async, does a step's work and returns its artifact.
 Handler: TypeAlias = Callable[[Step], Any]

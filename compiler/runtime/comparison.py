@@ -14,7 +14,7 @@ from plan_compiler.plan.model import DONE, Edge
 from plan_compiler.plan.structure import unstructure
 from plan_compiler.plan.wording import gate_in_words, in_words
 from plan_compiler.registry import Gate
-from plan_compiler.registry.validators import has_validators
+from plan_compiler.registry.class_validators import has_validators
 from plan_compiler.runtime.executable import ExecutablePlan
 
 _Key = TypeVar("_Key", bound=Hashable)

@@ -13,10 +13,9 @@ import attrs
 from attrs import evolve, frozen
 
 from plan_compiler.base.errors import LockError
-from plan_compiler.base.files import write_atomically
+from plan_compiler.base.files import decode, unique_keys, write_atomically
 from plan_compiler.base.git import head_commit
 from plan_compiler.base.limits import MAX_STORED_BYTES
-from plan_compiler.base.text import decode, unique_keys
 from plan_compiler.base.version import VERSION
 from plan_compiler.base.words import counted, literal
 from plan_compiler.diagnostics.diagnostic import Diagnostic, for_output
@@ -124,8 +123,6 @@ class CompiledPlan(ExecutablePlan):
         from plan_compiler.render.svg import draw
 
         return draw(Picture.of(self.flow, self.gates))
-
-    _flow = property(lambda self: self.flow)
 
 
 @frozen

@@ -15,9 +15,9 @@ from plan_compiler.plan.flow import Flow
 from plan_compiler.plan.model import Edge, Input, Plan, Stage
 from plan_compiler.plan.structure import to_explicit
 from plan_compiler.registry import Gate, Kind
+from plan_compiler.registry.class_validators import require_class
 from plan_compiler.registry.demands import Demands
 from plan_compiler.registry.schema import Schema
-from plan_compiler.registry.validators import require_class
 from plan_compiler.runtime.digest import digest_of
 from plan_compiler.runtime.slot_demands import demands_by_slot
 

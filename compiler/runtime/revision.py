@@ -17,8 +17,6 @@ from plan_compiler.registry.schema import Schema
 from plan_compiler.registry.validation import Refused
 from plan_compiler.runtime.comparison import gate_title
 from plan_compiler.runtime.executable import ExecutablePlan
-from plan_compiler.runtime.handover import has_gone_on_from as has_gone_on_from
-from plan_compiler.runtime.handover import take_over as take_over
 from plan_compiler.runtime.interpreter import ReadyStep
 from plan_compiler.runtime.record import Failed, Revised, RunEvent, Succeeded
 from plan_compiler.runtime.run import PlanT, Run

@@ -16,7 +16,7 @@ from plan_compiler.base.words import clipped, counted, names, quote
 from plan_compiler.plan.bounds import as_written
 from plan_compiler.plan.model import DONE, FAILED, Stage
 from plan_compiler.registry.admission import admit_fresh, admit_stored
-from plan_compiler.registry.validators import require_class
+from plan_compiler.registry.class_validators import require_class
 from plan_compiler.runtime.executable import ExecutablePlan
 from plan_compiler.runtime.interpreter import Interpreter, ReadyStep
 from plan_compiler.runtime.ready import ReadyQueue
@@ -41,9 +41,7 @@ from plan_compiler.runtime.record import (
 from plan_compiler.runtime.retry import steps_with_successors
 from plan_compiler.runtime.run_history import RunHistory
 from plan_compiler.runtime.saved_runs import SavedRun, read_saved_run
-from plan_compiler.runtime.step import Step as Step
-from plan_compiler.runtime.step import admit_answer as admit_answer
-from plan_compiler.runtime.step import copy_inputs, copy_json, refusals_for
+from plan_compiler.runtime.step import Step, admit_answer, copy_inputs, copy_json, refusals_for
 
 #: This is `CompiledPlan` for any run that a user has. That class starts runs, so this module cannot import it.
 PlanT = TypeVar("PlanT", bound=ExecutablePlan, default=Any)

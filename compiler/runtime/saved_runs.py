@@ -66,8 +66,8 @@ class SavedRun:
         while events and _stands(last := events[-1]) and last.at is None:
             events.pop()
         return self.head() | {
-            "log": map(log_entry, self.record.log),
-            "retried": map(log_entry, _retried(self.record)),
+            "log": map(_entry, self.record.log),
+            "retried": map(_entry, _retried(self.record)),
             "events": ({k: v for k, v in event_to_dict(event).items() if k != "artifact"} for event in events),
         }
 
@@ -91,7 +91,7 @@ def read_saved_run(saved: Mapping[str, Any]) -> SavedRun:
 
 def no_result(step_id: str) -> dict[str, Json]:
     """Return the entry of `retried` for a step that was started."""
-    return log_entry(Failed(step_id, NO_RESULT))
+    return _entry(Failed(step_id, NO_RESULT))
 
 
 def _version(saved: Mapping[str, Any]) -> int:
@@ -156,7 +156,7 @@ def _stands(event: RunEvent) -> TypeGuard[StepResult]:
     return isinstance(event, Succeeded) or (isinstance(event, Failed) and not event.taken_back)
 
 
-def log_entry(result: StepResult) -> dict[str, Json]:
+def _entry(result: StepResult) -> dict[str, Json]:
     if isinstance(result, Succeeded):
         return {"step": result.step, "artifact": result.artifact}
     return {"step": result.step, "failure": result.reason}

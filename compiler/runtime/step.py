@@ -13,10 +13,10 @@ from plan_compiler.base.words import clipped
 from plan_compiler.plan.model import Stage
 from plan_compiler.registry import Kind
 from plan_compiler.registry.admission import admit_reply
+from plan_compiler.registry.class_validators import require_class
 from plan_compiler.registry.demands import Demands
 from plan_compiler.registry.formats import response_format
 from plan_compiler.registry.validation import Refused
-from plan_compiler.registry.validators import require_class
 from plan_compiler.runtime.messages import messages_for
 from plan_compiler.runtime.record import is_amount
 

@@ -10,7 +10,7 @@ from langgraph.types import Command
 
 from plan_compiler import RunError
 from plan_compiler.engines.langgraph import build_graph
-from plan_compiler.engines.outcomes import is_async
+from plan_compiler.engines.tries import is_async
 
 THREAD = {"configurable": {"thread_id": "1"}}
 

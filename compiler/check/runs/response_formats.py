@@ -8,7 +8,7 @@ from plan_compiler.diagnostics.faults import Fault
 from plan_compiler.plan.model import Plan
 from plan_compiler.registry import Registry
 from plan_compiler.registry.demands import deciding_fields
-from plan_compiler.registry.kind_format import portable_format
+from plan_compiler.registry.formats import portable_format
 
 
 def kinds_without_a_format(plan: Plan, registry: Registry) -> Iterator[Fault]:

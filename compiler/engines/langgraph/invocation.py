@@ -19,7 +19,7 @@ from plan_compiler.engines.langgraph.state import Cursor, next_nodes, values_of
 from plan_compiler.engines.langgraph.step_graph import Job, question_in
 from plan_compiler.engines.langgraph.thread_run import POLL_SECONDS, GraphSettings, ThreadRun
 from plan_compiler.engines.langgraph.thread_store import ThreadStore
-from plan_compiler.engines.outcomes import TryResult, is_async
+from plan_compiler.engines.tries import TryResult, is_async
 from plan_compiler.runtime.run import Run
 
 

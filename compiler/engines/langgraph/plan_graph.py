@@ -23,9 +23,9 @@ from plan_compiler.engines.langgraph.state import GraphInput, State, next_nodes,
 from plan_compiler.engines.langgraph.thread_run import GraphSettings, ThreadRun
 from plan_compiler.engines.langgraph.thread_store import Saver, ThreadStore, durable, saver_in
 from plan_compiler.engines.langgraph.top_level import TopLevelInvocation, open_journal
-from plan_compiler.engines.outcomes import Handler
 from plan_compiler.engines.policy import DEFAULT_CONCURRENCY, DEFAULT_POLICY, Policies, Policy
 from plan_compiler.engines.status import Status, status_of
+from plan_compiler.engines.tries import Handler
 from plan_compiler.plan.model import ENDS
 from plan_compiler.runtime.compiled import CompiledPlan
 from plan_compiler.runtime.run import Run

@@ -22,8 +22,7 @@ from plan_compiler.engines.langgraph.concurrency import Concurrency, run_blockin
 from plan_compiler.engines.langgraph.journal import HandlerState, Reply
 from plan_compiler.engines.langgraph.state import node_name
 from plan_compiler.engines.langgraph.thread_store import ThreadStore, durable
-from plan_compiler.engines.outcomes import Handler, TryResult
-from plan_compiler.engines.tries import atry_step, try_step
+from plan_compiler.engines.tries import Handler, TryResult, atry_step, try_step
 from plan_compiler.plan.bounds import as_written
 from plan_compiler.runtime.step import Step
 

@@ -18,8 +18,8 @@ from plan_compiler.engines.driver import Driver
 from plan_compiler.engines.langgraph.concurrency import Concurrency
 from plan_compiler.engines.langgraph.journal import HandlerState, Journal, JournalEntry, Origin
 from plan_compiler.engines.langgraph.lease import RENEWAL_SECONDS, Lease, is_held, is_remote, live_calls, new_lease
-from plan_compiler.engines.outcomes import Handler
 from plan_compiler.engines.policy import Policies
+from plan_compiler.engines.tries import Handler
 from plan_compiler.runtime.compiled import CompiledPlan
 from plan_compiler.runtime.run import Run
 

@@ -25,7 +25,7 @@ from plan_compiler.engines.langgraph.journal import THREAD_VERSION, Journal, cur
 from plan_compiler.engines.langgraph.old_threads import read_old_thread
 from plan_compiler.engines.langgraph.thread_store import ThreadStore
 from plan_compiler.runtime.compiled import CompiledPlan
-from plan_compiler.runtime.revision import take_over
+from plan_compiler.runtime.handover import take_over
 from plan_compiler.runtime.run import Run
 
 _COMMANDS: Final = ("from_run", "fail", "cancel")

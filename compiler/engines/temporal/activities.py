@@ -19,7 +19,6 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.service import RPCError, RPCStatusCode
 
 from plan_compiler.base.errors import LockError
-from plan_compiler.engines.outcomes import Handler, TryResult
 from plan_compiler.engines.temporal.old_histories import old_text
 from plan_compiler.engines.temporal.payloads import (
     ACTIVITY,
@@ -30,10 +29,10 @@ from plan_compiler.engines.temporal.payloads import (
     require_fit,
     unpack_step,
 )
-from plan_compiler.engines.tries import atry_until_cancelled
+from plan_compiler.engines.tries import Handler, TryResult, atry_until_cancelled
 from plan_compiler.registry import Registry
+from plan_compiler.registry.class_validators import require_class
 from plan_compiler.registry.demands import deciding_fields
-from plan_compiler.registry.validators import require_class
 from plan_compiler.runtime.compiled import Lock
 from plan_compiler.runtime.lock_format import kind_with_registry
 from plan_compiler.runtime.step import Step, admit_answer

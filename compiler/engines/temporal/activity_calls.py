@@ -12,7 +12,6 @@ from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError, CancelledError, TimeoutError
 
 from plan_compiler.base.json_values import Json
-from plan_compiler.engines.outcomes import TryResult
 from plan_compiler.engines.policy import DEFAULT_TRIES, LONGEST_SECONDS, Policy
 from plan_compiler.engines.temporal.payloads import (
     ACTIVITY,
@@ -24,6 +23,7 @@ from plan_compiler.engines.temporal.payloads import (
     unpack_page,
 )
 from plan_compiler.engines.temporal.plan_request import PlanRequest
+from plan_compiler.engines.tries import TryResult
 from plan_compiler.runtime.step import Step
 
 # A workflow task may compute for 2 seconds and send 4 MB. Work is weighed in bytes, and a task does this much.

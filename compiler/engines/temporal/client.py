@@ -19,7 +19,7 @@ from plan_compiler.engines.temporal.payloads import (
 )
 from plan_compiler.engines.temporal.plan_request import Carried, PlanRequest
 from plan_compiler.engines.temporal.plan_workflow import PlanWorkflow
-from plan_compiler.runtime.revision import take_over
+from plan_compiler.runtime.handover import take_over
 from plan_compiler.runtime.run import Run
 from plan_compiler.runtime.saved_runs import SavedRun
 

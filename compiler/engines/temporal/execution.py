@@ -19,7 +19,6 @@ from temporalio import workflow
 from plan_compiler.base.errors import RunError
 from plan_compiler.base.json_values import Json
 from plan_compiler.engines.driver import Driver
-from plan_compiler.engines.outcomes import TryResult
 from plan_compiler.engines.temporal.activity_calls import ActivityCalls
 from plan_compiler.engines.temporal.payloads import (
     compact_json,
@@ -34,6 +33,7 @@ from plan_compiler.engines.temporal.payloads import (
 )
 from plan_compiler.engines.temporal.plan_request import Carried, PlanRequest, carried_by
 from plan_compiler.engines.temporal.workflow_run import WorkflowRun
+from plan_compiler.engines.tries import TryResult
 from plan_compiler.runtime.compiled import Lock
 from plan_compiler.runtime.step import Step
 

@@ -22,11 +22,11 @@ from temporalio.exceptions import ActivityError, ApplicationError, CancelledErro
 from plan_compiler.base.errors import InvalidArtifact, RunError
 from plan_compiler.base.json_values import Json
 from plan_compiler.base.words import quote
-from plan_compiler.engines.outcomes import TryResult
 from plan_compiler.engines.temporal.activity_calls import execute, refusal_of
 from plan_compiler.engines.temporal.execution import Signals, continue_as_new, history_size
 from plan_compiler.engines.temporal.payloads import ACTIVITY, fits, pack_step, quoted_size, require_fit
 from plan_compiler.engines.temporal.plan_request import Carried, PlanRequest, carried_by
+from plan_compiler.engines.tries import TryResult
 from plan_compiler.registry.admission import admit_stored
 from plan_compiler.runtime.compiled import CompiledPlan, Lock
 from plan_compiler.runtime.interpreter import Interpreter, ReadyStep

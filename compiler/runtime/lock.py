@@ -1,1 +1,0 @@
-from plan_compiler.runtime.compiled import Lock as Lock

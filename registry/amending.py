@@ -1,1 +1,0 @@
-from plan_compiler.registry.registry import amended as amended

@@ -1,1 +1,0 @@
-from plan_compiler.registry.formats import plan_format as plan_format

@@ -1,1 +1,0 @@
-from plan_compiler.registry.validation import Refused as Refused
