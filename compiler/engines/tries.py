@@ -9,12 +9,13 @@ from concurrent.futures import Future
 from contextlib import suppress
 from contextvars import copy_context
 from inspect import isawaitable, iscoroutinefunction
-from typing import Any, TypeAlias
+from typing import Any, Final, TypeAlias
 
 from typing_extensions import TypedDict
 
 from plan_compiler.base.errors import AskAgain, InvalidArtifact, TransientError, WaitForAnswer
 from plan_compiler.base.json_values import Json, NotJson, plain_copy
+from plan_compiler.base.words import clipped
 from plan_compiler.engines.policy import LONGEST_RETRY_AFTER
 from plan_compiler.engines.transient import is_rate_limit, is_transient, retry_after
 from plan_compiler.plan.bounds import as_written
@@ -24,6 +25,8 @@ from plan_compiler.runtime.step import Step, admit_answer
 Handler: TypeAlias = Callable[[Step], Any]
 #: These exceptions are meant for the engine, so they pass through.
 _Signals: TypeAlias = tuple[type[BaseException], ...]
+
+_MOST_QUOTED: Final = 500
 
 _log = logging.getLogger("plan_compiler")
 
@@ -168,7 +171,9 @@ def _of_result(step: Step, result: object) -> TryResult:
     try:
         return {"artifact": admit_answer(step, result)}
     except InvalidArtifact as invalid:
-        return {"failure": str(invalid), "feedback": invalid.feedback()}
+        # A tool may have acted, and what it returned may be the only trace of that, such as a payment's reference.
+        returned = "" if step.kind.llm_emitted else f"; it returned {clipped(repr(result), _MOST_QUOTED)}"
+        return {"failure": _storable(f"{invalid}{returned}"), "feedback": invalid.feedback()}
     except Exception as error:  # The validators of the kind's class may raise anything.
         return _of_error(step, error)
 

@@ -180,7 +180,7 @@ class Run(Generic[PlanT]):
     @property
     def saved(self) -> SavedRun:
         """Return a view of the run apart from its plan."""
-        return SavedRun(self._compiled.digest, self._inputs, self._record, self._unwatched)
+        return SavedRun(self._compiled.digest, self._inputs, self._record, self._unwatched, self._compiled.ceiling)
 
     @property
     def shared_artifacts(self) -> dict[str, Json]:
@@ -208,13 +208,13 @@ class Run(Generic[PlanT]):
     def from_head(cls, plan: PlanT, head: Mapping[str, Any], *, trusted: bool = False) -> Self:
         """Return the run as it was before its first event."""
         saved = SavedRun.of(head)
-        _require_digest(saved, plan)
+        plan = _plan_for(saved, plan)
         return cls(plan, saved.inputs, is_stored=True, trusted=trusted, unwatched=saved.unwatched)
 
     @classmethod
     def from_saved(cls, plan: PlanT, saved: SavedRun) -> Self:
         """Replay a saved run on its own plan, or raise `RunError`."""
-        _require_digest(saved, plan)
+        plan = _plan_for(saved, plan)
         try:
             run = cls(plan, saved.inputs, is_stored=True, unwatched=saved.unwatched)
             for event in saved.record.events:
@@ -449,9 +449,11 @@ def resume(compiled: PlanT, data: Mapping[str, Any]) -> Run[PlanT]:
     return Run.from_saved(compiled, read_saved_run(data))
 
 
-def _require_digest(saved: SavedRun, plan: ExecutablePlan) -> None:
+def _plan_for(saved: SavedRun, plan: PlanT) -> PlanT:
+    """Return the plan to go on with, which has the run's ceiling unless it states another, or raise `RunError`."""
     if saved.digest != plan.digest:
         raise RunError(f"the saved run belongs to plan {clipped(saved.digest)}, not to {plan.digest}")
+    return evolve(plan, ceiling=saved.ceiling) if plan.ceiling is None and saved.ceiling is not None else plan
 
 
 def _as_text(reason: object) -> str:

@@ -7,6 +7,7 @@ becomes events with no times.
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Final, TypeGuard
@@ -14,7 +15,7 @@ from typing import Any, Final, TypeGuard
 from attrs import frozen
 
 from plan_compiler.base.errors import RunError
-from plan_compiler.base.json_values import Json
+from plan_compiler.base.json_values import Json, is_number
 from plan_compiler.base.words import clipped, quote
 from plan_compiler.plan.model import DONE
 from plan_compiler.runtime.record import (
@@ -42,6 +43,8 @@ class SavedRun:
     record: Record
     #: The monitor never bars these steps, nor `done` if it is listed: a release that had no monitor let them through.
     unwatched: frozenset[str] = frozenset()
+    #: The digest leaves `max_cost` out, so the run keeps it, or a plan from the wrong config could lift it.
+    ceiling: float | None = None
 
     @classmethod
     def of(cls, head: Mapping[str, Any], events: Iterable[Json] = ()) -> SavedRun:
@@ -51,7 +54,8 @@ class SavedRun:
     def head(self) -> dict[str, Json]:
         """Return the keys that do not change as the run goes on."""
         unwatched = {"unwatched": sorted(self.unwatched)} if self.unwatched else {}
-        return {"run_version": RUN_VERSION, "digest": self.digest, "inputs": self.inputs, **unwatched}
+        ceiling = {} if self.ceiling is None else {"max_cost": self.ceiling}
+        return {"run_version": RUN_VERSION, "digest": self.digest, "inputs": self.inputs, **unwatched, **ceiling}
 
     def to_dict(self) -> dict[str, Json]:
         """Return the newest format. The result shares the run's artifacts."""
@@ -104,12 +108,14 @@ def _version(saved: Mapping[str, Any]) -> int:
 
 def _saved_run(head: Mapping[str, Any], events: Iterable[RunEvent]) -> SavedRun:
     _version(head)
-    match {"unwatched": [], **head}:
-        case {"digest": str(digest), "inputs": inputs, "unwatched": [*unwatched]}:
+    match {"unwatched": [], "max_cost": None, **head}:
+        case {"digest": str(digest), "inputs": inputs, "unwatched": [*unwatched], "max_cost": ceiling} if (
+            ceiling is None or (is_number(ceiling) and 0 <= ceiling < math.inf)
+        ):
             record = Record()
             for event in events:
                 record.add(event)
-            return SavedRun(digest, inputs, record, frozenset(map(str, unwatched)))
+            return SavedRun(digest, inputs, record, frozenset(map(str, unwatched)), ceiling)
     raise _misshapen()
 
 

@@ -1,9 +1,11 @@
 """`plan-run` takes a plan, a lock or a goal to the end of its run, as a user would type it."""
 
+import hashlib
 import json
 import os
 import pty
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -110,6 +112,15 @@ def until(condition):
             return found
         time.sleep(0.02)
     raise AssertionError("it never came about")
+
+
+def test_a_stored_run_folder_goes_on(shop, run):
+    stored = Path(__file__).parent.parent / "fixtures" / "run-folder-1"
+    fingerprint = hashlib.sha256(os.fsencode(Path.cwd())).hexdigest()[:12]
+    folder = Path(os.environ["XDG_STATE_HOME"], "plan-run", f"{Path.cwd().name}-{fingerprint}", "a")
+    shutil.copytree(stored, folder)
+    assert run(f"answer a 'ask#1' '{YES}'")[0] == 0
+    assert Path("ledger").read_text().count("pay#1") == 1
 
 
 def test_the_starter_project_is_finished_with_no_key(command, run, project, provider):

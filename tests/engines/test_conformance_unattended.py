@@ -198,6 +198,12 @@ def test_a_payment_is_made_again_only_where_that_is_said_to_be_safe(engine, rece
     assert (list(running.answer("approve#1", YES)["failed"]), len(work.paid)) == (["pay#1"], payments)
 
 
+def test_the_invalid_receipt_of_a_payment_is_kept_in_its_reason(engine):
+    running = engine(refund("40"), Cashier({"ref": 12345}))
+    running.run()
+    assert "it returned {'ref': 12345}" in running.answer("approve#1", YES)["failed"]["pay#1"]
+
+
 def test_a_handler_rejects_its_own_answer(engine):
     def work(step):
         if step.feedback is None:
@@ -215,6 +221,17 @@ def test_no_try_passes_the_ceiling_and_a_retry_goes_on_under_a_higher_one(engine
     assert (result["status"], result["spent"]) == ("failed", 10) and "max_cost" in result["failed"]["a#1"]
     assert running.retry()["spent"] == 10
     result = running.hand_in(priced(ONE_DRAFT, draft=10, max_cost=20).resume(running.current().to_dict()).retry())
+    assert (result["status"], result["spent"]) == ("done", 20)
+
+
+def test_a_plan_with_no_ceiling_does_not_lift_that_of_the_run(engine):
+    answers, free = iter([{"summary": 1}, NOTE]), priced(ONE_DRAFT, draft=10, max_cost=None)
+    running = engine(priced(ONE_DRAFT, draft=10, max_cost=10), lambda step: next(answers))
+    running.run()
+    result = running.hand_in(free.resume(running.current().to_dict()).retry())
+    assert (result["status"], result["spent"]) == ("failed", 10)
+    running.adopt(free, allow_fewer_gates=True)
+    result = running.retry()
     assert (result["status"], result["spent"]) == ("done", 20)
 
 
