@@ -2,6 +2,7 @@
 
 from collections.abc import ItemsView, Iterator, ValuesView
 from contextlib import contextmanager
+from decimal import Decimal
 from typing import Any
 
 import attrs
@@ -54,9 +55,9 @@ class Step:
         """Return chat messages with all that a model needs to do this step."""
         return messages_for(self)
 
-    def charge(self, amount: float) -> None:
+    def charge(self, amount: float | Decimal) -> None:
         """Give this try's real cost, in place of its kind's `cost`. Several charges add up."""
-        if not is_amount(amount):
+        if not is_amount(float(amount) if isinstance(amount, Decimal) else amount):
             raise ValueError(f"a charge must be a finite number, 0 or more, not {clipped(repr(amount))}")
         self.charges.append(float(amount))
 

@@ -7,6 +7,7 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from decimal import Decimal
 
 import pytest
 from adapter import PATIENCE, Refused
@@ -241,7 +242,7 @@ def test_a_try_costs_what_it_charges_and_a_transient_error_nothing_else(engine):
             step.charge(0.1)
         if step.attempt < 3:
             raise TransientError
-        step.charge(0.2)
+        step.charge(Decimal("0.2"))
         return NOTE
 
     running = engine(priced(ONE_DRAFT, draft=5, max_cost=6), work)

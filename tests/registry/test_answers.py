@@ -30,7 +30,7 @@ from temporalio.testing import ActivityEnvironment
 from plan_compiler import Gate, InvalidArtifact, Kind, Lock, LockError, Registry, compile
 from plan_compiler.base.conditions import ALWAYS
 from plan_compiler.engines.temporal import step_activity
-from plan_compiler.engines.temporal.wire import pack_step
+from plan_compiler.engines.temporal.payloads import pack_step
 
 TEXT = {"type": "string"}
 VERDICT = {"enum": ["pass", "fail"]}
@@ -271,7 +271,8 @@ def test_a_registry_or_a_pickle_brings_the_classes_back(tmp_path):
 @pytest.mark.parametrize(
     ("answer", "registry", "phrase"),
     [
-        (Review(), None, "is missing"),
+        (Review(), Registry({"k": Review}), "is missing"),
+        (Review(verdict="pass"), None, "does not run without them"),
         ({"verdict": "pass", "blockers": ["leak"]}, Registry({"k": Review}), "no blockers"),
         ({"verdict": "pass"}, Registry({"k": Wrapped}), "differs"),
     ],
