@@ -1,7 +1,8 @@
 """This module turns a run and its engine's status into the records that the page shows."""
 
 from collections import defaultdict, deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import accumulate
 from typing import Final, Literal
 
 from attrs import evolve
@@ -41,10 +42,12 @@ class _Describer:
         # A run that an older release saved has no questions, and its status names each one by its step.
         self._asked = {step: asked for step, asked in (status.get("waiting") or {}).items() if run.is_open(step)}
         self._has_tries = any(t.began is not None for known in self._record.steps.values() for t in known.tries)
-        self._events_of: defaultdict[str, list[events.RunEvent]] = defaultdict(list)
-        for event in self._record.events:
+        self._between = _times_around(self._record.events)
+        # Each step has its events here, by their places in the record.
+        self._events_of: defaultdict[str, dict[int, events.RunEvent]] = defaultdict(dict)
+        for place, event in enumerate(self._record.events):
             for step in list(self._events_of) if isinstance(event, events.Cancelled) else [getattr(event, "step", "")]:
-                self._events_of[step].append(event)
+                self._events_of[step][place] = event
         self._items: dict[GroupVisit, list[ItemView]] = {}
 
     def view(self) -> RunView:
@@ -55,14 +58,15 @@ class _Describer:
         if status == "running" and not self._running:
             status = "waiting" if states == {"waiting"} else "unfinished"
         items = tuple(item for listed in self._items.values() for item in listed)
-        return RunView(status, run.reason, self._history.inputs, (*past, *now), items, run.plan.ceiling)
+        revision = self._revisions[-1].number if self._record.revisions else None
+        return RunView(status, run.reason, self._history.inputs, (*past, *now), items, run.plan.ceiling, revision)
 
     def _past(self) -> Iterator[Visit | Intervention]:
         """Merge the trail, which has the routers and groups, with the record, which has what operators did."""
         trail, revision = deque(self._history.trail), 0
         # An older format does not say when a failure was taken back, so only the step's details tell of it.
         retried = {step for event in self._record.events if isinstance(event, events.Retried) for step in event.steps}
-        for event in (*self._record.events, None):
+        for place, event in enumerate((*self._record.events, None)):
             while trail and trail[0].step is None:
                 yield self._visit(trail.popleft())
             match event:
@@ -73,15 +77,15 @@ class _Describer:
                     items, view = self._items_around(step.owner), self._step(step_id)
                     yield Visit(step.stage.id, items, "failed", None, reason, view, is_taken_back=True)
                 case events.Cancelled(reason, at):
-                    yield Intervention("cancelled", f"the run is cancelled: {reason}", at)
+                    yield Intervention("cancelled", f"the run is cancelled: {reason}", at, self._between[place])
                 case events.Retried(steps, at):
                     effect = f", which takes back {counted(len(steps), 'failure')}" if steps else ""
-                    yield Intervention("retried", f"the run is retried{effect}", at)
+                    yield Intervention("retried", f"the run is retried{effect}", at, self._between[place])
                 case events.Revised():
                     yield from self._dropped(event, revision)
                     revision += 1
                     text = f"the run is revised, from revision {event.parent_revision} to {event.revision}"
-                    yield Intervention("revised", text, event.at)
+                    yield Intervention("revised", text, event.at, self._between[place])
 
     def _visit(self, event: TraceEvent) -> Visit:
         step = self._step(event.step) if event.step else None
@@ -152,38 +156,64 @@ class _Describer:
         periods: list[Period] = []
         tries, number, earlier = iter(known.tries), 0, None
 
-        def close(tried: TryState, asked: WaitState, at: float | None, failure: str | None = None) -> None:
+        def close(tried: TryState, asked: WaitState, place: int | None, failure: str | None = None) -> None:
             if periods and periods[-1].state == "started":
                 periods[-1] = evolve(periods[-1], state=tried, detail=failure)
             elif periods and periods[-1].state == "waiting":
-                periods[-1] = evolve(periods[-1], state=asked, ended=at)
+                wait = evolve(periods[-1], state=asked)
+                periods[-1] = wait if place is None else self._ended(wait, place)
 
-        for event in self._events_of[step_id]:
+        for place, event in self._events_of[step_id].items():
             match event:
                 case events.TryStarted(at=at):
-                    close("interrupted", "withdrawn", at)
+                    close("interrupted", "withdrawn", place)
                     if earlier and earlier.ended is not None and (earlier.retry_at or 0) > earlier.ended:
                         periods.append(Period("pause", earlier.ended, min(filter(None, (earlier.retry_at, at)))))
                     number += not (earlier and earlier.is_resumed)
                     earlier = this = next(tries)
                     given = self._given(step_id, this.revision)
                     periods.append(Period(_try_state(this), at, this.ended, number, given, this.cost, this.failure))
-                case events.Asked(_, _, question, at, deadline):
-                    close("asked", "withdrawn", at)
-                    periods.append(Period("waiting", at, None, detail=question, deadline=deadline))
-                case events.Withdrawn(_, at, resumes):
-                    close("asked", "answered" if resumes else "withdrawn", at)
-                case events.Cancelled(at=at):
-                    close("started", "unanswered", at)
-                case events.Succeeded(at=at):
-                    close("succeeded", "answered", at)
-                case events.Failed(_, reason, at):
-                    close("failed", "unanswered", at, reason)
+                case events.Asked(_, key, question, at, deadline):
+                    close("asked", "withdrawn", place)
+                    periods.append(Period("waiting", at, None, detail=question, deadline=deadline, question_id=key))
+                case events.Withdrawn(resumes=resumes):
+                    close("asked", "answered" if resumes else "withdrawn", place)
+                case events.Cancelled():
+                    close("started", "unanswered", place)
+                case events.Succeeded():
+                    close("succeeded", "answered", place)
+                case events.Failed(reason=reason):
+                    close("failed", "unanswered", place, reason)
         if step_id in self._asked and not known.questions:
-            periods.append(Period("waiting", None, None, detail=self._asked[step_id]))
+            periods.append(Period("waiting", None, None, detail=self._asked[step_id], question_id=step_id))
         if state != "waiting":
             close(_OPEN_TRIES.get(state, "started"), "unanswered", None)
         return periods
+
+    def _ended(self, wait: Period, place: int) -> Period:
+        """Return the wait as ended by the event at this place in the record, which may have no time of its own."""
+        at, (before, after) = self._record.events[place].at, self._between[place]
+        if at is not None or wait.began is None:
+            return evolve(wait, ended=at)
+        if after is not None:
+            return evolve(wait, ended=after, bound="at most")
+        return evolve(wait, ended=before, bound="at least") if before != wait.began else wait
+
+
+def _times_around(record: Sequence[events.RunEvent]) -> list[tuple[float | None, float | None]]:
+    """List for each event the latest time that is recorded up to it, and the next one that is recorded from it on."""
+
+    def latest(known: float | None, at: float | None) -> float | None:
+        return max((time for time in (known, at) if time is not None), default=None)
+
+    def nearest(later: float | None, at: float | None) -> float | None:
+        return later if at is None else at
+
+    before = list(accumulate((event.at for event in record), latest))
+    # The times need not be in order, and the later bound must not lie before the earlier one.
+    times = [None if event.at is None else at for event, at in zip(record, before, strict=True)]
+    after = list(accumulate(reversed(times), nearest))
+    return list(zip(before, reversed(after), strict=True))
 
 
 def _try_state(known: events.Try) -> TryState:

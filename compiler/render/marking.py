@@ -126,23 +126,24 @@ def _mark_faults(picture: Picture, view: PlanView) -> None:
 
 
 def _mark_run(picture: Picture, run: RunView) -> None:
-    answered: defaultdict[str, list[Visit]] = defaultdict(list)
+    tried: defaultdict[str, list[Visit]] = defaultdict(list)
     still_open: Counter[tuple[str, str]] = Counter()
     for visit in run.visits:
-        if visit.step and visit.outcome:
-            answered[visit.stage].append(visit)
-        elif visit.step and visit.stage in picture.named:
-            still_open[visit.stage, visit.step.state] += 1
-    for name, visits in answered.items():
+        if visit.step and visit.stage in picture.named:
+            if visit.outcome or visit.step.tries:
+                tried[visit.stage].append(visit)
+            if not visit.outcome:
+                still_open[visit.stage, visit.step.state] += 1
+    for name, visits in tried.items():
         picture.mark([picture.named[name]], "ran", _tally(visits))
     for (name, state), count in still_open.items():
         picture.mark([picture.named[name]], state, f"{count:,} {STEP_STATES[state]}".removeprefix("1 "))
 
 
 def _tally(visits: list[Visit]) -> str:
-    """Say how often a stage ran. A limit on visits holds for each item, so the total may be above it."""
+    """Say how often a stage ran, open steps included. A limit on visits is for each item, so a total may pass it."""
     tries, items = sum(v.step.tries for v in visits if v.step), len({visit.position for visit in visits})
-    if all(visit.step and visit.step.tries == 1 for visit in visits):
+    if all(visit.outcome and visit.step and visit.step.tries == 1 for visit in visits):
         text = f"ran {'once' if tries == 1 else f'{tries:,} times'}"
     else:
         text = counted(tries, "try", "tries") + (f" in {len(visits):,} visits" if len(visits) > items else "")

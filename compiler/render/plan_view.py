@@ -75,5 +75,12 @@ class PlanView:
         return [change for change in changes if not change.is_default_limit or change.stage in stated]
 
     @property
+    def form_on_page(self) -> str:
+        """Return `form`, but with the run's count of revisions, which a lock made without `continuing` lacks."""
+        if self.status == "locked" and self.run and self.run.revision is not None:
+            return f"the lock of this run's revision {self.run.revision}"
+        return self.form
+
+    @property
     def goal(self) -> str:
         return self.flow.plan.goal if self.flow else self.source

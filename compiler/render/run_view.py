@@ -41,6 +41,10 @@ class Period:
     #: This is why a try failed, or the question that was asked.
     detail: Json = None
     deadline: float | None = None
+    #: An answer to the question is given under this id.
+    question_id: str | None = None
+    #: If the end of a wait has no time, `ended` is a recorded time near it, and this says how long the wait then was.
+    bound: Literal["at most", "at least"] | None = None
 
 
 @frozen
@@ -57,6 +61,10 @@ class StepView:
     answered_at: float | None = None
     #: An older format holds the step, which does not say whether the run was revised since.
     is_from_old_format: bool = False
+
+    @property
+    def open_question(self) -> Period | None:
+        return next((period for period in self.periods if period.state == "waiting"), None)
 
 
 @frozen(eq=False)
@@ -99,6 +107,8 @@ class Intervention:
     action: Literal["retried", "revised", "cancelled"]
     text: str
     at: float | None
+    #: If it has no time, it came between these recorded times. One is None where the run has no time on that side.
+    between: tuple[float | None, float | None] = (None, None)
 
 
 @frozen
@@ -111,6 +121,8 @@ class RunView:
     entries: tuple[Visit | Intervention, ...]
     items: tuple[ItemView, ...]
     ceiling: float | None
+    #: The run's latest revision has this number, if it was ever revised.
+    revision: int | None = None
 
     @property
     def visits(self) -> list[Visit]:

@@ -98,9 +98,10 @@ def test_the_run_can_be_followed_at_both_widths(page, tab):
         tab.click(".shortcuts button", "2 of 4 items failed")
         assert tab.texts("#items .item") == ["cart.py", "search.py", "auth.py", "billing.py"]
         assert "the parser crashed" in tab.facts(DETAILS)["Why"]
-        assert 'verdict is "fail"' in tab.texts("#items small")[1]
+        assert 'verdict is "fail"' in tab.texts("#items small:not(.faint)")[1]
 
         tab.click("nav button", "Timeline")
+        assert len(tab.texts('#timeline [data-tone="operator"]')) == 2
         bars = "[e.textContent, [...e.querySelectorAll('line')].map((bar) => bar.dataset.period).join(' ')]"
         rows = tab.each("#timeline .story > li > button", bars)
         ((words, periods),) = (row for row in rows if row[0].startswith("auth.py `port`"))

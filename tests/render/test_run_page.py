@@ -201,3 +201,93 @@ def test_a_cancellation_ends_the_wait_for_an_answer(emitted, project):
     run.advance("a#1", NOTE, at=200)
     html = emitted("html", *stored(project, run))
     assert ("A question got no answer after 5.0 s" in html, "the run is cancelled: not today" in html) == (True, True)
+
+
+def escalating(prompt):
+    each = {"id": "each", "for_each": {"artifact": "todo", "field": "items", "as": "item", "start": "work"}}
+    stages = [stage("todo", "list"), each | {"at_least": 1}, stage("work"), stage("boss", prompt=prompt)]
+    edges = [("todo", "each"), ("each", "done"), ("work", "done"), ("work", "boss", FAILS), ("boss", "done")]
+    return compile(plan(stages, *edges), registry=KINDS)
+
+
+def escalated():
+    """Item 0 asks its third question, after a cancellation, and a retry and a revision with no times. Item 1 fails."""
+    run = escalating("Old.").start()
+    run.advance("todo#1", {"items": ["a", "b"]}, at=1)
+    for step in list(run.ready):
+        run.fail(step.id, "no answer came", at=2)
+    asking, failing = (step.id for step in run.ready)
+
+    def ask(at):
+        run.start_try(asking, at, cost=1)
+        run.end_try(asking, at + 1)
+        return run.ask(asking, "May I?", at + 1)
+
+    ask(10)
+    run.cancel("freeze", at=15)
+    run = run.retry()
+    ask(20)
+    run = escalating("New.").adopt(run)
+    question = ask(30)
+    run.start_try(failing, 40, cost=2)
+    run.fail(failing, "refused", at=42)
+    return run, question
+
+
+def test_an_open_question_shows_its_id_and_its_tries_count(opened, project):
+    run, question = escalated()
+    tab = opened(*stored(project, run))
+    assert tab.facts(DETAILS)["Question id"] == question == "each#1[0]/boss#1@3"
+    assert tab.texts(".node.waiting text")[-2:] == ["4 tries for 2 items, 1 failed", "waiting"]
+    tab.type("#search", "boss#1@3", Keys.ENTER)
+    assert tab.facts(DETAILS)["Question id"] == question
+
+
+def test_an_item_names_and_crosses_the_stages_that_failed_and_has_its_totals(opened, project):
+    tab = opened(*stored(project, escalated()[0]))
+    crossed = ".cross", "document.querySelector(`#${e.dataset.box} text`).textContent"
+    tab.click("nav button", "Items")
+    assert (tab.each(*crossed), tab.text(f"{CURRENT} .faint")) == (["work", "boss"], "worked 2.0 s, cost 2")
+    tab.click("#items button", "waiting at `boss`")
+    assert tab.each(*crossed) == ["work"]
+    assert tab.texts(f"{CURRENT} small") == [
+        "earlier, stage `work` failed: no answer came",
+        "worked 3.0 s, earlier waits took at most 13.0 s, cost 3",
+    ]
+    assert tab.each(".crossed > path", "getComputedStyle(e).stroke") == tab.each(".cross", "getComputedStyle(e).stroke")
+    tab.click("nav button", "Timeline")
+    tab.click("#timeline button", "cost 2")
+    assert tab.each(*crossed) == ["boss"]
+
+
+def test_a_retry_and_a_revision_with_no_time_keep_their_places_on_the_timeline(opened, project):
+    tab = opened(*stored(project, escalated()[0]))
+    assert "A question was withdrawn after at most 9.0 s" in tab.facts(DETAILS)["Tries"]
+    tab.click("nav button", "Timeline")
+    assert tab.each("#timeline li > button", "e.innerText.trim()")[-4:] == [
+        "the run is cancelled: freeze",
+        "the run is retried (time not recorded)",
+        "the run is revised, from revision 1 to 2 (time not recorded)",
+        "b `boss` failed, worked 2.0 s, cost 2",
+    ]
+
+
+def test_a_wait_that_nothing_timed_follows_lasted_at_least_until_the_last_time(emitted, project):
+    run = for_each(["a", "b"])
+    asking, other = (step.id for step in run.ready)
+    run.ask(asking, "May I?", 10)
+    run.advance(other, NOTE, at=17)
+    run.cancel("freeze")
+    assert "waited at least 7.0 s" in emitted("html", *stored(project, run))
+
+
+def test_the_lock_of_a_revised_run_has_the_number_that_the_run_gives_it(emitted, project):
+    html = emitted("html", *stored(project, escalated()[0]))
+    assert (html.count("the lock of this run's revision 2"), "lock of revision 1" in html) == (2, False)
+
+
+def test_the_parent_of_a_twice_revised_run_is_given_no_wrong_number(emitted, project):
+    run = escalated()[0]
+    run.plan.lock().write(project / "parent.lock.json")
+    html = emitted("html", *stored(project, escalating("Newer.").adopt(run)), "--parent", "parent.lock.json")
+    assert ("1 change since the parent lock." in html, "this run's revision 3" in html) == (True, True)

@@ -39,7 +39,7 @@ def page(view: PlanView) -> str:
         title=joined(f"{view.source}: {standing}"),
         goal=joined(for_markup(clipped(" ".join(view.goal.splitlines()), 400))),
         standing=tag("b.badge", standing, data_tone=status),
-        source=joined([tag("code", view.source), f", {view.form}"]),
+        source=joined([tag("code", view.source), f", {view.form_on_page}"]),
         tabs=joined(tag("button", title, data_pane=name, aria_controls=name) for name, title, _ in panes),
         panes=sections,
         edition=_hash(sections),

@@ -43,7 +43,7 @@ def overview(view: PlanView, picture: Picture) -> Html:
     return facts(
         {
             "Goal": written(flow.plan.goal) if flow else None,
-            "Source": [tag("code", view.source), f", {view.form}"],
+            "Source": [tag("code", view.source), f", {view.form_on_page}"],
             title.title(): tag("code", origin),
             "Inputs": bullets(_slot(entry.name, entry.kind) for entry in inputs) or ("none" if flow else None),
             "Gates": bullets(_gate(gate, flow) for gate in view.gates),

@@ -60,7 +60,10 @@ def changes(view: PlanView, parent: ParentView, picture: Picture) -> list[Conten
         text = f"As a result, the default limit on visits has changed for {counted(len(defaults), 'stage')}."
         lit, told = [part for c in defaults for part in parts(c)], bullets(prose(c.text) for c in defaults)
         rows.append(story_row(text, lit, told, tone="unstarted", is_counted=False))
-    heading = f"{counted(len(authored), 'change')} since revision {parent.number}."
+    # A lock that was compiled without `continuing` does not have the number that the run gives it.
+    agrees = not view.run or view.run.revision in (None, parent.number + 1)
+    since = f"revision {parent.number}" if agrees else "the parent lock"
+    heading = f"{counted(len(authored), 'change')} since {since}."
     return [tag("div.standing", tag("b", heading)), story(rows, "The changes", is_run=False)]
 
 

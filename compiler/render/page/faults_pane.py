@@ -70,7 +70,8 @@ def _step(step: TraceInput | TraceStep, flow: Flow, picture: Picture) -> Html:
     else:
         parts = picture.arrival(flow.slots.writers[step.input][0]) if step.item else [START_BOX]
     fails = isinstance(step, TraceStep) and step.outcome == "failed"
-    return story_row(prose(text), parts, value(dict(step.fields)) if is_cut else None, step.item, fails=fails)
+    more = value(dict(step.fields)) if is_cut else None
+    return story_row(prose(text), parts, more, step.item, crossed=parts[:1] if fails else ())
 
 
 def _obstacles(flow: Flow, reach: Reach, picture: Picture) -> Iterator[Html]:

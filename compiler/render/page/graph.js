@@ -59,7 +59,8 @@ const graph = (() => {
   // Each of these boxes gets a cross on its corner, and no other keeps one.
   function cross(ids) {
     all(".cross", frame).forEach((sign) => sign.remove());
-    for (const box of ids.map(byId).filter(Boolean)) {
+    mark("crossed", ids);
+    for (const box of [...new Set(ids)].map(byId).filter(Boolean)) {
       const { x, y, width } = box.getBBox();
       const sign = document.createElementNS(svg.namespaceURI, "path");
       sign.setAttribute("class", "cross");

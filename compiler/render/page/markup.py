@@ -105,16 +105,16 @@ def story_row(
     item: Sequence[int] = (),
     tone: str = "",
     *,
-    fails: bool = False,
+    crossed: Iterable[str] = (),
     is_counted: bool = True,
     **attributes: str,
 ) -> Html:
     """Return a row that lights these parts of the graph, and shows `more`, while it is the current one.
 
-    `item` is its position in each list around it. If it `fails`, the first of its parts gets a cross.
+    `item` is its position in each list around it. The boxes in `crossed` are those of stages that failed.
     """
     position = "".join(f"{n}." for n in item)
-    button = tag("button", label, data_parts=" ".join(parts), data_item=position, data_fails=fails)
+    button = tag("button", label, data_parts=" ".join(parts), data_item=position, data_crossed=" ".join(crossed))
     details = tag("div.more", more) if more else None
     return tag("li.counted" if is_counted else "li", button, details, data_tone=tone, **attributes)
 

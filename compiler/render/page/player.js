@@ -22,7 +22,7 @@ const player = (() => {
     graph.mark("lit", lit.flatMap(partsOf));
     graph.mark("now", partsOf(current).slice(0, story.matches(".path, #items *") ? 1 : undefined));
     const latest = new Map(lit.map((row) => [partsOf(row)[0], row]));
-    graph.cross([...latest.keys()].filter((box) => "fails" in latest.get(box).dataset));
+    graph.cross([...latest.values()].flatMap((row) => row.dataset.crossed?.split(" ") ?? []));
     graph.reveal(...partsOf(current));
   }
 

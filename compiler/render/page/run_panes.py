@@ -22,7 +22,16 @@ from plan_compiler.render.page.markup import (
     tag,
     value,
 )
-from plan_compiler.render.page.step_details import item_label, moment, spent_on, step_details, step_totals, times_in
+from plan_compiler.render.page.step_details import (
+    item_label,
+    question_id,
+    spent_on,
+    step_details,
+    step_totals,
+    time_and_cost,
+    time_of,
+    times_in,
+)
 from plan_compiler.render.page.timeline import timeline
 from plan_compiler.render.phrases import STEP_STATES, amount
 from plan_compiler.render.picture import START_BOX, Picture
@@ -122,22 +131,34 @@ class RunPanes:
         return tag("div.shortcuts", buttons) if buttons else None
 
     def _visit_row(self, visit: Visit, place: int) -> Html:
-        step, picture = visit.step, self._picture
+        step, parts = visit.step, self._parts(visit)
         tone: str
         if visit.outcome is None:
-            parts, tone = picture.arrival(visit.stage), step.state if step else ""
+            tone = step.state if step else ""
         else:
-            parts = picture.passage(visit.stage, visit.outcome, visit.edge)
             tone = "error" if visit.outcome != "succeeded" or (visit.edge and visit.edge.target == FAILED) else ""
         remarks = [visit.reason and clipped(" ".join(visit.reason[:999].split()), _LONGEST_REASON)]
         remarks += [step_totals(step)] if step and not visit.is_taken_back else []
         label = [item_label(visit.items), prose(self._in_words(visit)), (tag("small", prose(r)) for r in remarks if r)]
         more = self._details(visit, step) if step else visit.reason and facts({"Failure": value(visit.reason)})
         is_counted = bool(step and not visit.is_taken_back and step.state != "dropped")
-        fails, sort = visit.outcome == "failed", _sort_of(visit)
+        crossed, sort = parts[:1] if visit.outcome == "failed" else (), _sort_of(visit)
         return story_row(
-            label, parts, more, visit.position, tone, fails=fails, is_counted=is_counted, id=f"s{place}", data_sort=sort
+            label,
+            parts,
+            more,
+            visit.position,
+            tone,
+            crossed=crossed,
+            is_counted=is_counted,
+            id=f"s{place}",
+            data_sort=sort,
         )
+
+    def _parts(self, visit: Visit) -> list[str]:
+        if visit.outcome is None:
+            return self._picture.arrival(visit.stage)
+        return self._picture.passage(visit.stage, visit.outcome, visit.edge)
 
     def _details(self, visit: Visit, step: StepView) -> Html:
         if visit.is_taken_back:
@@ -184,28 +205,43 @@ class RunPanes:
 
     def _item_row(self, item: ItemView, place: int) -> Html:
         picture, visits, state = self._picture, self._visits_of[item], self._states[item]
-        failures = (visit.reason for visit in visits.values() if visit.reason and not visit.is_taken_back)
-        reason = item.reason or next(failures, "")
-        parts = [
-            part
-            for v in reversed(visits.values())
-            for part in (picture.passage(v.stage, v.outcome, v.edge) if v.outcome else picture.arrival(v.stage))
-        ]
+        standing = [visit for visit in visits.values() if not visit.is_taken_back]
+        steps = [visit.step for visit in standing if visit.step]
+        reason, totals = item.reason or _failure_in(standing, is_fatal=state == "failed"), time_and_cost(steps)
+        parts = [part for visit in reversed(visits.values()) for part in self._parts(visit)]
+        latest = {(visit.stage, visit.position): visit for visit in standing}
+        crossed = dict.fromkeys(self._parts(visit)[0] for visit in latest.values() if visit.outcome == "failed")
+        asking = dict.fromkeys(quote(visit.stage) for visit in standing if visit.step and visit.step.open_question)
+        where = f" at {listing(asking)}" if asking and state == "waiting" else ""
         label = [
             item_label([item]),
-            prose(f"item {'.'.join(map(str, item.position))} of {quote(item.group)}: {state}"),
+            prose(f"item {'.'.join(map(str, item.position))} of {quote(item.group)}: {state}{where}"),
             reason and tag("small", prose(clipped(" ".join(reason[:999].split()), _LONGEST_REASON))),
+            totals and tag("small.faint", totals),
         ]
         links = (tag("button.link", prose(self._in_words(v)), data_row=f"s{at}") for at, v in visits.items())
-        rows = {"Why": reason and value(reason), "Value": self.templates.value(item.value), "Steps": bullets(links)}
+        rows = {
+            "Question id": bullets(filter(None, map(question_id, steps))),
+            "Why" if state == "failed" else "Failure": reason and value(reason),
+            "Value": self.templates.value(item.value),
+            "Steps": bullets(links),
+        }
         more, lit = self.templates.place_for(facts(rows)), list(dict.fromkeys(parts)) or picture.arrival(item.group)
-        return story_row(label, lit, more, tone=_ITEM_STATES[state], is_counted=False, id=f"i{place}")
+        return story_row(label, lit, more, tone=_ITEM_STATES[state], crossed=crossed, is_counted=False, id=f"i{place}")
+
+
+def _failure_in(visits: list[Visit], *, is_fatal: bool) -> str:
+    """Name the stage of an item's last failure, with the reason, and say so if the item went on after it."""
+    visit = next((visit for visit in reversed(visits) if visit.outcome == "failed"), None)
+    if visit is None:
+        return ""
+    return f"{'' if is_fatal else 'earlier, '}stage {quote(visit.stage)} failed: {visit.reason}"
 
 
 def _intervention_row(entry: Intervention, place: int) -> Html:
     note = _REPLAYED if entry.action == "revised" else None
-    more = facts({"At": None if entry.at is None else moment(entry.at), "Note": note})
-    shown = more if note or entry.at is not None else None
+    when = time_of(entry)
+    shown = facts({"At": when, "Note": note}) if note or when else None
     return story_row(entry.text, [], shown, tone="operator", is_counted=False, id=f"s{place}", data_sort=entry.action)
 
 

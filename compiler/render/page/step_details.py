@@ -1,6 +1,6 @@
 """These functions say what became of one step: what it was given and gave, and its tries, waits and cost."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from typing import Final
 
@@ -50,8 +50,20 @@ def times_in(run: RunView) -> list[float]:
     """List every time that the run has recorded, in order."""
     steps = [visit.step for visit in run.visits if visit.step]
     times = {at for step in steps for period in step.periods for at in (period.began, period.ended)}
-    times |= {step.answered_at for step in steps} | {e.at for e in run.entries if isinstance(e, Intervention)}
+    times |= {step.answered_at for step in steps}
+    for entry in run.entries:
+        if isinstance(entry, Intervention):
+            times.update(entry.between if entry.at is None else [entry.at])
     return sorted(at for at in times if at is not None)
+
+
+def time_of(entry: Intervention) -> str | None:
+    """Say when an operator acted, as closely as the record tells."""
+    if entry.at is not None:
+        return moment(entry.at)
+    sides = zip(("after", "before"), entry.between, strict=True)
+    known = " and ".join(f"{side} {moment(at)}" for side, at in sides if at is not None)
+    return f"an unrecorded time {known}" if known else None
 
 
 def item_name(item: ItemView) -> str:
@@ -76,7 +88,7 @@ def item_label(items: Iterable[ItemView]) -> Content:
 def period_in_words(period: Period) -> str:
     what = _PERIODS[period.state] if period.number is None else f"Try {period.number} {_PERIODS[period.state]}"
     if period.began is not None and period.ended is not None:
-        what += f"{' of' if period.state == 'pause' else ' after'} {duration(max(period.ended - period.began, 0))}"
+        what += f"{' of' if period.state == 'pause' else ' after'} {_total_time([period])}"
     if period.cost:
         what += f", {'expected to cost' if period.state == 'running' else 'cost'} {amount(period.cost)}"
     return what
@@ -84,15 +96,30 @@ def period_in_words(period: Period) -> str:
 
 def step_totals(step: StepView) -> str:
     """Return the step's tries, time and cost in a few words, leaving out what is usual or unknown."""
-    spans = [(p, p.ended - p.began) for p in step.periods if p.began is not None and p.ended is not None]
-    work, waits = ([seconds for p, seconds in spans if (p.number is None) == is_wait] for is_wait in (False, True))
-    totals = [
-        counted(step.tries, "try", "tries") if step.tries > 1 or (step.state == "failed" and not step.tries) else "",
-        f"worked {duration(max(sum(work), 0))}" if work else "",
-        f"waited {duration(max(sum(waits), 0))}" if waits else "",
-        f"cost {amount(cost)}" if (cost := spent_on([step])) else "",
-    ]
+    is_unusual = step.tries > 1 or (step.state == "failed" and not step.tries)
+    return ", ".join(filter(None, [counted(step.tries, "try", "tries") if is_unusual else "", time_and_cost([step])]))
+
+
+def time_and_cost(steps: Sequence[StepView]) -> str:
+    """Say how long the steps worked and waited, and what they cost, leaving out what is unknown."""
+    periods = [period for step in steps for period in step.periods]
+    work, waits = (_total_time([p for p in periods if (p.number is None) == is_wait]) for is_wait in (False, True))
+    waited = "earlier waits took" if any(step.open_question for step in steps) else "waited"
+    cost = spent_on(steps)
+    totals = [work and f"worked {work}", waits and f"{waited} {waits}", f"cost {amount(cost)}" if cost else ""]
     return ", ".join(filter(None, totals))
+
+
+def _total_time(periods: Sequence[Period]) -> str:
+    """Add up the periods that have ended, and say so if the sum is only a bound."""
+    spans = [max(p.ended - p.began, 0) for p in periods if p.began is not None and p.ended is not None]
+    bounds: list[str] = list({period.bound for period in periods if period.bound})
+    return " ".join([*(["about"] if len(bounds) > 1 else bounds), duration(sum(spans))]) if spans else ""
+
+
+def question_id(step: StepView) -> Html | None:
+    """Return the id under which the step's open question takes an answer."""
+    return tag("code", step.open_question.question_id) if step.open_question else None
 
 
 def step_details(visit: Visit, step: StepView, templates: Templates, is_revised: bool) -> Html:
@@ -106,6 +133,7 @@ def step_details(visit: Visit, step: StepView, templates: Templates, is_revised:
         "Artifact": None if step.artifact is ABSENT else templates.value(step.artifact),
         "Failure": visit.reason and templates.value(visit.reason),
         "Question": templates.value(last.detail) if last else None,
+        "Question id": question_id(step),
         "Answer by": None if deadline is None else moment(deadline),
         "Tries": bullets(_period(period, step, templates, period is last) for period in step.periods),
         "Retried after": [templates.value(reason) for reason in step.retried],

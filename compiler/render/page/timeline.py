@@ -1,5 +1,6 @@
 """The timeline has a row for each step, with a bar for each of its tries and waits, and says what the steps cost."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from itertools import accumulate, pairwise
@@ -14,6 +15,7 @@ from plan_compiler.render.page.step_details import (
     period_in_words,
     spent_on,
     step_totals,
+    time_of,
     times_in,
 )
 from plan_compiler.render.phrases import STEP_STATES, amount
@@ -63,14 +65,22 @@ def timeline(run: RunView, picture: Picture, details: Callable[[Visit, StepView]
             totals = ", ".join(filter(None, [STEP_STATES.get(step.state, step.state), step_totals(step)]))
             words = [item_label(visit.items), prose(quote(visit.stage)), " ", tag("span.faint", totals)]
             label, parts = [words, tag("svg.bars", _bars(step, axis))], picture.arrival(visit.stage)[:1]
-            rows.append((starts[0], story_row(label, parts, details(visit, step), is_counted=False)))
+            crossed = parts if step.state == "failed" else ()
+            rows.append((starts[0], story_row(label, parts, details(visit, step), crossed=crossed, is_counted=False)))
     untimed = len(steps) - len(rows)
-    for entry in run.entries:
-        if isinstance(entry, Intervention) and entry.at is not None:
-            label = [entry.text, tag("svg.bars", axis.bar(entry.at, entry.at, "operator", moment(entry.at)))]
-            rows.append((entry.at, story_row(label, [], tone="operator", is_counted=False)))
+    rows += (_intervention_row(entry, axis, times[0]) for entry in run.entries if isinstance(entry, Intervention))
     in_order = (row for _, row in sorted(rows, key=lambda row: row[0]))
     return [_heading(times, steps, axis, untimed), story(in_order, "The steps, by when they began", is_run=False)]
+
+
+def _intervention_row(entry: Intervention, axis: _Axis, start: float) -> tuple[float, Html]:
+    """Return the time by which the row is sorted, and the row. With no time, its bar spans when it can have been."""
+    earliest, latest = entry.between if entry.at is None else (entry.at, entry.at)
+    is_exact, when = entry.at is not None, time_of(entry)
+    bar = axis.bar(start if earliest is None else earliest, latest, "operator" if is_exact else "untimed", f"At {when}")
+    label = [entry.text, None if is_exact else [" ", tag("span.faint", "(time not recorded)")], tag("svg.bars", bar)]
+    row = story_row(label, [], facts({"At": when}), tone="operator", is_counted=False)
+    return -math.inf if earliest is None else earliest, row
 
 
 def _bars(step: StepView, axis: _Axis) -> Iterator[Html]:
