@@ -146,8 +146,8 @@ class Run(Generic[PlanT]):
     def retry(self, *, at: float | None = None) -> Run[PlanT]:
         """Return a run without the failures from which no later step has followed. This run is untouched."""
         if self.status != FAILED:
-            state = "has ended `done`" if self.status == DONE else "has not ended"
-            raise RunError(f"only a run that has ended `failed` can be retried, and this one {state}")
+            state = quote(self.status) + (", and waits for an answer" if self.questions and self.status != DONE else "")
+            raise RunError(f"only a run that has ended `failed` can be retried, and this one is {state}")
         followed = steps_with_successors(self._compiled.flow, self._offered)
         steps = dict.fromkeys(step for step in self.failures if step not in followed)
         again = Run(self._compiled, self._inputs, trusted=True, unwatched=self._unwatched.difference(steps))

@@ -178,7 +178,7 @@ def test_a_stage_answers_with_a_plan_that_the_caller_compiles(outer):
 
 
 def test_the_format_for_plans_reaches_a_temporal_worker():
-    from plan_compiler.engines.temporal.wire import pack_step, unpack_step
+    from plan_compiler.engines.temporal.payloads import pack_step, unpack_step
 
     (step,) = PLANNING.start().ready
     assert unpack_step(json.loads(json.dumps(pack_step(step), sort_keys=True))).response_format == step.response_format

@@ -77,7 +77,7 @@ def test_a_gate_is_written_with_only_the_newer_keys_that_it_uses():
         ("person = true, ", "", "workers.kinds.approval: a worker has exactly one of"),
         ("person = true", "person = true, settings = {}", "settings: only a worker with a `model`"),
         ("wait_seconds = 86400", "wait_seconds = 0", "workers.kinds.approval.wait_seconds: 0"),
-        ('["python", "pay.py"]', '"python pay.py"', "workers.kinds.transfer.command: no shell runs it"),
+        ('["python3", "pay.py"]', '"python pay.py"', "workers.kinds.transfer.command: no shell runs it"),
     ],
 )
 def test_a_mistake_in_the_file_is_named_by_its_key(tmp_path, good, bad, phrase):

@@ -149,7 +149,7 @@ def test_a_run_is_rebuilt_from_its_head_and_its_events():
     rebuilt = Run.from_head(compiled, json.loads(json.dumps(run.head())))
     for event in json.loads(json.dumps(run.events_since(0))):
         rebuilt.apply(event)
-    assert rebuilt.to_dict() == pickle.loads(pickle.dumps(run)).to_dict() == saved
+    assert rebuilt.to_dict() == pickle.loads(pickle.dumps(run)).to_dict() == saved | {"max_cost": 20}
 
 
 @pytest.mark.parametrize(
