@@ -1,4 +1,5 @@
 import os
+import signal
 import socket
 import subprocess
 import time
@@ -14,6 +15,11 @@ settings.register_profile(
     "quick", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("quick")
+
+# In the background or under nohup these are ignored, and a child that a test means to stop would inherit that.
+for stop in (getattr(signal, name) for name in ("SIGINT", "SIGHUP") if hasattr(signal, name)):
+    if signal.getsignal(stop) == signal.SIG_IGN:
+        signal.signal(stop, signal.default_int_handler if stop == signal.SIGINT else lambda *_: None)
 
 
 @pytest.fixture
