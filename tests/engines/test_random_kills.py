@@ -135,7 +135,10 @@ def check(result, run, entries):
     # Nothing is overspent, and the record knows of every call.
     assert sum(call["cost"] for call in by_sort["call"]) <= result["spent"] <= CEILING
     for step, calls in Counter(call["step"] for call in by_sort["call"]).items():
-        assert calls <= len(run.tries(step)) <= (TRIES if "/write" in step or "/pay" in step else 100)
+        # On Temporal, a try whose worker died before it called the handler is recorded as stopped, and does not count.
+        counted = [each for each in run.tries(step) if not (each.interrupted and each.ended is not None)]
+        assert calls <= len(run.tries(step))
+        assert max(calls, len(counted)) <= (TRIES if "/write" in step or "/pay" in step else 100)
     # Each answer counts for its own question alone, in time, and exactly if it was not refused.
     used = {
         e["artifact"]["summary"]: e["step"] for e in result["run"]["log"] if "/ask" in e["step"] and "artifact" in e
