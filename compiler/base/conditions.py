@@ -8,7 +8,7 @@ from typing import ClassVar, Final, TypeAlias
 import attrs
 from attrs import frozen
 
-from plan_compiler.base.json_values import Keys, Scalar, comparable
+from plan_compiler.base.json_values import COMPARISONS, Json, Keys, Scalar, comparable, is_number
 
 
 @frozen
@@ -76,6 +76,13 @@ Test: TypeAlias = Validated | FieldTest
 Condition: TypeAlias = Always | Test | AllOf | AnyOf | Not | StageFailed | VisitsExhausted
 
 ALWAYS: Final = Always()
+
+
+def is_met(test: FieldTest, value: Json) -> bool:
+    """Return whether a field with that value meets the test. An absent field meets none."""
+    if isinstance(test, FieldCompare):
+        return is_number(value) and COMPARISONS[test.op](value, test.value)
+    return comparable(value) == comparable(test.value)
 
 
 def tests_in(condition: Condition, keys: Keys = ()) -> Iterator[tuple[Keys, Test]]:

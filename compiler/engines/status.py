@@ -32,14 +32,6 @@ class Status(TypedDict):
     spent: float
 
 
-class RunSummary(TypedDict, total=False):
-    status: str
-    reason: str | None
-    artifacts: dict[str, Json]
-    #: It is what `Run.to_dict` returns.
-    run: dict[str, Json]
-
-
 @frozen
 class Event:
     """Something has happened to a step. As text, an event is one line that is safe in a terminal."""
@@ -62,10 +54,6 @@ class Event:
         if self.detail is None:
             return line
         return f"{line}: {clipped(self.detail, 400) if isinstance(self.detail, str) else literal(self.detail)}"
-
-
-def summary_of(run: Run) -> RunSummary:
-    return {"status": run.status, "reason": run.reason, "artifacts": run.artifacts, "run": run.to_dict()}
 
 
 def status_of(run: Run, *, is_live: bool = False) -> Status:

@@ -79,7 +79,7 @@ def work_in(plan: Plan) -> list[Work]:
     for index, stage in enumerate(plan.stages):
         if part := groups.get(stage.id):
             lists = stage.extra.get("chunk") or stage.extra.get("task") or {}
-            awaited = {writers.get((part, slot), stage.id) for slot in stage.needs + stage.optional_needs} - {stage.id}
+            awaited = {writers.get((part, slot), stage.id) for slot in stage.listed} - {stage.id}
             writes = _paths(lists, index, "files_touched", "create", "modify")
             preserves = _paths(lists, index, "preserve")
             work.append(Work(Name(stage.id), tuple(map(Name, awaited)), writes=writes, preserves=preserves, part=part))

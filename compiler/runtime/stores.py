@@ -18,8 +18,9 @@ from plan_compiler.base.conditions import (
     Validated,
     VisitsExhausted,
     field_tests_in,
+    is_met,
 )
-from plan_compiler.base.json_values import ABSENT, COMPARISONS, Json, comparable, is_number, lookup
+from plan_compiler.base.json_values import ABSENT, Json, lookup
 from plan_compiler.base.words import MOST_LISTED, clipped, listing, literal
 from plan_compiler.plan.branches import Branch
 from plan_compiler.plan.flow import Flow
@@ -93,11 +94,8 @@ class SlotStore:
                 return True
             case Validated(slot):
                 return self.is_filled(slot)
-            case FieldEquals(value=value):
-                return comparable(self._value(condition)) == comparable(value)
-            case FieldCompare(op=op, value=value):
-                found = self._value(condition)
-                return is_number(found) and COMPARISONS[op](found, value)
+            case FieldEquals() | FieldCompare():
+                return is_met(condition, self._value(condition))
             case AllOf(parts):
                 return all(map(self.holds, parts))
             case AnyOf(parts):

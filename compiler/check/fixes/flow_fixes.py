@@ -307,6 +307,6 @@ def end_failed(fault: Fault, scope: Scope) -> Iterator[Fix]:
 
 def _giving(flow: Flow, name: str, slot: str) -> list[dict[str, Json]]:
     stage = flow.stages[name]
-    if slot in stage.needs + stage.optional_needs:
+    if slot in stage.listed:
         return []
     return [add(("stages", flow.index[name], "optional_needs"), [*stage.optional_needs, slot])]

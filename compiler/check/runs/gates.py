@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from functools import cache, partial
 
 from plan_compiler.base.codes import Code
-from plan_compiler.base.conditions import FieldCompare, FieldTest
-from plan_compiler.base.json_values import ABSENT, COMPARISONS, Keys, comparable, is_number
+from plan_compiler.base.conditions import FieldTest, is_met
+from plan_compiler.base.json_values import ABSENT, Keys
 from plan_compiler.base.limits import MOST_DETAILED
 from plan_compiler.base.words import clipped, literal, one_of, quote
 from plan_compiler.check.analysis.bypasses import Bypass, bypasses
@@ -206,10 +206,7 @@ def _written_by(flow: Flow, entry: TraceInput | TraceStep) -> str | None:
 
 
 def _passes(test: FieldTest, entry: TraceInput | TraceStep) -> bool:
-    value = entry.fields.get(test.field, ABSENT)
-    if isinstance(test, FieldCompare):
-        return is_number(value) and COMPARISONS[test.op](value, test.value)
-    return comparable(value) == comparable(test.value)
+    return is_met(test, entry.fields.get(test.field, ABSENT))
 
 
 def _value(field: str, entry: TraceInput | TraceStep) -> str:
