@@ -56,6 +56,10 @@ class TransientError(PlanCompilerError):
         self.retry_after = retry_after
 
 
+class NotStarted(PlanCompilerError):
+    """A handler raises it to fail its step and say that nothing was done, as when a command could not start."""
+
+
 class AskAgain(PlanCompilerError):
     """A handler raises it to reject its own answer. The next try starts at once, and gets `feedback`."""
 
