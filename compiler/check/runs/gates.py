@@ -10,6 +10,7 @@ from plan_compiler.base.limits import MOST_DETAILED
 from plan_compiler.base.words import clipped, literal, one_of, quote
 from plan_compiler.check.analysis.bypasses import Bypass, bypasses
 from plan_compiler.check.analysis.reachability import Runs
+from plan_compiler.check.runs.thresholds import at_thresholds
 from plan_compiler.diagnostics.faults import Cause, Doubt, Fault, Refusal, Trace, TraceInput, TraceStep
 from plan_compiler.plan.flow import Flow
 from plan_compiler.plan.model import Edge
@@ -35,9 +36,10 @@ def bypassed_gates(runs: Runs) -> Iterator[Fault]:
         is_rejected |= bool(found)
         if gate.given:
             subjects = Subjects(flow, gate)
-            yield from (_of_a_subject(flow, gate, subjects, one, n < MOST_DETAILED) for n, one in enumerate(found))
+            faults = (_of_a_subject(flow, gate, subjects, one, n < MOST_DETAILED) for n, one in enumerate(found))
+            yield from at_thresholds(faults, flow, gate, subjects.exemption)
         else:
-            yield from (_of_work(flow, gate, one) for one in found)
+            yield from at_thresholds((_of_work(flow, gate, one) for one in found), flow, gate)
 
 
 def _of_work(flow: Flow, gate: Gate, bypass: Bypass) -> Fault:
