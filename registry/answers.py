@@ -1,18 +1,26 @@
-"""This module reads a fresh answer by its schema, and finds where its meaning would come from a default."""
+"""Read a fresh answer by its schema, find where its meaning would come from a default, and suggest answers."""
 
 import json
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Final, NamedTuple
 
 from attrs import frozen
 
-from plan_compiler.base.json_values import ABSENT, Json, comparable
-from plan_compiler.registry.demands import EACH_ITEM, ITEM, Demands, beneath, declares, leads_to
+from plan_compiler.base.conditions import FieldTest, is_met
+from plan_compiler.base.json_values import ABSENT, LENGTH, Json, comparable, is_number, lookup
+from plan_compiler.registry.demands import EACH_ITEM, ITEM, Demands, beneath, declares, gate_tests, leads_to
+from plan_compiler.registry.gate import Gate
+from plan_compiler.registry.kinds import Kind
 from plan_compiler.registry.shapes import Shape, Variant
 from plan_compiler.registry.validation import NO_BRANCH, Problem, conform, missing, stands_for_absent, stands_for_empty
 from plan_compiler.schemas import validator_for
 
 _AMBIGUOUS: Final = "only a default would tell which of several forms this is; give every field of the one you mean"
+#: In a suggested answer, this stands where a person is to write.
+FREE_TEXT: Final = "..."
+# Past this many suggestions, one is added only if some test tells it from all the others.
+_MOST_ALIKE: Final = 12
+_LONGEST_SUGGESTED_LIST: Final = 200
 
 
 class Reading(NamedTuple):
@@ -24,7 +32,7 @@ class Reading(NamedTuple):
 
 @frozen
 class _DemandedPaths:
-    """These are the demanded paths beneath one value, each written from that value down."""
+    """The demanded paths beneath one value, each written from that value down."""
 
     stated: frozenset[str]
     lists: frozenset[str]
@@ -213,3 +221,119 @@ def _chosen(answers: dict[Variant, Reading], value: Json) -> Reading:
         return whole
     is_agreed = len({comparable(answer.filled) for answer in sound}) == 1
     return sound[0] if is_agreed else sound[0]._replace(problems=(((), _AMBIGUOUS),))
+
+
+@frozen
+class Suggestion:
+    """An answer that a person could give."""
+
+    answer: Json
+    #: Whether it passes the kind's gates. With no gate it is None, as an edge does not say which way is good.
+    passes: bool | None
+
+
+def suggested_answers(
+    name: str, kind: Kind, gates: Collection[Gate], edge_tests: Iterable[FieldTest] = ()
+) -> list[Suggestion]:
+    """Return answers that meet and that miss each test of the kind, as far as its schema allows both.
+
+    The simplest that passes comes first. Each is valid, unless the schema asks for what cannot be made up, such as text
+    that fits a pattern. Of gates that no answer can pass together, it is enough to pass as many as can be.
+    """
+    shape = kind.schema.shape
+    checks = [gate.test(name) for gate in gates if gate.kind == name]
+    tests = [test for test in (*gate_tests(name, gates), *edge_tests) if shape.declaring(test.field)]
+    fields = [field for field in (kind.decides, *(test.field for test in tests)) if field]
+    fields = fields or [field for field in shape.fields() if len(_choices(shape, field, ())) > 1][:1]
+    choices = {field: _choices(shape, field, [test for test in tests if test.field == field]) for field in fields}
+    drafts = [
+        variation
+        for blank in _blank_answers(kind)
+        for wanted in (True, False)
+        for variation in _variations(shape, _aimed(kind, blank, choices, checks, wanted), choices)
+    ]
+    answers = list({comparable(each): each for each in drafts if _is_valid(kind, each)}.values()) or drafts
+    passed = [_tests_met(checks, answer) for answer in answers]
+    best = {met for met in set(passed) if met and not any(met < other for other in set(passed))}
+    suggestions = [
+        Suggestion(answer, met in best if checks else None) for answer, met in zip(answers, passed, strict=True)
+    ]
+    listed = [field for field in choices if _choices(shape, field, ())]
+    return _distinct(sorted(suggestions, key=lambda each: not each.passes), tests, listed)
+
+
+def _blank_answers(kind: Kind) -> Iterator[Json]:
+    """Yield the simplest answer of each branch of the kind, with its free text left to be written."""
+    for branch in kind.schema.shape.branches:
+        if (blank := next(branch.samples(), ABSENT)) is ABSENT:
+            continue
+        for key in blank if isinstance(blank, dict) else ():
+            if _is_valid(kind, reworded := blank | {key: FREE_TEXT}):
+                blank = reworded
+        yield FREE_TEXT if isinstance(blank, str) and _is_valid(kind, FREE_TEXT) else blank
+
+
+def _choices(shape: Shape, field: str, tests: Sequence[FieldTest]) -> list[Json]:
+    """Return a field's listed values, and others on each side of its tests."""
+    tested = [test.value for test in tests]
+    values = shape.listed_values(field)
+    for branch in shape.branches_at(field) if tests else ():
+        steps = [(cut, step) for cut in filter(is_number, tested) for step in branch.stated("multipleOf")]
+        multiples = [(cut // step + offset) * step for cut, step in steps for offset in (-1, 0, 1)]
+        values += (*branch.samples(tested), *multiples)
+    return sorted(values, key=lambda value: value is None) if tests else [v for v in values if v is not None]
+
+
+def _aimed(
+    kind: Kind, answer: Json, choices: Mapping[str, list[Json]], checks: Sequence[FieldTest], wanted: bool
+) -> Json:
+    """Give each field in turn the value with which most of the checks come out as wanted."""
+
+    def merit(answer: Json) -> tuple[bool, int]:
+        return _is_valid(kind, answer), len(_tests_met(checks, answer)) * (1 if wanted else -1)
+
+    for field, values in choices.items():
+        answer = max([*(_with_field(kind.schema.shape, answer, field, value) for value in values), answer], key=merit)
+    return answer
+
+
+def _variations(shape: Shape, answer: Json, choices: Mapping[str, list[Json]]) -> Iterator[Json]:
+    yield answer
+    yield from (_with_field(shape, answer, field, value) for field, values in choices.items() for value in values)
+
+
+def _with_field(shape: Shape, holder: Json, field: str, value: Json) -> Json:
+    """Return the holder with that value at a dotted path. What is missing on the way to it is made up."""
+    if field == LENGTH and shape.is_length(field):
+        (items, *_) = (branch for branch in shape.branches if branch.is_list)
+        return [items.item(place).example for place in range(min(int(value), _LONGEST_SUGGESTED_LIST))]
+    key, _, rest = field.partition(".")
+    if not isinstance(holder, dict):
+        samples = (sample for branch in shape.branches if key in branch.declared for sample in branch.samples())
+        holder = next((sample for sample in samples if isinstance(sample, dict)), {})
+    if rest:
+        inner = next(inner for inner in shape.declaring(key) if inner.declaring(rest))
+        value = _with_field(inner, holder.get(key), rest, value)
+    return holder | {key: value}
+
+
+def _distinct(
+    suggestions: Iterable[Suggestion], tests: Sequence[FieldTest], listed: Collection[str]
+) -> list[Suggestion]:
+    """Keep the first answer for each outcome of the tests, and for each value of the `listed` fields."""
+    kept: dict[Hashable, Suggestion] = {}
+    outcomes = set()
+    for each in suggestions:
+        met = _tests_met(tests, each.answer)
+        if met not in outcomes or len(kept) < _MOST_ALIKE:
+            kept.setdefault((met, *(comparable(lookup(each.answer, field)) for field in listed)), each)
+        outcomes.add(met)
+    return list(kept.values())
+
+
+def _tests_met(tests: Iterable[FieldTest], answer: Json) -> frozenset[FieldTest]:
+    return frozenset(test for test in tests if is_met(test, lookup(answer, test.field, lengths=True)))
+
+
+def _is_valid(kind: Kind, answer: Json) -> bool:
+    return not kind.schema.admit(answer)[1]

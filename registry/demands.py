@@ -36,7 +36,7 @@ class Demands:
 
 def demands_on(name: str, kind: Kind, gates: Collection[Gate], edge_tests: Iterable[FieldTest]) -> Demands:
     """Return what the gates, and the edges that make those tests, ask of each artifact of the kind of that name."""
-    tests = [*edge_tests, *_gate_tests(name, gates)]
+    tests = [*edge_tests, *gate_tests(name, gates)]
     textual = {test.field for test in tests if isinstance(test.value, str)}
     numeric = sorted({test.field for test in tests if is_number(test.value)} - textual)
     compared = sorted({test.field for test in tests if isinstance(test, FieldCompare)})
@@ -45,11 +45,12 @@ def demands_on(name: str, kind: Kind, gates: Collection[Gate], edge_tests: Itera
 
 def deciding_fields(name: str, kind: Kind, gates: Iterable[Gate]) -> tuple[str, ...]:
     """Return the fields of a kind that `decides` names or that a gate tests, in its check or in its `unless`."""
-    fields = {test.field for test in _gate_tests(name, gates)}
+    fields = {test.field for test in gate_tests(name, gates)}
     return tuple(sorted(fields if kind.decides is None else fields | {kind.decides}))
 
 
-def _gate_tests(name: str, gates: Iterable[Gate]) -> Iterable[FieldTest]:
+def gate_tests(name: str, gates: Iterable[Gate]) -> Iterable[FieldTest]:
+    """Yield each test that a gate makes of the kind of that name, as its check or in its `unless`."""
     for gate in gates:
         if gate.kind == name:
             yield gate.test(name)

@@ -7,16 +7,16 @@ from datetime import datetime
 from typing import Any, Final
 
 from plan_compiler.base.errors import RunError
-from plan_compiler.base.json_values import ABSENT, Json
+from plan_compiler.base.json_values import Json
 from plan_compiler.base.words import MOST_LISTED, clipped, counted, names, printable, quote
 from plan_compiler.cli.run.run_folders import RunFolder
-from plan_compiler.registry import Kind, Registry
+from plan_compiler.registry import Registry
+from plan_compiler.registry.answers import suggested_answers
 from plan_compiler.runtime.compiled import CompiledPlan
 from plan_compiler.runtime.run import Run
+from plan_compiler.runtime.slot_demands import edge_tests_by_kind
 
-_MOST_CHOICES: Final = 4
 _LONGEST_RESULT: Final = 160
-_FREE_TEXT: Final = "..."
 
 
 def amount(cost: float) -> str:
@@ -87,7 +87,9 @@ def question_lines(folder: RunFolder, run: Run, question_id: str) -> Iterator[st
     )
     for key, value in question.value.items() if isinstance(question.value, dict) else [("question", question.value)]:
         yield from _outline(key, value, "  ")
-    answers = _sample_answers(run.plan, run.stage_of(question.step).kind)
+    plan, kind = run.plan, run.stage_of(question.step).kind
+    suggestions = suggested_answers(kind, plan.kinds[kind], plan.gates, edge_tests_by_kind(plan.flow)[kind])
+    answers = [suggestion.answer for suggestion in suggestions]
     yield "Answer with one of:" if len(answers) > 1 else "Answer with:"
     yield from (f"  {printable(folder.command('answer', question.id, json.dumps(answer)))}" for answer in answers)
 
@@ -119,35 +121,6 @@ def _tool_steps(run: Run) -> set[str]:
     """These steps act on the world: no model does their kind, and no person was asked."""
     kinds = run.plan.kinds
     return {step.id for step in run.due_since(0) if not (kinds[step.stage.kind].llm_emitted or run.has_asked(step.id))}
-
-
-def _sample_answers(plan: CompiledPlan, kind_name: str) -> list[Json]:
-    """There is a valid answer for each value of the field that decides, so that "no" is as easy to give as "yes"."""
-    kind = plan.kinds[kind_name]
-    sample = kind.schema.shape.example
-    if not isinstance(sample, dict):
-        return [_FREE_TEXT if _is_valid(kind, _FREE_TEXT) else sample]
-    for key in sample:
-        if _is_valid(kind, reworded := sample | {key: _FREE_TEXT}):
-            sample = reworded
-    tested = [
-        field for field in (kind.decides, *(gate.field for gate in plan.gates if gate.kind == kind_name)) if field
-    ]
-    for field in (*tested, *kind.schema.shape.fields()):
-        choices = [_with_field(sample, field, value) for value in kind.listed_values(field) if value is not None]
-        if (valid := [choice for choice in choices if _is_valid(kind, choice)])[1:]:
-            return valid[:_MOST_CHOICES]
-    return [sample]
-
-
-def _with_field(data: Json, field: str, value: Json) -> Json:
-    key, _, rest = field.partition(".")
-    data = data if isinstance(data, dict) else {}
-    return data | {key: _with_field(data.get(key, ABSENT), rest, value) if rest else value}
-
-
-def _is_valid(kind: Kind, answer: Json) -> bool:
-    return not kind.schema.admit(answer)[1]
 
 
 def _outline(label: str, value: Json, indent: str) -> Iterator[str]:
