@@ -1,4 +1,4 @@
-"""This module finds and reads `artifacts.config.toml`."""
+"""Find and read `artifacts.config.toml`."""
 
 import json
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -9,11 +9,12 @@ import tomli
 
 from plan_compiler.base.errors import RegistryError, concerning
 from plan_compiler.base.files import MAX_BYTES, NotText, decode, odd_character, read_capped, unique_keys
-from plan_compiler.base.json_values import COMPARISONS, Json, NotJson, plain_copy
+from plan_compiler.base.json_values import Json, NotJson, plain_copy
+from plan_compiler.registry.config_shape import check_shape, checked_table
 from plan_compiler.registry.gate import Gate
 from plan_compiler.registry.kinds import Kind
+from plan_compiler.registry.project import checked_project
 from plan_compiler.registry.schema import Schema
-from plan_compiler.schemas import published, validator_for
 
 CONFIG_NAME: Final = "artifacts.config.toml"
 BUNDLED_CONFIG: Final = Path(__file__).parent.parent / CONFIG_NAME
@@ -37,7 +38,7 @@ def _up_to_repository_root(start: Path) -> Iterator[Path]:
 def read_config(path: Path, read: Callable[[Path], bytes]) -> dict[str, Any]:
     """Read a config into the keyword arguments of a `Registry`."""
     config = _parse(path, tomli.loads, read)
-    _check_shape(config, published("artifacts_config"))
+    check_shape(config)
     kinds = {}
     for name, table in config["kinds"].items():
         with concerning(f"kinds.{name}"):
@@ -47,6 +48,8 @@ def read_config(path: Path, read: Callable[[Path], bytes]) -> dict[str, Any]:
         "gates": [Gate(**gate) for gate in config.get("gates", ())],
         "warnings": config.get("warnings", {}),
         "workers": config.get("workers", {}),
+        "people": config.get("people", {}),
+        "project": checked_project(config.get("project", {}), path.parent),
         **config.get("plan", {}),
     }
 
@@ -83,35 +86,8 @@ def _parse(path: Path, loads: Callable[[str], Json], read: Callable[[Path], byte
 
 def checked_workers(workers: Mapping[str, Json], kinds: Collection[str]) -> dict[str, Json]:
     """Return a copy of the `workers` table, or raise a `RegistryError` that names the key at fault."""
-    try:
-        table: dict[str, Json] = plain_copy(workers)
-    except NotJson as error:
-        raise RegistryError(f"workers: {error.located()}") from None
-    if table != {}:
-        _check_shape({"workers": table}, published("artifacts_config") | {"required": []})
+    table: dict[str, Json] = {} if workers == {} else checked_table("workers", workers)
     for name in table.get("kinds", ()):
         if name not in kinds:
             raise RegistryError(f"workers.kinds.{name}: `{name}` is not a kind; use one of {', '.join(kinds)}")
     return table
-
-
-def _check_shape(config: Json, schema: Json) -> None:
-    errors = list(validator_for(schema).iter_errors(config))
-    # A misspelt key also leaves a required one missing, and the misspelling is the cause.
-    for error in sorted(errors, key=lambda error: error.kind.name != "additionalProperties"):
-        place = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in error.instance_path)
-        problem = error.message
-        if error.kind.name == "additionalProperties":
-            for key in error.schema_path[:-1]:
-                schema = schema[str(key)]
-            unknown = error.kind.as_dict()["unexpected"][0]
-            place, problem = f"{place}.{unknown}", f"unknown key; use one of {', '.join(schema['properties'])}"
-        elif error.kind.name == "oneOf":
-            problem = "a worker has exactly one of `model`, `command` and `person = true`"
-        elif error.schema_path[-2:] == ["command", "type"]:
-            problem = 'no shell runs it, so write it as a list, such as ["python", "tools/test.py"]'
-        elif error.schema_path[-1] == "dependentRequired":
-            place, problem = f"{place}.settings", "only a worker with a `model` has settings"
-        elif error.kind.name == "enum":
-            problem = f"it must be one of {', '.join(COMPARISONS)}; for equality, leave it out"
-        raise RegistryError(f"{place[1:]}: {problem}" if place else problem)

@@ -111,10 +111,12 @@ def planning_in(registry: Registry, kind: Kind) -> Kind:
 
 
 def stored_format(kind: Kind) -> dict[str, Json]:
-    """Return what a lock or an engine keeps of a schema beyond its JSON. A format is text, as its key order matters."""
+    """Return what a lock or an engine keeps of a kind only if it is in use: its rules, and more of its schema."""
+    stored = kind.rules() | ({"idempotent": True} if kind.idempotent else {})
     if isinstance(kind.schema, PlanSchema):
-        return {"plan_format": kind.schema.format_text}
-    return {"has_validators": True} if has_validators(kind.schema) else {}
+        # A format is text, as its key order matters.
+        return stored | {"plan_format": kind.schema.format_text}
+    return stored | ({"has_validators": True} if has_validators(kind.schema) else {})
 
 
 def stored_kind(schema: Json, plan_format: str | None = None, has_validators: bool = False, **settings: Any) -> Kind:

@@ -11,9 +11,11 @@ from attrs import frozen
 from plan_compiler.base.conditions import FieldCompare, FieldEquals, FieldTest
 from plan_compiler.base.errors import RegistryError, concerning
 from plan_compiler.base.json_values import COMPARISONS, LARGEST_EXACT_INTEGER, Json, Scalar, comparable, is_number
+from plan_compiler.base.words import literal
 from plan_compiler.registry.kinds import Kind, require_field
-from plan_compiler.registry.shapes import Shape, allowed_values, can_hold
+from plan_compiler.registry.shapes import Shape, Variant, allowed_values, can_hold
 
+SIGNS: Final = {None: "=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 _SWITCHES: Final = ("sees_all", "per_item", "never", "repeatable")
 _ALWAYS_WRITTEN: Final = ("kind", "field", "value", "after", "before")
 
@@ -55,7 +57,7 @@ class Gate:
     per_item: bool = False
     #: No check can open the gate: what it guards is barred once a stage of kind `after` has run.
     never: bool = False
-    #: This is `lt`, `le`, `gt` or `ge`. Without it, the test is for equality.
+    #: `lt`, `le`, `gt` or `ge`. Without it, the test is for equality.
     op: str | None = None
     #: The slots of this kind are the gate's subjects.
     given: str | None = None
@@ -64,6 +66,23 @@ class Gate:
     unless: Exemption | None = attrs.field(default=None, converter=_as_exemption)
     #: One pass lets any number of guarded stages act on a subject.
     repeatable: bool = False
+    #: What people call the rule. Two gates that differ only in this are equal.
+    name: str | None = attrs.field(default=None, eq=False)
+
+    @property
+    def title(self) -> str:
+        """Return the gate's name, or else a short sentence that says its rule."""
+        if self.name is not None:
+            return self.name
+        guarded = self.before or "done"
+        if self.never:
+            return f"no {guarded} after {self.after}"
+        rule = f"{guarded} needs {self.kind} with {self.field} {SIGNS[self.op]} {literal(self.value)}"
+        if self.given:
+            rule += f" for each item of {self.given}.{self.items}" if self.items else f" for each {self.given}"
+        if self.unless:
+            rule += f", unless its {self.unless.field} {SIGNS[self.unless.op]} {literal(self.unless.value)}"
+        return f"{rule} after {self.after}" if self.after else rule
 
     def test(self, slot: str) -> FieldTest:
         """Return the test that a check's answer in that slot meets if it passes. A `never` gate has none."""
@@ -76,8 +95,9 @@ class Gate:
         return _field_test(slot, self.unless.field, self.unless.op, self.unless.value) if self.unless else None
 
     def to_dict(self) -> dict[str, Json]:
-        """Return the gate as data. An optional key is left out while unused, so that older gates keep their digests."""
-        return attrs.asdict(self, filter=lambda key, value: key.name in _ALWAYS_WRITTEN or value != key.default)
+        """Return the gate's rule as data. A key is left out while unused, so that older gates keep their digests."""
+        rule = attrs.evolve(self, name=None)
+        return attrs.asdict(rule, filter=lambda key, value: key.name in _ALWAYS_WRITTEN or value != key.default)
 
 
 def _field_test(slot: str, field: str, op: str | None, value: Json) -> FieldTest:
@@ -93,6 +113,8 @@ def checked_gate(index: int, gate: Gate, kinds: Mapping[str, Kind]) -> Gate:
         for key in _SWITCHES:
             if not isinstance(getattr(gate, key), bool):
                 raise RegistryError(f"{key}: it must be true or false")
+        if gate.name is not None and not (isinstance(gate.name, str) and gate.name.strip()):
+            raise RegistryError("name: it must be a string that is not blank")
         _check_subjects(gate, kinds)
         if gate.per_item and gate.before is None:
             raise RegistryError("per_item: it needs `before`, since `done` is the end of all the items together")
@@ -129,21 +151,30 @@ def _check_subjects(gate: Gate, kinds: Mapping[str, Kind]) -> None:
         raise RegistryError("before: it equals `kind`, so each check would call for an earlier one")
     subject = kinds[gate.given].schema.shape
     if gate.items is not None:
-        with concerning("items"):
-            require_field(subject, gate.items)
-            if (item := subject.items_of(gate.items)) is None:
-                raise RegistryError(f"`{gate.items}` is {allowed_values(subject.branches_at(gate.items))}, not a list")
-        subject = item
+        subject = item_shape(subject, gate.items)
     if gate.unless:
         with concerning("unless"):
             owner = f"an item of `{gate.items}`" if gate.items else f"`{gate.given}`"
             _check_test(subject, gate.unless.field, gate.unless.op, gate.unless.value, owner)
 
 
+def item_shape(shape: Shape, field: str, owner: str = "the kind") -> Shape:
+    """Return the shape of an item of the list that the key `items` names, or raise a `RegistryError`."""
+    with concerning("items"):
+        require_field(shape, field, owner)
+        if (item := shape.items_of(field)) is None:
+            raise RegistryError(f"`{field}` is {allowed_values(shape.branches_at(field))}, not a list")
+    return item
+
+
 def _check_test(shape: Shape, field: str, op: str | None, value: Json, owner: str = "the kind") -> None:
-    """Refuse a test that no value of the shape could meet."""
     with concerning("field"):
         require_field(shape, field, owner)
+    check_value(shape.branches_at(field), field, op, value)
+
+
+def check_value(branches: list[Variant], field: str, op: str | None, value: Json, key: str = "value") -> None:
+    """Refuse a test that no value of the field's branches could meet."""
     if not isinstance(value, str | int | None) and not (is_number(value) and math.isfinite(value)):
         raise RegistryError("value: it must be a string, a finite number, true, false or null")
     if op is not None and not (isinstance(op, str) and op in COMPARISONS):
@@ -152,13 +183,12 @@ def _check_test(shape: Shape, field: str, op: str | None, value: Json, owner: st
         raise RegistryError(f"value: `op` compares numbers, and {json.dumps(value)} is not one")
     if op is not None and isinstance(value, int) and abs(value) > LARGEST_EXACT_INTEGER:
         raise RegistryError("value: no plan can hold an integer past 2^53")
-    branches = shape.branches_at(field)
     if can_hold(_field_test("", field, op, value), branches):
         return
     allowed = f"`{field}` is {allowed_values(branches)}"
     if op is None:
-        raise RegistryError(f"value: {allowed}, never {json.dumps(value)}")
+        raise RegistryError(f"{key}: {allowed}, never {json.dumps(value)}")
     if any(is_number(sample) for branch in branches for sample in branch.samples()):
         raise RegistryError(f"value: {allowed}, so it is never `{op}` {value}")
-    advice = f"; to count its items, use `{field}.length`" if shape.items_of(field) else ""
+    advice = f"; to count its items, use `{field}.length`" if any(branch.is_list for branch in branches) else ""
     raise RegistryError(f"op: it compares numbers, but {allowed}{advice}")

@@ -13,7 +13,9 @@ from plan_compiler.base.files import read_capped
 from plan_compiler.base.json_values import ABSENT
 from plan_compiler.registry.config import BUNDLED_CONFIG, checked_workers, find_config, read_config, read_file
 from plan_compiler.registry.gate import Gate, checked_gate
+from plan_compiler.registry.kind_checks import check_kind, check_worker
 from plan_compiler.registry.kinds import Kind, require_amount
+from plan_compiler.registry.project import Person, Project, checked_people, checked_project
 from plan_compiler.registry.python_config import PythonConfig
 from plan_compiler.registry.schema import Schema, SchemaLike
 from plan_compiler.schemas import published
@@ -39,6 +41,8 @@ class Registry:
         max_steps: int | None = None,
         max_cost: float | None = None,
         workers: Mapping[str, Any] = MappingProxyType({}),
+        people: Mapping[str, Person | Mapping[str, Any]] = MappingProxyType({}),
+        project: Project | Mapping[str, Any] = MappingProxyType({}),
         input_only: Iterable[str] = (),
         source: str = "<registry built in Python>",
     ) -> None:
@@ -58,6 +62,12 @@ class Registry:
         self.max_cost: Final = max_cost
         #: The `[workers]` table says who does each kind. It has no bearing on a verdict or a digest.
         self.workers: Final = MappingProxyType(checked_workers(workers, self.kinds))
+        self.people: Final = MappingProxyType(checked_people(people))
+        self.project: Final = checked_project(project)
+        for name in self.kinds:
+            check_kind(name, self.kinds, self.gates)
+        for name, worker in self.workers.get("kinds", {}).items():
+            check_worker(name, worker, self.kinds, self.gates)
         if max_steps is not None and (type(max_steps) is not int or max_steps < 1):
             raise RegistryError("plan.max_steps: it must be a whole number, 1 or more")
         if max_cost is not None:
@@ -77,6 +87,13 @@ class Registry:
         if not self.input_only:
             return self.kinds
         return {name: kind for name, kind in self.kinds.items() if name not in self.input_only}
+
+    @property
+    def roles(self) -> Mapping[str, tuple[str, ...]]:
+        """Return the names of the people who have each role."""
+        people = self.people.items()
+        roles = dict.fromkeys(role for _, person in people for role in person.roles)
+        return {role: tuple(name for name, person in people if role in person.roles) for role in roles}
 
     def limited_to(self, kinds: Iterable[str]) -> Registry:
         """Return the same registry, in which a stage may have only one of these kinds. An input may have any."""
@@ -100,14 +117,16 @@ class Registry:
                 return cls(**arguments)
         path = Path(path)
         with concerning(str(path)):
-            registry, files = _remembered.get(path, (None, {}))
+            # The project's paths start at the config, so equal bytes in another folder are another registry.
+            key = path, path.parent.resolve()
+            registry, files = _remembered.get(key, (None, {}))
             if registry is None or not _unchanged(files):
                 files = {}
                 arguments = read_config(path, lambda file: files.setdefault(file, read_file(file)))
                 registry = cls(**arguments, source=str(path))
                 if len(_remembered) >= _MOST_REMEMBERED:
                     _remembered.clear()
-                _remembered[path] = registry, files
+                _remembered[key] = registry, files
             return registry
 
     @classmethod
@@ -126,7 +145,7 @@ class Registry:
         Registry.__init__(self, **state)
 
 
-_remembered: dict[Path, tuple[Registry, dict[Path, bytes]]] = {}
+_remembered: dict[tuple[Path, Path], tuple[Registry, dict[Path, bytes]]] = {}
 
 
 def amended(registry: Registry, **changes: Any) -> Registry:

@@ -26,6 +26,7 @@ class Code(StrEnum):
     DEADLOCK = "deadlock"
     PER_ITEM_SLOT = "per-item-slot"
     NOT_A_LIST = "not-a-list"
+    WRONG_INPUT = "wrong-input"
 
     MISSING_INPUT = "missing-input"
     UNHANDLED_OUTCOME = "unhandled-outcome"

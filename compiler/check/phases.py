@@ -7,7 +7,7 @@ from typing import Final
 from plan_compiler.base.codes import Code
 from plan_compiler.check.analysis.budget import Budget
 from plan_compiler.check.analysis.reachability import Runs, analyse
-from plan_compiler.check.names import fields, groups, races, slot_names, stages
+from plan_compiler.check.names import fields, groups, races, slot_names, stages, takes
 from plan_compiler.check.names.namespace import Scope
 from plan_compiler.check.runs import ceilings, gates, lost_work, response_formats, retries, unused, warnings, wiring
 from plan_compiler.diagnostics.document import Document
@@ -31,6 +31,7 @@ NAMES_CHECKS: Final[tuple[Callable[[Scope], Iterable[Fault]], ...]] = (
     groups.groups_past_limits,
     groups.shared_stages,
     groups.per_item_slots,
+    takes.wrong_inputs,
     races.racing_writes,
     races.kinds_run_at_once,
     races.racing_gates,

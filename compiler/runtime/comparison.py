@@ -1,4 +1,4 @@
-"""This module says in words how two compiled plans differ."""
+"""Say in words how two compiled plans differ."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import TypeVar
@@ -11,9 +11,10 @@ from plan_compiler.base.words import clipped, counted, literal, names, quote
 from plan_compiler.plan.change import Change
 from plan_compiler.plan.flow import Flow
 from plan_compiler.plan.model import DONE, Edge
+from plan_compiler.plan.rule_wording import rules_in_words
 from plan_compiler.plan.structure import unstructure
 from plan_compiler.plan.wording import gate_in_words, in_words
-from plan_compiler.registry import Gate
+from plan_compiler.registry import Gate, Kind, Registry
 from plan_compiler.registry.class_validators import has_validators
 from plan_compiler.runtime.executable import ExecutablePlan
 
@@ -46,7 +47,23 @@ def setting_changes(old: ExecutablePlan, new: ExecutablePlan) -> Iterator[Change
             yield Change(f"kind {quote(name)} has {'gained' if has_some else 'lost its'} validators", None, None)
 
 
+def rules_lacking(plan: ExecutablePlan, other: ExecutablePlan | Registry) -> list[str]:
+    """Name each gate, and each rule of the kinds of the plan's stages, that `other` has and the plan lacks."""
+    is_unwatched = isinstance(other, ExecutablePlan) and other.gates_are_watched and not plan.gates_are_watched
+    lacking = [gate_title(gate) for gate in other.gates if is_unwatched or gate not in plan.gates]
+    for name in dict.fromkeys(stage.kind for stage in plan.stages if stage.is_step and stage.kind in other.kinds):
+        lacking += _rules_only_in(other.kinds[name], plan.kinds[name], name)
+    return lacking
+
+
+def _rules_only_in(kind: Kind, other: Kind, name: str) -> list[str]:
+    shared = [rule for rule, _ in rules_in_words(other)]
+    return [f"the rule that {quote(name)} {words}" for rule, words in rules_in_words(kind) if rule not in shared]
+
+
 def gate_title(gate: Gate) -> str:
+    if gate.name:
+        return f"the gate {literal(gate.name)}"
     return f"the gate that demands {gate_in_words(gate)} before {quote(gate.before or DONE)}"
 
 
@@ -69,6 +86,8 @@ def _changes(earlier: ExecutablePlan, later: ExecutablePlan) -> Iterator[tuple[K
         if before is not ABSENT and after is not ABSENT:
             was, now = ({"llm_emitted": kind.llm_emitted} | kind.schema.to_dict() for kind in (before, after))
             yield from ((None, f"in kind {quote(name)}, {change}") for _, change in _differences(was, now))
+            yield from ((None, f"{rule} was removed") for rule in _rules_only_in(before, after, name))
+            yield from ((None, f"{rule} was added") for rule in _rules_only_in(after, before, name))
     fields = [{name: schema.to_dict() for name, schema in side.stage_fields.items()} for side in (earlier, later)]
     yield from ((None, f"in the config's stage keys, {change}") for _, change in _differences(fields[0], fields[1]))
     yield from ((None, change) for change in _gate_changes(earlier.gates, later.gates))
@@ -101,6 +120,9 @@ def _gate_changes(earlier: Sequence[Gate], later: Sequence[Gate]) -> Iterator[st
     def purpose(gate: Gate) -> tuple[str | None, ...]:
         return gate.kind, gate.field, gate.after, gate.before
 
+    def rule(gate: Gate) -> Json:
+        return asdict(evolve(gate, name=None))
+
     def whole(gate: Gate) -> str:
         switches = [key for key in ("sees_all", "per_item", "repeatable") if getattr(gate, key)]
         return f"{gate_title(gate)}, with {names(switches)}," if switches else gate_title(gate)
@@ -109,7 +131,7 @@ def _gate_changes(earlier: Sequence[Gate], later: Sequence[Gate]) -> Iterator[st
     for gate in (gate for gate in later if gate not in earlier):
         if old := next((old for old in removed if purpose(old) == purpose(gate)), None):
             removed.remove(old)
-            yield from (f"in {gate_title(gate)}, {change}" for _, change in _differences(asdict(old), asdict(gate)))
+            yield from (f"in {gate_title(gate)}, {change}" for _, change in _differences(rule(old), rule(gate)))
         else:
             yield f"{whole(gate)} was added"
     yield from (f"{whole(gate)} was removed" for gate in removed)

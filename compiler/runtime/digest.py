@@ -18,13 +18,24 @@ _FLOAT_OR_LONG_INTEGER: Final = re.compile(r"[:,\[]-?(?:[0-9]+[.e][0-9e+-]+|[0-9
 
 def digest_of(explicit_plan: dict[str, Json], kinds: Mapping[str, Kind], gates: Iterable[Gate]) -> str:
     """Return the digest of a plan under a config."""
-    schemas = {name: {"schema": kind.schema.to_dict(), "llm_emitted": kind.llm_emitted} for name, kind in kinds.items()}
-    return fingerprint({"plan": as_native(explicit_plan), "kinds": schemas, "gates": in_digest_order(gates)})
+    digested = {name: _digested(kind) for name, kind in kinds.items()}
+    rules = [gate.to_dict() for gate in in_digest_order(gates)]
+    return fingerprint({"plan": as_native(explicit_plan), "kinds": digested, "gates": rules})
 
 
-def in_digest_order(gates: Iterable[Gate]) -> list[dict[str, Json]]:
-    """Return the gates as data, in an order that does not depend on the config's."""
-    return sorted(map(Gate.to_dict, gates), key=canonical)
+def _digested(kind: Kind) -> dict[str, Json]:
+    """Return what the digest covers of a kind. Each list whose order means nothing is sorted."""
+    rules = kind.rules()
+    lists = [parameter["kind"] for parameter in rules.get("takes", {}).values()]
+    lists += [requirement.get("one_of", []) for requirement in rules.get("requires", ())]
+    for entries in (*lists, rules.get("requires", []), rules.get("limits", [])):
+        entries.sort(key=canonical)
+    return {"schema": kind.schema.to_dict(), "llm_emitted": kind.llm_emitted} | rules
+
+
+def in_digest_order(gates: Iterable[Gate]) -> list[Gate]:
+    """Return the gates in an order that does not depend on the config's."""
+    return sorted(gates, key=lambda gate: canonical(gate.to_dict()))
 
 
 def fingerprint(data: Json) -> str:

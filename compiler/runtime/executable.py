@@ -13,6 +13,7 @@ from attrs import frozen
 from plan_compiler.base.json_values import Json
 from plan_compiler.plan.flow import Flow
 from plan_compiler.plan.model import Edge, Input, Plan, Stage
+from plan_compiler.plan.parameters import arguments, bind
 from plan_compiler.plan.structure import to_explicit
 from plan_compiler.registry import Gate, Kind
 from plan_compiler.registry.class_validators import require_class
@@ -28,13 +29,14 @@ class ExecutablePlan:
 
     #: The plan has its default limits written out.
     normalised: Plan
+    #: Only the kinds of its slots. A parameter may name others, which no slot of this plan has.
     kinds: Mapping[str, Kind] = attrs.field(converter=MappingProxyType[str, Kind])
     gates: tuple[Gate, ...]
     stage_fields: Mapping[str, Schema] = attrs.field(converter=MappingProxyType[str, Schema])
-    #: These are its place among the revisions of a plan, and the digest of the one before.
+    #: Its place among the revisions of a plan, and the digest of the one before.
     revision: int = attrs.field(default=1, kw_only=True)
     parent: str | None = attrs.field(default=None, kw_only=True)
-    #: This is the config's `max_cost`, past which an engine starts no try. It is no part of the digest.
+    #: The config's `max_cost`, past which an engine starts no try. It is no part of the digest.
     ceiling: float | None = attrs.field(default=None, kw_only=True)
     #: The gates of a format 1 lock meant less than they do now, so the monitor leaves them alone.
     gates_are_watched: bool = attrs.field(default=True, kw_only=True)
@@ -78,6 +80,21 @@ class ExecutablePlan:
     def demands(self) -> Mapping[str, Demands]:
         """Say, for each slot, what the gates and edges ask of a fresh artifact beyond its schema."""
         return demands_by_slot(self.flow, self.kinds, self.gates)
+
+    def parameters(self, stage: Stage) -> Mapping[str, tuple[str, ...]] | None:
+        """Return the slots that fill each parameter of the stage's kind, or None if that has no `takes`."""
+        return self._bindings.get(stage.id)
+
+    def arguments(self, stage: Stage, inputs: Mapping[str, Json]) -> dict[str, Json]:
+        """Return what a worker gets for these values of the stage's slots. The values are shared, not copied."""
+        if (slots := self.parameters(stage)) is None:
+            return dict(inputs)
+        return arguments(self.flow, stage, self.kinds[stage.kind].takes or {}, slots, inputs)
+
+    @cached_property
+    def _bindings(self) -> dict[str, Mapping[str, tuple[str, ...]]]:
+        steps = ((stage, self.kinds[stage.kind].takes) for stage in self.stages if stage.is_step)
+        return {stage.id: bind(self.flow, stage, takes).slots for stage, takes in steps if takes is not None}
 
     def require_classes(self) -> None:
         """Raise `LockError` if a stage's kind came from a lock without the class that validates its answers."""

@@ -1,4 +1,4 @@
-"""This module writes the newest format of a lock, and reads them all. schemas/lock*.json define the formats.
+"""Write the newest format of a lock, and read them all. schemas/lock*.json define the formats.
 
 Each format must open in every later release, so a change needs a new version. A lock is checked in its own format, and
 then migrated to the newest.
@@ -18,6 +18,7 @@ from plan_compiler.base.words import clipped, literal, quote
 from plan_compiler.plan.structure import from_explicit
 from plan_compiler.registry import Gate, Kind, Registry, RegistryError
 from plan_compiler.registry.formats import planning_in, stored_format, stored_kind
+from plan_compiler.registry.kinds import RULE_KEYS
 from plan_compiler.registry.schema import Schema
 from plan_compiler.runtime.digest import fingerprint, in_digest_order
 from plan_compiler.runtime.executable import ExecutablePlan
@@ -26,8 +27,8 @@ from plan_compiler.schemas import published, validator_for
 LockData: TypeAlias = dict[str, Json]
 _Plan = TypeVar("_Plan", bound=ExecutablePlan)
 
-LOCK_VERSION: Final = 3
-_SCHEMAS: Final = {1: "lock_1", 2: "lock_2", 3: "lock"}
+LOCK_VERSION: Final = 4
+_SCHEMAS: Final = {1: "lock_1", 2: "lock_2", 3: "lock", 4: "lock"}
 _HEADER: Final = ("lock_version", "digest", "revision", "parent", "provenance")
 _CONFIG_KEYS: Final = ("kinds", "gates", "stage_fields")
 # In format 1 any other key of a stage is the user's, whatever the plan format has come to mean by it.
@@ -62,7 +63,7 @@ def seal(plan: ExecutablePlan, provenance: Mapping[str, Json]) -> LockData:
             | stored_format(k)
             for name, k in plan.kinds.items()
         },
-        "gates": in_digest_order(plan.gates),
+        "gates": [gate.to_dict() | ({"name": gate.name} if gate.name else {}) for gate in in_digest_order(plan.gates)],
         "gates_are_watched": plan.gates_are_watched,
         "max_cost": plan.ceiling,
         "stage_fields": {name: schema.to_dict() for name, schema in plan.stage_fields.items()},
@@ -106,12 +107,15 @@ def checksum(lock: LockData) -> str:
 def undigested(lock: LockData) -> LockData:
     """Return the settings in a lock that its digest does not cover."""
     kinds = {
-        name: {key: value for key, value in kind.items() if key not in ("schema", "llm_emitted")}
+        name: {key: value for key, value in kind.items() if key not in ("schema", "llm_emitted", *RULE_KEYS)}
         for name, kind in lock["kinds"].items()
     }
-    return {"kinds": kinds} | {
-        key: lock[key] for key in ("stage_fields", "gates_are_watched", "max_cost") if key in lock
-    }
+    names = {"gate_names": [gate.get("name") for gate in lock["gates"]]} if lock["lock_version"] >= 4 else {}
+    return (
+        {"kinds": kinds}
+        | names
+        | {key: lock[key] for key in ("stage_fields", "gates_are_watched", "max_cost") if key in lock}
+    )
 
 
 def as_text(lock: LockData) -> str:
@@ -124,18 +128,22 @@ def as_text(lock: LockData) -> str:
 
 
 def with_registry(plan: _Plan, registry: Registry) -> _Plan:
-    """Return a lock's plan with the registry's classes, and with the costs and the ceiling that it states."""
+    """Return a lock's plan with the registry's classes, and with what it states that no digest covers."""
     # A class that was passed only in `inputs=` is in no registry.
     only_inputs = plan.kinds.keys() - {stage.kind for stage in plan.stages} - registry.kinds.keys()
     kinds = {
         name: kind if name in only_inputs else kind_with_registry(name, kind, registry)
         for name, kind in plan.kinds.items()
     }
-    return evolve(plan, kinds=kinds, ceiling=plan.ceiling if registry.max_cost is None else registry.max_cost)
+    named = {gate: gate for gate in registry.gates if gate.name}
+    gates = tuple(named.get(gate, gate) for gate in plan.gates)
+    return evolve(
+        plan, kinds=kinds, gates=gates, ceiling=plan.ceiling if registry.max_cost is None else registry.max_cost
+    )
 
 
 def kind_with_registry(name: str, locked: Kind, registry: Registry) -> Kind:
-    """Return a lock's kind with the registry's class and description, and any `decides` and `cost` that it states."""
+    """Return a lock's kind with the registry's class, description and `idempotent`, and any `decides` and `cost`."""
     if (live := registry.kinds.get(name)) is None:
         raise LockError(f"the lock has the kind {quote(name)}, which {registry.source} lacks")
     if fingerprint(live.schema.to_dict()) != fingerprint(locked.schema.to_dict()):
@@ -147,6 +155,7 @@ def kind_with_registry(name: str, locked: Kind, registry: Registry) -> Kind:
         llm_emitted=locked.llm_emitted,
         decides=live.decides or locked.decides,
         cost=live.cost or locked.cost,
+        **{key: getattr(locked, key) for key in RULE_KEYS},
     )
     return planning_in(registry, kind)
 

@@ -19,7 +19,7 @@ def priced(cost):
 def test_a_users_key_of_format_1_stays_the_users_in_the_newest_format():
     old = Lock.read(FORMAT_1 / "stage-keys/lock.json").plan
     document = old.lock().to_dict()
-    assert (document["lock_version"], document["plan"]["stages"][0]["extra"]["parallel"]) == (3, ["b"])
+    assert (document["lock_version"], document["plan"]["stages"][0]["extra"]["parallel"]) == (4, ["b"])
     first = Lock.from_dict(document).plan.stages[0]
     assert (first, first.is_step, first.parallel, first.router) == (old.stages[0], True, (), False)
 

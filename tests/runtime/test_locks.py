@@ -71,7 +71,7 @@ def test_provenance_names_the_commit_where_there_is_one(project, tmp_path):
         (lambda lock: lock["kinds"]["review_report"].update(llm_emitted=False), False, "edited"),
         (lambda lock: lock["stage_fields"].update(role={}), False, "edited"),
         (lambda lock: lock.update(lock_version=1), True, "decides"),
-        (lambda lock: lock.update(lock_version=4), True, "`lock_version` is 4"),
+        (lambda lock: lock.update(lock_version=5), True, "`lock_version` is 5"),
         (lambda lock: lock.update(revision=2), True, "parent"),
         (lambda lock: lock["provenance"].update(compiler_version=" "), True, "compiler_version: it is blank"),
         (lambda lock: lock.pop("provenance"), False, "provenance"),

@@ -9,16 +9,16 @@ from attrs import evolve
 from plan_compiler.api import ExecutionPlanCompiler
 from plan_compiler.base.codes import Code
 from plan_compiler.base.limits import MAX_STORED_BYTES
-from plan_compiler.base.words import counted, printable, quote
+from plan_compiler.base.words import counted, printable
 from plan_compiler.cli.checking import lock_in, read_plan
 from plan_compiler.cli.console import UsageError, wants_colour
 from plan_compiler.cli.run.progress import tell
 from plan_compiler.cli.run.summaries import amount
 from plan_compiler.diagnostics.diagnostic import Diagnostic
 from plan_compiler.diagnostics.rejection import ExecutionPlanRejected
-from plan_compiler.plan.wording import gate_in_words
 from plan_compiler.registry import Registry
 from plan_compiler.render.terminal import diagnostics_text
+from plan_compiler.runtime.comparison import rules_lacking
 from plan_compiler.runtime.compiled import CompiledPlan
 from plan_compiler.runtime.lock_format import with_registry
 from plan_compiler.runtime.run import Run
@@ -32,12 +32,9 @@ def plan_in(path: Path, registry: Registry, allow_fewer_gates: bool, run: Run | 
     content = read_plan(path, MAX_STORED_BYTES)
     if lock := lock_in(content, str(path)):
         # A lock is not judged again, but the workers that act on it are those that the config's gates are to guard.
-        for gate in () if allow_fewer_gates else registry.gates:
-            if gate not in lock.plan.gates:
-                raise UsageError(
-                    f"{path} lacks the gate of {registry.source} that demands {gate_in_words(gate)} before "
-                    f"{quote(gate.before or 'done')}; lock the plan again, or pass --allow-fewer-gates"
-                )
+        if not allow_fewer_gates and (lacking := rules_lacking(lock.plan, registry)):
+            advice = "lock the plan again, or pass --allow-fewer-gates"
+            raise UsageError(f"{path} lacks {lacking[0]}, which {registry.source} has; {advice}")
         return under_config(lock.plan, registry)
     compiler = ExecutionPlanCompiler(registry)
     plan = compiler.compile(path if path.is_file() else content, continuing=run, allow_fewer_gates=allow_fewer_gates)
