@@ -54,7 +54,9 @@ class Cause(StrEnum):
     LOST_FOR_GOOD = auto()
     #: A group was entered again, which emptied a per-item slot that was in doubt.
     LOST = auto()
-    #: A check objected to the slot, and other work has lifted the objection since.
+    #: Failed work emptied a slot that was in doubt.
+    EMPTIED = auto()
+    #: A check objected to the slot, and a rewrite of another has lifted the objection since.
     REJECTED = auto()
     #: No check that lists the slot has passed since it was written.
     UNSEEN = auto()

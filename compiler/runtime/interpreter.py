@@ -20,8 +20,9 @@ from plan_compiler.plan.branches import Branch
 from plan_compiler.plan.flow import Flow
 from plan_compiler.plan.model import DONE, ENDS, FAILED, Edge, ForEach, Outcome, Stage
 from plan_compiler.registry import Gate, Kind
-from plan_compiler.runtime.monitor import Monitor, WatchedLoop
+from plan_compiler.runtime.monitor import Monitor
 from plan_compiler.runtime.stores import Gathered, SlotStore
+from plan_compiler.runtime.watching import Clearance, WatchedLoop
 
 Failures: TypeAlias = dict[str | tuple[str], str]
 # Each slot has the reason of its latest failure, or None if it has been filled since.
@@ -96,6 +97,8 @@ class ReadyStep:
     owner: Frame
     #: A `stage_failed` edge led to it with no step in between. If one led to a group, each branch's first step counts.
     is_handler: bool = False
+    #: One for each gate that guards the step's kind, and for each filled subject of a gate with `given`.
+    clearances: tuple[Clearance, ...] = ()
 
     @property
     def store(self) -> SlotStore:
@@ -209,7 +212,8 @@ class Interpreter:
     def _offer(self, owner: Frame, stage: Stage, step_id: str) -> None:
         given = ((slot, owner.store.get(slot)) for slot in stage.needs + stage.optional_needs)
         inputs = {slot: value for slot, value in given if value is not ABSENT}
-        step = ReadyStep(step_id, stage, inputs, owner.last_failure, owner, owner.is_handling)
+        clearances = self._monitor.clearances(stage, owner.store)
+        step = ReadyStep(step_id, stage, inputs, owner.last_failure, owner, owner.is_handling, clearances)
         owner.is_handling = False
         self._monitor.start_step(step)
         self._on_due(step)

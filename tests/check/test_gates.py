@@ -17,6 +17,10 @@ def check(name, *needs, **keys):
     return stage(name, "review_report", needs=list(needs), **keys)
 
 
+def mend(name, slot):
+    return work(name, produces=slot, overwrites=True, needs=[slot])
+
+
 def passing(name, target, otherwise="failed"):
     return (name, target, PASSES), (name, otherwise)
 
@@ -34,6 +38,25 @@ SECOND_OPINION = plan(
     [work("a"), check("r", "a"), check("s", "a"), work("b"), check("t", "b")],
     *[("a", "r"), *passing("r", "s"), ("s", "b"), ("b", "t"), *passing("t", "done")],
 )
+HALF_MENDED = plan(
+    [work("a"), work("b"), check("r", "a"), check("s", "a", "b"), mend("b2", "b"), check("t", "b")],
+    *[("a", "b"), ("b", "r"), *passing("r", "s"), ("s", "b2"), ("b2", "t"), *passing("t", "done")],
+)
+FAILED_MEND = plan(
+    [work("a"), check("security", "a"), mend("a2", "a"), check("style", "a")],
+    *[("a", "security"), *passing("security", "done", "a2"), ("a2", "style"), ("a2", "style", FAILS)],
+    *passing("style", "done"),
+)
+EMPTIED = plan(
+    [work("a"), work("a2", produces="a", overwrites=True), check("r", optional_needs=["a"])],
+    *[("a", "a2"), ("a2", "r"), ("a2", "r", FAILS), *passing("r", "done")],
+)
+NEW_PANEL = plan(
+    [work("a"), stage("todo", "work_list", max_visits=2), for_each("each", "r"), check("r", "a")],
+    *[("a", "todo"), ("todo", "each"), ("each", "last"), ("each", "todo", FAILS), *passing("r", "done")],
+    *passing("last", "done"),
+)
+NEW_PANEL["stages"].append(check("last", "a"))
 ITEMS = [for_each("each", "a", in_order=True), work("a"), check("r", "a")]
 RELISTED = plan(
     [stage("todo", "work_list", max_visits=2), for_each("each", "a"), work("a"), check("r", "a")],
@@ -49,8 +72,12 @@ RELISTED = plan(
 @pytest.mark.parametrize(
     ("data", "ending"),
     [
-        (OTHER_PATCH, "`ra` rejected `a`, and no `review_report` stage has passed it since"),
-        (SECOND_OPINION, "`s` rejected `a`"),
+        (OTHER_PATCH, "`ra` did not pass"),
+        (SECOND_OPINION, "`s` did not pass"),
+        (HALF_MENDED, "`s` rejected `a`, and no `review_report` stage has passed it since"),
+        (FAILED_MEND, "`security` did not pass"),
+        (EMPTIED, "a failure emptied `a` before a `review_report` stage had passed it"),
+        (NEW_PANEL, "`r` did not pass"),
         (OVERWRITTEN, "`safety` did not pass"),
         (UNLISTED, "no `review_report` stage that lists `a` has passed since it was written"),
         (plan([work("a"), check("r", "a")], ("a", "r"), *passing("r", "done"), ("r", "done", FAILS)), "`r` failed"),
@@ -66,9 +93,49 @@ def test_a_doubt_bars_the_way(data, ending):
     assert ending in found.run[-1]
 
 
-def test_a_later_check_can_pass_what_was_rejected_once_work_has_followed():
-    data = SECOND_OPINION | {"stages": [*SECOND_OPINION["stages"][:-1], check("t", "a", "b")]}
+def test_a_later_check_can_pass_what_was_rejected_once_some_of_it_is_rewritten():
+    data = HALF_MENDED | {"stages": [*HALF_MENDED["stages"][:-1], check("t", "a", "b")]}
     assert codes(data, gated()) == []
+
+
+@pytest.mark.parametrize(("keys", "expected"), [({}, ["gate-bypassed"]), ({"sees_all": True}, [])])
+def test_other_work_lifts_an_objection_only_if_the_checks_see_all(keys, expected):
+    data = SECOND_OPINION | {"stages": [*SECOND_OPINION["stages"][:-1], check("t", "a", "b")]}
+    assert codes(data, gated(**keys)) == expected
+
+
+@pytest.mark.parametrize("keys", [{}, {"sees_all": True}])
+def test_only_a_mend_that_succeeds_lifts_an_objection(keys):
+    assert codes(FAILED_MEND, gated(**keys)) == ["gate-bypassed"]
+    edges = [edge for edge in FAILED_MEND["edges"] if edge.get("condition") != FAILS]
+    assert codes(FAILED_MEND | {"edges": edges}, gated(**keys)) == []
+
+
+def test_a_slot_that_was_empty_when_the_check_ran_was_not_given_to_it():
+    stages = [work("a"), check("r", "a", optional_needs=["b"]), work("b"), check("t", "a", "b")]
+    data = plan(stages, ("a", "r"), *passing("r", "done", "b"), ("b", "t"), *passing("t", "done"))
+    assert codes(data, gated()) == ["gate-bypassed"]
+
+
+def test_emptied_work_is_lost_only_until_its_slot_is_filled_again():
+    edges = [edge | {"to": "a"} if edge.get("condition") == FAILS else edge for edge in EMPTIED["edges"]]
+    assert codes(EMPTIED | {"edges": edges}, gated()) == codes(EMPTIED, gated(sees_all=True)) == []
+
+
+def test_the_same_panel_may_answer_again():
+    edges = [edge | {"to": "each"} if edge.get("condition") == FAILS else edge for edge in NEW_PANEL["edges"]]
+    assert codes(NEW_PANEL | {"edges": edges}, gated()) == []
+
+
+@pytest.mark.parametrize(("lead", "expected"), [("first", []), ("both", ["gate-bypassed"])])
+def test_an_objection_from_before_any_work_counts_only_if_work_can_run_beside_it(lead, expected):
+    stages = [check("first"), work("a"), check("last")]
+    edges = [("a", "failed"), *passing("last", "done")]
+    if lead == "first":
+        edges += [("first", "a"), ("a", "last", FAILS)]
+    else:
+        stages, edges = [parallel("both", "first", "a"), *stages], [*edges, ("both", "last"), ("a", "done", FAILS)]
+    assert codes(plan(stages, *edges), gated(sees_all=True)) == expected
 
 
 def test_each_workstream_answers_for_its_own_part_of_a_rejection():

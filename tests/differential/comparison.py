@@ -183,7 +183,8 @@ class Comparison:
         while ready := run.ready:
             assert {(step.stage.id, step.item) for step in ready} == both.ready().keys()
             for step in ready:
-                given = (step.stage.id, step.item, step.inputs, step.last_failure)
+                cleared = both.watched.ready()[step.stage.id, step.item].clearances
+                given = (step.stage.id, step.item, step.inputs, step.last_failure, cleared)
                 assert step.id not in answered and steps.setdefault(step.id, given) == given
             step = rng.choice(ready)
             answered.add(step.id)

@@ -1,5 +1,6 @@
 """The model of a gate without `given`: its doubts. A step can clear only those that stood when it started."""
 
+from itertools import product, starmap
 from typing import NamedTuple
 
 from differential.conditions import passes
@@ -18,6 +19,8 @@ class Doubt(NamedTuple):
     given: frozenset = frozenset()
     #: A doubt from outside stands or falls out there, so an item's copy of it is not handed back.
     is_copy: bool = False
+    #: The objection is from an item of a list that has been written anew since.
+    is_stranded: bool = False
 
 
 # These are kept among the doubts but bar nothing: the gate binds, and a group's list is the one that it last had.
@@ -42,6 +45,15 @@ class Doubts:
         self.gate, self.outline = gate, outline
         self.work_slots = {slot for slot, kind in outline.kinds.items() if kind == gate.get("after", "")}
         self.follows_slots = not gate.get("sees_all") and not gate.get("never")
+        checks, works = ([n for n in outline.homes if outline.kind_of(n) == gate.get(k, "")] for k in ("kind", "after"))
+        self.loops_with_checks = {group for check in checks for group in outline.lists_around[check]}
+        #: These count even before the gate binds, since the order of steps would otherwise decide that.
+        self.beside_work = {
+            check
+            for check, work in product(checks, works)
+            for fork in outline.forks(check, work)
+            if not (gate.get("per_item") and "for_each" in outline.stages[fork])
+        }
 
     def opening(self, inputs):
         work = self.work_slots.intersection(inputs) if "before" in self.gate else ()
@@ -57,7 +69,8 @@ class Doubts:
         return any(doubt.what == BINDS for doubt in self._facing(state, thread))
 
     def bars(self, state, thread):
-        return any(doubt.what not in (BINDS, SAME_LIST) for doubt in self._facing(state, thread))
+        facing = {doubt.what for doubt in self._facing(state, thread)}
+        return BINDS in facing and not facing <= {BINDS, SAME_LIST}
 
     def end_step(self, state, thread, artifact, known):
         """The step's slot is already written or emptied. `artifact` is None if it failed."""
@@ -65,27 +78,26 @@ class Doubts:
         slot, kind = self.outline.stages[name]["produces"], self.outline.kind_of(name)
         place = state.place(slot, item)
         clearable = [doubt for doubt in self._held(state, item) if doubt in known]
-        if artifact is not None:
-            state.doubts -= {d for d in state.doubts if d.what == SAME_LIST and self._list_of(state, d) == place}
         if kind == self.gate.get("after"):
             self._end_work(state, item, place, artifact, clearable)
-        elif kind == self.gate.get("kind") and any(d.what == BINDS for d in self._held(state, item)):
+        elif kind == self.gate.get("kind") and (name in self.beside_work or self._is_bound(state, item)):
             self._end_check(state, name, item, place, artifact, clearable)
+        if artifact is not None:
+            self._relist(state, place)
 
     def enter(self, state, group, item, items):
         """A `for_each` empties its slots, and starts its items."""
         holder = self._holder(item)
         emptied = {(slot, item) for slot in self.work_slots if group in self.outline.lists_of[slot]}
+        same_list = Doubt((), SAME_LIST, group, item)
         if emptied and self.follows_slots:
-            same_list = Doubt((), SAME_LIST, group, item)
             loss = "lost" if same_list in state.doubts else "lost for good"
             for doubt in self._held(state, item):
                 lost = emptied & ({(doubt.name, doubt.item)} if doubt.what in ("unseen", "lost") else doubt.given)
-                if lost:
+                if lost and doubt.what != "objection":
                     state.doubts -= {doubt}
-                    kept = [doubt._replace(given=doubt.given - lost)] if doubt.what == "objection" else []
-                    self._restate(state, doubt, kept)
-                    self._raise(state, [Doubt(holder, loss, *place) for place in lost])
+                self._raise(state, [Doubt(holder, loss, *place) for place in lost])
+        if (emptied and self.follows_slots) or group in self.loops_with_checks:
             state.doubts |= {same_list}
         if self.gate.get("per_item"):
             held = [doubt for doubt in self._held(state, item) if doubt.what != SAME_LIST]
@@ -100,9 +112,12 @@ class Doubts:
         def merged(inner):
             return joined(inner, group, item)
 
+        is_new_list = Doubt((), SAME_LIST, group, item) not in state.doubts
         for doubt in state.doubts:
             given = frozenset((slot, merged(inner)) for slot, inner in doubt.given)
-            outside = Doubt(merged(doubt.holder), doubt.what, doubt.name, merged(doubt.item), given, doubt.is_copy)
+            outside = doubt._replace(holder=merged(doubt.holder), item=merged(doubt.item), given=given)
+            if is_new_list and doubt.what == "objection" and outside.item != doubt.item:
+                outside = outside._replace(is_stranded=True)
             if outside != doubt:
                 state.doubts -= {doubt}
                 self._raise(
@@ -110,20 +125,38 @@ class Doubts:
                     [] if doubt.what == SAME_LIST or (doubt.is_copy and outside.holder != doubt.holder) else [outside],
                 )
 
+    def _relist(self, state, place):
+        """A list that is written anew strands the objections from the visits to its loops that have ended."""
+        for group in self.outline.loop_of.values():
+            if self.outline.stages[group]["for_each"]["artifact"] != place[0]:
+                continue
+            state.doubts -= {d for d in state.doubts if d[1:3] == (SAME_LIST, group) and is_within(d.item, place[1])}
+            for doubt in [doubt for doubt in state.doubts if doubt.what == "objection" and not doubt.is_stranded]:
+                is_of_the_list = is_within(doubt.item, place[1]) or is_within(place[1], doubt.item)
+                if is_of_the_list and group in self.outline.lists_around[doubt.name] and group not in dict(doubt.item):
+                    self._restate(state, doubt, [doubt._replace(is_stranded=True)])
+                    state.doubts -= {doubt}
+
     def _end_work(self, state, item, place, artifact, clearable):
         holder = self._holder(item)
         if not state.holds_something(place):
-            # No order of steps leaves an empty slot unseen.
-            state.doubts -= {Doubt(holder, "unseen", *place)}
+            unseen = Doubt(holder, "unseen", *place)
+            doubts = [d for d in self._held(state, item) if d[:4] == unseen[:4] or place in d.given]
+            state.doubts -= {doubt for doubt in doubts if doubt.what == "unseen"}
+            self._raise(state, [Doubt(holder, "lost", *place)] if doubts else [])
+
+        def is_rewritten(slot, where):
+            return artifact is not None and slot == place[0] and is_within(place[1], where)
+
         for doubt in clearable:
-            is_on_its_slot = doubt.name == place[0] and is_within(place[1], doubt.item)
-            if doubt.what in ("objection", "crash") or (
-                is_on_its_slot and doubt.what == ("unseen" if artifact is None else "lost")
+            if doubt.what == "crash" or (doubt.what == "lost" and is_rewritten(doubt.name, doubt.item)):
+                state.doubts -= {doubt}
+            elif doubt.what == "objection" and (
+                any(starmap(is_rewritten, doubt.given)) if doubt.given else artifact is not None
             ):
                 state.doubts -= {doubt}
-        for objection in clearable:
-            for given in filter(state.holds_something, objection.given):
-                self._restate(state, objection, [Doubt(holder, "unseen", *given)])
+                for given in filter(state.holds_something, doubt.given):
+                    self._restate(state, doubt, [Doubt(holder, "unseen", *given)])
         raised = [Doubt(holder, BINDS), Doubt(holder, "unchecked")]
         if self.follows_slots and state.holds_something(place):
             raised.append(Doubt(holder, "unseen", *place))
@@ -141,12 +174,16 @@ class Doubts:
         listed = {state.place(slot, item) for slot in listed_by(self.outline.stages[name])}
         has_answered = artifact is not None
         has_passed = has_answered and passes(self.gate, artifact)
+
+        def is_replaced(objection):
+            return is_within(item, objection.item) and not objection.is_stranded
+
         state.doubts -= {
             doubt
             for doubt in clearable
             if doubt.what == "unchecked"
             or (doubt.what == "unseen" and has_passed and (doubt.name, doubt.item) in listed)
-            or (doubt.what == "objection" and has_answered and doubt.name == name and is_within(item, doubt.item))
+            or (doubt[1:3] == ("objection", name) and has_answered and is_replaced(doubt))
             or (doubt.what == "crash" and has_answered and doubt.name == place[0] and is_within(place[1], doubt.item))
         }
         if not has_answered:
@@ -173,5 +210,5 @@ class Doubts:
         holder = self._holder(item)
         return [doubt for doubt in state.doubts if doubt.holder == holder]
 
-    def _list_of(self, state, mark):
-        return state.place(self.outline.stages[mark.name]["for_each"]["artifact"], mark.item)
+    def _is_bound(self, state, item):
+        return any(doubt.what == BINDS for doubt in self._held(state, item))

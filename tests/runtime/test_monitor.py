@@ -239,3 +239,35 @@ def test_the_work_grows_no_faster_than_the_items(registry, in_order):
 
     calls(1)
     assert calls(160) < 4.1 * calls(40)
+
+
+def clearances(run, step):
+    return [(found.subject, found.passed_by, found.is_spared) for found in run.offered_step(step).clearances]
+
+
+def test_a_clearance_names_the_passes_of_its_subject_or_says_that_it_is_spared():
+    data = plan([parallel("both", "b", "a"), ask("a"), ask("b"), pay()], ("both", "pay"), ("pay", "done"))
+    assert clearances(refund_run(data), "pay#1") == [("claim", ("both#1/a#1", "both#1/b#1"), False)]
+    assert clearances(refund_run(chain(pay()), 5), "pay#1") == [("claim", (), True)]
+    assert clearances(refund_run(data), "both#1/a#1") == []
+
+
+def test_a_clearance_leaves_out_a_pass_of_work_that_was_rewritten():
+    edit = stage("edit", "code_change")
+    stages = [edit, ask("a", "edit"), edit | {"id": "redo", "overwrites": True}, ask("b", "edit"), pay(subject="edit")]
+    assert clearances(finish(unjudged(chain(*stages), gated(before="release")).start()), "pay#1") == [
+        (None, ("b#1",), False)
+    ]
+
+
+def test_a_gate_that_does_not_bind_names_no_pass():
+    data = chain(stage("ask", "review_report"), stage("pay", "release"))
+    assert clearances(finish(unjudged(data, gated(before="release")).start()), "pay#1") == [(None, (), False)]
+
+
+def test_an_item_is_cleared_by_its_own_pass():
+    stages = [for_each("each", "ask"), ask(subject="task"), pay(subject="task")]
+    run = finish(
+        unjudged(plan(stages, ("each", "done"), ("ask", "pay"), inputs=TODO), under(per_item=True)).start(todo(2))
+    )
+    assert clearances(run, "each#1[1]/pay#1") == [(None, ("each#1[1]/ask#1",), False)]

@@ -100,6 +100,7 @@ def _work_in_doubt(event: str, gate: Gate, flow: Flow, trace: Trace) -> str:
         Cause.UNCHECKED_ITEM: f"no {kind} stage has run for this item",
         Cause.UNSEEN: f"no {kind} stage that lists {slot} has passed since it was written",
         Cause.REJECTED: f"{stage} rejected {slot}, and no {kind} stage has passed it since",
+        Cause.EMPTIED: f"a failure emptied {slot} before a {kind} stage had passed it, and nothing has filled it again",
         Cause.LOST: f"its group dropped {slot} before a {kind} stage had passed it, and no item has redone it",
         Cause.LOST_FOR_GOOD: f"{slot} was dropped, with the list that it came from, before a {kind} stage passed it",
     }

@@ -1,0 +1,189 @@
+"""The monitor's reading of a gate with `given`. See `docs/gate-rules.md`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import networkx as nx
+from attrs import Factory, define
+
+from plan_compiler.base.words import quote
+from plan_compiler.plan.flow import Flow
+from plan_compiler.plan.model import Stage
+from plan_compiler.registry import Gate
+from plan_compiler.runtime.stores import SlotStore
+from plan_compiler.runtime.watching import Clearance, Place, WatchedLoop, WatchedStep, place_of
+
+
+@define
+class _Record:
+    """What has happened to a subject, or to the items of a list, since it was last written."""
+
+    #: A check has passed it, or it meets `unless`.
+    is_cleared: bool = False
+    is_spared: bool = False
+    #: The ids of the steps that have passed it.
+    passed_by: set[str] = Factory(set)
+    is_objected_to: bool = False
+    #: These are the slots of the checks that failed on it.
+    crashes: set[Place] = Factory(set)
+    #: These guarded steps have started on it. One that has failed since does not count, and `repeatable` keeps none.
+    uses: set[str] = Factory(set)
+    #: These guarded steps have been offered it and have no result.
+    open_steps: dict[str, None] = Factory(dict)
+    #: An item also bears what other loops have done to its list. All the items of a loop share that record.
+    inherited: _Record | None = None
+    #: A list has the `inherited` record of each loop that is going through it, by the loop's id.
+    loops: dict[str, _Record] = Factory(dict)
+
+
+class SubjectWatcher:
+    """A gate with `given` keeps a record of each filled subject, and judges a stage by those that it lists."""
+
+    def __init__(self, gate: Gate, flow: Flow, inputs: SlotStore) -> None:
+        self.gate = gate
+        self._given = {slot for slot, kind in flow.slots.kinds.items() if kind == gate.given}
+        loops = (stage.for_each for stage in flow.plan.stages if stage.for_each)
+        #: With `items`, each subject has the slot that holds its list.
+        self._list_of = {e.as_: e.artifact for e in loops if e.artifact in self._given and e.field == gate.items}
+        self._subjects = set(self._list_of) if gate.items else self._given
+        self._restated = _written_from(self._given, flow.plan.stages) if gate.unless else set()
+        self._records: dict[Place, _Record] = {}
+        self._inherited: dict[str, _Record] = {}
+        self._failed_steps: set[str] = set()
+        for entry in flow.plan.inputs:
+            if entry.name in self._given:
+                self._write(entry.name, inputs)
+
+    def causes(self, stage: Stage, store: SlotStore) -> Iterator[str]:
+        """Yield each reason why the gate bars a guarded stage."""
+        if self._subjects.isdisjoint(stage.needs):
+            items = f"item of {quote(self.gate.items)} of a " if self.gate.items else ""
+            yield f"it needs no {items}{quote(self.gate.given or '')}"
+        for slot, record in self._listed_records(stage, store):
+            for known in filter(None, (record, record.inherited)):
+                if known.is_objected_to:
+                    yield f"a check has objected to {quote(slot)}"
+                known.uses -= known.uses & self._failed_steps
+                if known.uses:
+                    yield f"step {quote(min(known.uses))} has already been given {quote(slot)}"
+            if record.crashes:
+                yield f"a check of {quote(slot)} has failed"
+            if not record.is_cleared:
+                yield f"no check has passed {quote(slot)}"
+
+    def clearances(self, stage: Stage, store: SlotStore) -> Iterator[Clearance]:
+        for slot, record in self._listed_records(stage, store):
+            yield Clearance(self.gate, slot, tuple(sorted(record.passed_by)), record.is_spared)
+
+    def overtaken(self, store: SlotStore, stage: Stage | None) -> Iterable[str]:
+        """Return the open guarded steps that the gate bars, now that a stage or a loop has ended in the store."""
+        records = (record for _, record in self._listed_records(stage, store)) if stage else ()
+        return (step for record in records if record.is_objected_to or record.crashes for step in record.open_steps)
+
+    def start_step(self, step: WatchedStep) -> None:
+        """Count a use from its start, or else two steps at once could both spend one approval."""
+        if step.stage.kind != self.gate.before:
+            return
+        for slot, record in self._listed_records(step.stage, step.store):
+            record.open_steps[step.id] = None
+            if self.gate.repeatable:
+                continue
+            record.uses.add(step.id)
+            if whole := self._list_record(slot, step.store):
+                whole.uses.add(step.id)
+                for loop_id, inherited in whole.loops.items():
+                    if not step.id.startswith(f"{loop_id}["):
+                        inherited.uses.add(step.id)
+
+    def end_step(self, step: WatchedStep, has_succeeded: bool) -> None:
+        stage, store = step.stage, step.store
+        if stage.kind == self.gate.kind:
+            self._end_check(step, has_succeeded)
+        elif stage.kind == self.gate.before:
+            for _, record in self._listed_records(stage, store):
+                record.open_steps.pop(step.id, None)
+            if not has_succeeded:
+                self._failed_steps.add(step.id)
+        if stage.produces in self._given and has_succeeded:
+            self._write(stage.produces, store)
+        elif not store.holds_anything(stage.produces):
+            self._records.pop(place_of(stage.produces, store), None)
+
+    def enter_loop(self, loop: WatchedLoop) -> None:
+        """Drop the records of the slots that entering empties, and note what stands against the list."""
+        for slot in loop.slots:
+            self._records.pop(Place(slot, loop.store), None)
+        if whole := self._list_record(loop.each.as_, loop.store):
+            inherited = _Record(is_objected_to=whole.is_objected_to, uses=whole.uses - self._failed_steps)
+            self._inherited[loop.id] = whole.loops[loop.id] = inherited
+
+    def start_item(self, loop: WatchedLoop, item: SlotStore) -> None:
+        if loop.each.as_ in self._subjects:
+            self._write(loop.each.as_, item).inherited = self._inherited.get(loop.id)
+
+    def end_loop(self, loop: WatchedLoop, items: Sequence[SlotStore]) -> None:
+        """Merge the records of each per-item subject, since a stage outside lists all of its items or none."""
+        # A crash in an item's own slot can now be made good by any item of a later visit.
+        for check in (stage for stage in loop.stages if stage.kind == self.gate.kind):
+            for item in items:
+                for _, record in self._listed_records(check, item):
+                    if (crash := Place(check.produces, item)) in record.crashes:
+                        record.crashes.remove(crash)
+                        record.crashes.add(crash._replace(store=loop.store))
+        if whole := self._list_record(loop.each.as_, loop.store):
+            whole.loops.pop(loop.id, None)
+        inherited = self._inherited.pop(loop.id, None)
+        for slot in loop.slots:
+            places = (Place(slot, item) for item in items)
+            if records := [self._records.pop(place) for place in places if place in self._records]:
+                known = [*records, inherited] if inherited and slot == loop.each.as_ else records
+                self._records[Place(slot, loop.store)] = _Record(
+                    is_cleared=all(record.is_cleared for record in records),
+                    is_spared=all(record.is_spared for record in records),
+                    passed_by={check for record in records for check in record.passed_by},
+                    is_objected_to=any(record.is_objected_to for record in known),
+                    crashes={crash for record in records for crash in record.crashes},
+                    uses={use for record in known for use in record.uses},
+                )
+
+    def _end_check(self, step: WatchedStep, has_answered: bool) -> None:
+        check, store = step.stage, step.store
+        for slot, record in self._listed_records(check, store):
+            if not has_answered:
+                record.crashes.add(place_of(check.produces, store))
+                continue
+            record.crashes -= {Place(check.produces, outer) for outer in store.lineage}
+            if store.holds(self.gate.test(check.produces)):
+                record.is_cleared = True
+                record.passed_by.add(step.id)
+            else:
+                record.is_objected_to = True
+                if whole := self._list_record(slot, store):
+                    whole.is_objected_to = True
+
+    def _write(self, slot: str, store: SlotStore) -> _Record:
+        """Start a new record for a subject, or a list, that has just been written."""
+        unless = self.gate.exemption(slot)
+        can_be_exempt = slot in self._subjects and self._list_of.get(slot, slot) not in self._restated
+        is_spared = bool(unless and can_be_exempt and store.holds(unless))
+        record = _Record(is_cleared=is_spared, is_spared=is_spared)
+        self._records[place_of(slot, store)] = record
+        return record
+
+    def _listed_records(self, stage: Stage, store: SlotStore) -> list[tuple[str, _Record]]:
+        """Return each filled subject that the stage lists, with its record."""
+        subjects = filter(self._subjects.__contains__, stage.listed)
+        return [(slot, record) for slot in subjects if (record := self._records.get(place_of(slot, store)))]
+
+    def _list_record(self, subject: str, store: SlotStore) -> _Record | None:
+        return self._records.get(place_of(self._list_of[subject], store)) if subject in self._list_of else None
+
+
+def _written_from(sources: set[str], stages: Iterable[Stage]) -> set[str]:
+    """Return the slots that some stage writes from one of the sources, through any chain of listed slots and items."""
+    graph: nx.DiGraph[str] = nx.DiGraph(
+        (slot, stage.written_slot) for stage in stages for slot in stage.required_slots + stage.optional_needs
+    )
+    first = {target for source in sources if source in graph for target in graph[source]}
+    return {slot for layer in nx.bfs_layers(graph, list(first)) for slot in layer}
