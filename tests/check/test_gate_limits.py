@@ -38,7 +38,7 @@ def test_failed_work_leaves_nothing_for_a_check_to_list():
 def test_a_rejection_of_an_optional_need_outlasts_other_work():
     stages = [work("a"), check("r", "a"), check("s", maybe=["a"]), work("b"), check("t", "b")]
     (found,) = errors(plan(stages, ("a", "r"), ("s", "b"), ("b", "t"), *only_if_passed("rs", ("t", "done"))), gated())
-    assert "`s` rejected `a`" in found.run[-1]
+    assert "`s` did not pass" in found.run[-1]
 
 
 def test_a_check_rejects_only_work_that_it_was_given():
@@ -52,7 +52,7 @@ def test_a_rejection_of_a_list_with_gaps_stands():
     edges = [("each", "r"), ("a", "done"), ("a", "done", FAILS), ("s", "failed", filled("a")), ("s", "b"), ("b", "t")]
     data = plan([*stages, check("t", "b")], *edges, *only_if_passed("rs", ("t", "done")), inputs=TODO)
     (found,) = errors(data, gated())
-    assert "`s` rejected `a`" in found.run[-1]
+    assert "`s` did not pass" in found.run[-1]
 
 
 def test_an_item_starts_with_the_doubts_around_its_group():

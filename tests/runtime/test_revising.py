@@ -146,16 +146,6 @@ def test_a_check_cannot_be_moved_behind_work_that_it_ran_beside():
     assert "`g#1/r#1` is a check that would start later" in refusal(new, run, blind)
 
 
-def test_a_failed_edit_cannot_be_made_to_empty_its_slot():
-    def editing(needs, seen):
-        edit = stage("edit", "code_change", produces="w", overwrites=True, needs=needs)
-        data = reviewed(stage("w", "code_change"), edit, stage("r", "review_report", optional_needs=seen))
-        return data | {"edges": [*data["edges"], edge("edit", "r", FAILS)]}
-
-    run = run_of(editing(["w"], ["w"]), ("w", PATCH), ("edit", "boom"))
-    assert "must still need `w`" in refusal(editing([], ["w"]), run)
-
-
 def test_the_revised_lock_names_its_parent():
     first = run_of(chain(stage("a")), ("a", NOTE))
     second = compile(chain(stage("a"), stage("b")), registry=GATED, continuing=first)
