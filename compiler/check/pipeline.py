@@ -1,4 +1,4 @@
-"""The pipeline takes a plan in any format to its report, and a clean report to a compiled plan."""
+"""Take a plan in any format to its report, and a clean report to a compiled plan."""
 
 from functools import partial
 from pathlib import Path
@@ -8,7 +8,7 @@ from attrs import evolve
 from plan_compiler.base.codes import Code
 from plan_compiler.check.error_recovery import later_errors
 from plan_compiler.check.fixes.verify import Fixer
-from plan_compiler.check.task_plans import judge_native, judge_tasks, read_tasks, ungated
+from plan_compiler.check.task_plans import barred_by_gates, judge_native, judge_tasks, read_tasks
 from plan_compiler.diagnostics.document import Document
 from plan_compiler.diagnostics.faults import Fault, Refusal
 from plan_compiler.diagnostics.rejection import ExecutionPlanRejected
@@ -44,14 +44,12 @@ def examine(
         if found == "native":
             judged = judge_native(document, criteria)
             return evolve(judged, source=source, config=config, find_fix=Fixer(judged).fix_for)
-        if criteria.registry.gates and stated is None:
-            raise Refusal(ungated(found, criteria.registry))
         graph, faults = read_tasks(folder or document)
     except Refusal as refusal:
         return Report(document, criteria, ((refusal.fault,),), source=source, config=config, format=found)
-    return judge_tasks(
-        Report(document, criteria, (), source=source, config=config, format=found), graph, faults, parallel
-    )
+    report = Report(document, criteria, (), source=source, config=config, format=found)
+    report = judge_tasks(report, graph, faults, parallel)
+    return barred_by_gates(report, criteria) if criteria.registry.gates and stated is None else report
 
 
 def compiled_from(report: Report, path: Path | None = None, goal: str | None = None) -> CompiledPlan:

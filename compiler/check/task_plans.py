@@ -1,4 +1,4 @@
-"""A v3 or OpenPlanr plan is a list of tasks. This module lowers it to a native plan, and judges that."""
+"""Lower a v3 or OpenPlanr plan, which is a list of tasks, to a native plan, and judge that."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -11,7 +11,7 @@ from plan_compiler.base.codes import Code
 from plan_compiler.check.phases import judge
 from plan_compiler.diagnostics.document import Document
 from plan_compiler.diagnostics.faults import Fault
-from plan_compiler.diagnostics.report import FORMAT_TITLES, Criteria, Format, Report
+from plan_compiler.diagnostics.report import FORMAT_TITLES, Criteria, Report
 from plan_compiler.plan.wording import gate_in_words
 from plan_compiler.read.dependencies import DETAIL_KEYS, WORK_KIND, WorkGraph, as_tasks, is_lowered, lower
 from plan_compiler.read.file_races import races, with_races, work_in
@@ -80,7 +80,9 @@ def _registry_for_lowered_plans(config: Registry) -> Registry:
     return amended(config, kinds=kinds, gates=(), stage_fields=_DETAILS, required_stage_fields=(), warnings=warnings)
 
 
-def ungated(found: Format, registry: Registry) -> Fault:
+def barred_by_gates(report: Report, criteria: Criteria) -> Report:
+    """Reject a task plan under a config with gates. It keeps its tasks and its flow, so that it can still be shown."""
+    found, registry = report.format, criteria.registry
     message = (
         f"the plan is in {FORMAT_TITLES[found]}, whose steps have no kinds, so a run would pass the gate that "
         f"demands {gate_in_words(registry.gates[0])}"
@@ -88,4 +90,6 @@ def ungated(found: Format, registry: Registry) -> Fault:
     advice = (
         f'write a native plan or, to accept that no gate applies, pass `--input-format {found}` or format="{found}"'
     )
-    return Fault(Code.GATE_BYPASSED, () if found == "v3" else None, message, advice)
+    fault = Fault(Code.GATE_BYPASSED, () if found == "v3" else None, message, advice)
+    # The runs were explored without the gates, so they say nothing under this config.
+    return evolve(report, criteria=criteria, reach=None, phases=((fault, *report.phases[0]),))

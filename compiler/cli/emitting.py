@@ -39,8 +39,9 @@ def draw_report(report: Report, path: Path | None, options: Options) -> None:
     # Once its runs have been explored, even a rejected plan is whole enough to be compared.
     plan = CompiledPlan.of(report.flow, report.criteria.registry) if report.flow and report.reach else None
     view = PlanView.of(report)
-    if view.flow is None and report.format == "native":
-        view = evolve(view, flow=readable_part(report.document.data, report.criteria.registry))
+    is_misshapen = view.flow is None and report.format == "native"
+    if is_misshapen and (part := readable_part(report.document.data, report.criteria.registry)):
+        view = evolve(view, flow=part.flow, unread=part.unread)
     draw(view, plan, path, options)
 
 

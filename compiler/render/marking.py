@@ -1,4 +1,4 @@
-"""This module marks a plan's faults, its run and its changes in its picture."""
+"""Mark a plan's faults, its run and its changes in its picture."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
@@ -8,7 +8,7 @@ from attrs import evolve
 
 from plan_compiler.base.codes import Code
 from plan_compiler.base.limits import MOST_DETAILED
-from plan_compiler.base.words import counted
+from plan_compiler.base.words import clipped, counted, listing
 from plan_compiler.diagnostics.diagnostic import Diagnostic
 from plan_compiler.diagnostics.faults import TraceStep
 from plan_compiler.diagnostics.report import Task
@@ -33,6 +33,7 @@ def marked(view: PlanView) -> Picture:
         if view.reach:
             stranded |= flow.stages.keys() - flow.position.keys()
         picture.mark((picture.named[name] for name in flow.stages if name in stranded), "unreachable", "never runs")
+        _mark_unread(picture, view, flow)
         if view.parent and view.parent.changes is not None:
             _mark_changes(picture, view, flow, view.parent)
         if view.run:
@@ -95,6 +96,11 @@ def parts_at_fault(found: Diagnostic, picture: Picture, view: PlanView) -> list[
     return own
 
 
+def is_loose_threshold(found: Diagnostic) -> bool:
+    """Say whether a run gets past a gate because of a number in the condition that the fault points at."""
+    return found.code == Code.GATE_BYPASSED and "/condition" in (found.pointer_in_plan or "")
+
+
 def removed_edges(flow: Flow, parent: ParentView) -> dict[str, Edge]:
     """Map the id of each removed edge's arrow to the edge."""
     kept = set(flow.plan.edges)
@@ -111,12 +117,26 @@ def _dependencies_at_fault(code: str, name: str, tasks: Mapping[str, Task]) -> I
         yield from graph.subgraph(next(part for part in nx.strongly_connected_components(graph) if name in part)).edges
 
 
+def _mark_unread(picture: Picture, view: PlanView, flow: Flow) -> None:
+    for place, keys in view.unread.items():
+        remark = f"cannot read {listing(map(clipped, keys))}"
+        match place:
+            case ("stages", int(index)):
+                picture.mark([picture.named[flow.plan.stages[index].id]], "unread", remark)
+            case ("edges", index):
+                picture.mark([f"e{index}"], "error", remark)
+
+
 def _mark_faults(picture: Picture, view: PlanView) -> None:
     worst: dict[str, Diagnostic] = {}
     for found in sorted(view.diagnostics, key=lambda found: found.severity):
         parts = parts_at_fault(found, picture, view)
         if found.code == Code.DEAD_EDGE:
             picture.mark(parts[:1], "dead", "never taken")
+        elif is_loose_threshold(found):
+            picture.mark(
+                [part for part in parts[:1] if "error" not in picture.arrows[part].marks], "error", found.label
+            )
         elif view.tasks:
             picture.mark(filter(picture.arrows.__contains__, parts), "error")
         if found.code != Code.UNREACHABLE_STAGE and (box := picture.named.get(culprit_of(found, view))):
@@ -161,7 +181,7 @@ def _mark_changes(picture: Picture, view: PlanView, flow: Flow, parent: ParentVi
 
 
 class _Removals:
-    """This copies what a revision has removed from the earlier plan's picture, so that it is drawn as it was."""
+    """Copies what a revision has removed from the earlier plan's picture, so that it is drawn as it was."""
 
     def __init__(self, picture: Picture, earlier: Flow) -> None:
         self._picture, self._old = picture, Picture.of(earlier)

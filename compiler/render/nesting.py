@@ -1,4 +1,4 @@
-"""A flow knows the groups of only those stages that a path leads to. This module places the others, for drawing."""
+"""Place the stages that no path leads to, for drawing. A flow knows the groups of only the others."""
 
 from functools import cache
 from itertools import count

@@ -1,4 +1,4 @@
-"""This module writes a picture in Mermaid and in Graphviz's DOT."""
+"""Write a picture in Mermaid and in Graphviz's DOT."""
 
 import re
 import textwrap
@@ -50,6 +50,7 @@ _DOT_STYLES: Final[Mapping[str, Mapping[str, str]]] = {
     "next": {"weight": "6"},
     "fork": {"weight": "6"},
     "aside": {"weight": "1"},
+    "below": {"weight": "20"},
     "recovery": {"arrowhead": "empty"},
     "wait": {"style": "dotted", "arrowhead": "vee", "weight": "3"},
     "dead": {"style": "dashed", "color": _GREY, "fontcolor": _GREY},
@@ -59,6 +60,8 @@ _DOT_STYLES: Final[Mapping[str, Mapping[str, str]]] = {
 }
 # Past so many parts, Graphviz is told to settle for a layout sooner.
 _MOST_POLISHED: Final = 400
+# This, divided by the parts, is how many rounds for each box it then spends on lining them up.
+_PLACING_EFFORT: Final = 12_000
 
 
 def mermaid(picture: Picture) -> str:
@@ -77,7 +80,8 @@ def mermaid(picture: Picture) -> str:
 
 def dot(picture: Picture) -> str:
     picture = with_jumps(picture)
-    haste = ", nslimit=2, mclimit=0.2" if len(picture.boxes) + len(picture.arrows) > _MOST_POLISHED else ""
+    parts = len(picture.boxes) + len(picture.arrows)
+    haste = f", nslimit={max(2, _PLACING_EFFORT // parts)}, mclimit=0.2" if parts > _MOST_POLISHED else ""
     lines = [
         "digraph plan {",
         f"graph [newrank=true, ranksep=0.26, nodesep=0.35{haste}];",

@@ -1,4 +1,4 @@
-"""These functions put the parts of a plan into the words that pictures, the page and `--explain` share."""
+"""Put the parts of a plan into the words that pictures, the page and `--explain` share."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -9,7 +9,7 @@ from plan_compiler.base.words import clipped, counted, literal, names, printable
 from plan_compiler.plan.bounds import max_cost, max_steps
 from plan_compiler.plan.branches import Branch
 from plan_compiler.plan.flow import Flow
-from plan_compiler.plan.model import Edge, Stage
+from plan_compiler.plan.model import DONE, Edge, Stage
 from plan_compiler.plan.subjects import Subjects
 from plan_compiler.plan.wording import gate_in_words, in_words
 from plan_compiler.registry import Gate, Kind
@@ -79,6 +79,23 @@ def gate_rule(gate: Gate) -> str:
         "in a `for_each`, each item counts by itself" if gate.per_item else "",
     ]
     return "; ".join(filter(None, clauses))
+
+
+def gate_label(gate: Gate) -> str:
+    """Name a gate in the box of what it guards, where its title would say too much."""
+    after = f" after {gate.after}" if gate.after else ""
+    return f"gate: {gate.name or ('never' if gate.never else in_words(gate.test(gate.kind or ''))) + after}"
+
+
+def guarded_by(gate: Gate, flow: Flow) -> list[str]:
+    """Return the stages, or the end `done`, that a gate guards. It guards none in a plan without its `after` kind."""
+    if gate.after and gate.after not in flow.slots.kinds.values():
+        return []
+    return stages_of(gate.before, flow) if gate.before else [DONE]
+
+
+def stages_of(kind: str | None, flow: Flow) -> list[str]:
+    return [name for name, stage in flow.stages.items() if stage.is_step and stage.kind == kind]
 
 
 def gate_subjects(gate: Gate, flow: Flow) -> Iterator[str]:

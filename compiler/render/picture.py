@@ -1,4 +1,4 @@
-"""A picture is what a drawing of a plan shows, whichever language it is drawn in.
+"""What a drawing of a plan shows, whichever language it is drawn in.
 
 Every id is made up, so that no name from the plan is ever taken for a keyword. A part's first mark is its role.
 """
@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from string import ascii_lowercase
+from textwrap import wrap
 from typing import Final
 
 from attrs import Factory, define
@@ -20,10 +21,11 @@ from plan_compiler.plan.subjects import Subjects
 from plan_compiler.plan.wording import in_words
 from plan_compiler.registry import Gate
 from plan_compiler.render.nesting import as_meant
-from plan_compiler.render.phrases import awaited, role, turns, when
+from plan_compiler.render.phrases import awaited, gate_label, guarded_by, role, turns, when
 
 START_BOX: Final = "n0"
 _MOST_AWAITED_SHOWN: Final = 3
+_GATE_WIDTH: Final = 40
 
 
 @define
@@ -58,12 +60,12 @@ class Picture:
     @classmethod
     def of(cls, flow: Flow, gates: Sequence[Gate] = ()) -> Picture:
         picture = _PictureBuilder(flow).picture
-        for gate in (gate for gate in gates if gate.given):
+        for gate in gates:
             subjects = Subjects(flow, gate)
-            for stage in (stage for stage in flow.stages.values() if stage.kind == gate.before):
-                spared = [subjects.exemption(slot) for slot in subjects.listed_by(stage)]
-                lines = picture.boxes[picture.named[stage.id]].lines
-                lines.append(f"gate: {in_words(gate.test(gate.kind or ''))}")
+            for name in filter(picture.named.__contains__, guarded_by(gate, flow)):
+                lines = picture.boxes[picture.named[name]].lines
+                lines += wrap(gate_label(gate), _GATE_WIDTH, max_lines=3, placeholder="...")
+                spared = map(subjects.exemption, subjects.listed_by(flow.stages[name]) if gate.given else ())
                 lines += [f"unless {in_words(test)}" for test in spared if test]
         return picture
 
@@ -131,7 +133,7 @@ def arrow_id(edge: Edge) -> str:
 
 
 class _PictureBuilder:
-    """A builder makes the picture of a flow."""
+    """Builds the picture of a flow."""
 
     def __init__(self, written: Flow) -> None:
         self.picture = picture = Picture({START_BOX: Box(["start"], ["start"])})

@@ -1,11 +1,11 @@
-"""A plan view is all that a picture or an explanation shows: a plan or a lock, a run of it, and the revision before."""
+"""All that a picture or an explanation shows: a plan or a lock, a run of it, and the revision before."""
 
 from collections.abc import Mapping
 from typing import Final, Literal
 
 from attrs import Factory, frozen
 
-from plan_compiler.base.json_values import Json
+from plan_compiler.base.json_values import Json, Keys
 from plan_compiler.diagnostics.diagnostic import Diagnostic
 from plan_compiler.diagnostics.report import FORMAT_TITLES, Reach, Report, Task
 from plan_compiler.plan.change import Change
@@ -18,7 +18,7 @@ _V3_KEYS: Final = ("acceptance", "feature", "baseline")
 
 @frozen
 class ParentView:
-    """This is the revision before, with what has changed since."""
+    """The revision before, with what has changed since."""
 
     number: int
     flow: Flow
@@ -46,6 +46,8 @@ class PlanView:
     parent: ParentView | None = None
     #: These keys of a v3 plan are about the whole feature, and belong to no chunk.
     details: Mapping[str, Json] = Factory(dict)
+    #: The keys that the flow lacks because they could not be read, by their stage or edge, as in ("stages", 0).
+    unread: Mapping[Keys, Mapping[str, Json]] = Factory(dict)
 
     @classmethod
     def of(cls, report: Report) -> "PlanView":

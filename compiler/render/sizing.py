@@ -1,4 +1,4 @@
-"""This module keeps a large picture drawable. Layout time grows mostly with the rows that arrows cross."""
+"""Keep a large picture drawable. Layout time grows mostly with the rows that arrows cross."""
 
 from collections.abc import Iterable
 from typing import Final
@@ -24,14 +24,14 @@ def with_jumps(picture: Picture) -> Picture:
     crossed = sum(length - 1 for length in lengths.values() if length <= _LONGEST_ARROW)
     longest = _LONGEST_ARROW if crossed <= _MOST_CROSSED_BY_SHORT else 1
     boxes, arrows = dict(picture.boxes), dict(picture.arrows)
+    # A tag gives way to its source's usual next step, and otherwise stays right below its source.
+    going_on = {a.source for name, a in picture.arrows.items() if lengths[name] <= longest and a.marks[0] == "next"}
     for name, arrow in picture.arrows.items():
-        if lengths[name] > longest and "wait" in arrow.marks:
-            # Its target says what it waits for.
-            del arrows[name]
-        elif lengths[name] > longest:
+        if lengths[name] > longest:
             lines = [f"to {boxes[arrow.target].lines[0]}"]
             boxes[f"{name}t"] = Box(lines, ["jump", f"to-{arrow.target}"], boxes[arrow.source].frame)
-            arrows[name] = evolve(arrow, target=f"{name}t", marks=[*arrow.marks, "aside"])
+            placing = "aside" if arrow.source in going_on else "below"
+            arrows[name] = evolve(arrow, target=f"{name}t", marks=[*arrow.marks, placing])
     return evolve(picture, boxes=boxes, arrows=arrows)
 
 

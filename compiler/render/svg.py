@@ -1,4 +1,4 @@
-"""This module has Graphviz lay a picture out."""
+"""Have Graphviz lay a picture out."""
 
 import re
 import shutil

@@ -53,6 +53,15 @@ class Tab:
         actions.pointer_action.move_to_location(*self.run(middle, selector, text)).click()
         actions.perform()
 
+    def drag(self, selector, moves):
+        at, actions = self.rectangle(selector), ActionBuilder(self.driver, duration=0)
+        actions.pointer_action.move_to_location(int(at["x"] + at["width"] / 2), int(at["y"] + at["height"] / 2))
+        actions.pointer_action.pointer_down()
+        for move in moves:
+            actions.pointer_action.move_by(*move)
+        actions.pointer_action.pointer_up()
+        actions.perform()
+
     def type(self, selector, *keys):
         self.driver.find_element(By.CSS_SELECTOR, selector).send_keys(*keys)
 

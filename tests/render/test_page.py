@@ -1,6 +1,7 @@
 """The page, as a person uses it: in Chromium with a light theme, and in Firefox with a dark one."""
 
 import json
+from itertools import pairwise
 
 import drawing
 import pytest
@@ -434,3 +435,89 @@ def test_a_gate_on_values_is_on_the_stage_that_it_guards(opened):
     assert "`invoice` is checked by `approve`, and acted on by `pay`" in tab.text("#plan")
     tab.click("#n4")
     assert "unless its amount <= 1000" in tab.facts(CARD)["Guarded by"]
+
+
+@pytest.mark.parametrize(("tag", "box", "card"), [("to end of g", "end of g", ["g"]), ("to failed", "failed", [])])
+def test_a_tag_goes_to_the_box_that_it_names(opened, tag, box, card):
+    names = [f"s{number}" for number in range(40)]
+    stages = [stage("first"), {"id": "g", "parallel": ["s0"]}, *map(stage, names)]
+    edges = [*pairwise(names), *((name, "done", FAILS) for name in names), ("first", "g"), ("g", "done")]
+    tab = opened(plan(stages, *edges, ("first", "failed", FAILS), ("g", "failed", FAILS)))
+    tab.click(".jump", tag)
+    assert (tab.boxes(".picked"), tab.is_within(".picked", "#graph"), tab.texts(f"{CARD} h2")) == ([box], True, card)
+
+
+@at_both_widths
+def test_a_loose_threshold_opens_on_its_edge(opened, size):
+    tab = opened(ROOT / "examples/invoices/plan.json", size=size)
+    assert (tab.boxes(".now"), tab.is_within(".edge.error text", "#graph")) == (["sort"], True)
+
+
+def is_whole(tab, selector):
+    return all(tab.each(selector, "e.scrollHeight <= e.clientHeight + 1 && e.scrollWidth <= e.clientWidth + 1"))
+
+
+def test_on_a_phone_a_long_caption_is_whole_and_moves_no_button(opened):
+    tab = opened(ROOT / "examples/invoices/plan.json", size=PHONE)
+    button = tab.rectangle("#next")
+    tab.click("#next")
+    assert (len(tab.text("#caption")) > 140, is_whole(tab, "#caption"), tab.rectangle("#next")) == (True, True, button)
+
+
+def test_on_a_phone_the_banners_buttons_are_whole(opened, project):
+    run = migration_run(2)
+    run.fail(run.ready[0].id, "no")
+    run = run.retry()
+    run.fail(run.ready[0].id, "the model timed out " * 30)
+    tab = opened(*stored(project, run), size=(320, 640))
+    assert len(tab.texts(".shortcuts button")) > 2
+    assert (is_whole(tab, ".standing, .shortcuts"), tab.is_within(".shortcuts", "#run")) == (True, True)
+
+
+def steps_in_view(tab):
+    """The steps of which the list and its pane hide nothing."""
+    within = "a.top >= b.top - 1 && a.bottom <= b.bottom + 1"
+    frames = "['.story', '.pane'].map((s) => e.closest(s).getBoundingClientRect())"
+    return sum(tab.each(".story > li > button", f"((a) => {frames}.every((b) => {within}))(e.getBoundingClientRect())"))
+
+
+def test_on_a_phone_several_steps_show_and_more_in_the_enlarged_pane(opened, project):
+    assert steps_in_view(opened(*stored(project, migration_run()), size=PHONE)) >= 3
+    tab = opened(workloads.with_one_fault(100), size=PHONE)
+    few = steps_in_view(tab)
+    tab.click("#enlarge")
+    assert 4 <= few < steps_in_view(tab) - 3
+
+
+def test_the_graph_shows_a_fault_that_was_opened_in_the_enlarged_pane(opened):
+    tab = opened(workloads.with_a_missing_input_in_each_stage(25), size=PHONE)
+    tab.click("#enlarge")
+    tab.click("#fault12 summary")
+    tab.click("#enlarge")
+    assert (tab.boxes(".now"), tab.is_within(".node.now", "#graph")) == (["s12"], True)
+    assert tab.is_within("#fault12 summary", "#faults")
+
+
+def test_the_arrow_keys_step_from_the_graph_and_from_a_card(opened):
+    tab = opened(SKIPPED)
+    tab.type("#graph", Keys.ARROW_UP)
+    assert tab.boxes(".now") == ["test"]
+    tab.click("#n1")
+    tab.driver.switch_to.active_element.send_keys(Keys.ARROW_RIGHT)
+    assert tab.boxes(".now") == ["announce"]
+
+
+def test_shift_and_an_arrow_key_move_the_graph(opened):
+    tab = opened(workloads.with_one_fault(100))
+    caption, top = tab.text("#caption"), tab.rectangle("#n0")["top"]
+    tab.type("#graph", Keys.SHIFT, Keys.ARROW_UP)
+    assert (tab.text("#caption"), tab.rectangle("#n0")["top"] > top) == (caption, True)
+
+
+def test_a_drag_moves_the_graph_and_opens_no_card(opened):
+    tab = opened(drawing.one_handler(60))
+    top = tab.rectangle("#n5")["top"]
+    tab.drag("#n5", [(0, -10)] * 8)
+    assert (tab.rectangle("#n5")["top"] < top - 50, tab.texts(CARD)) == (True, [])
+    tab.click("#n5")
+    assert tab.texts(f"{CARD} h2") == ["s4"]

@@ -1,4 +1,4 @@
-"""This module puts the page together. Its scripts only show and mark elements, and its policy lets no other run."""
+"""Put the page together. Its scripts only show and mark elements, and its policy lets no other run."""
 
 import base64
 import hashlib

@@ -1,4 +1,4 @@
-"""This pane lists the errors and warnings, each with the run that shows it."""
+"""The pane of errors and warnings, each with the run that shows it."""
 
 from collections.abc import Iterator
 from typing import Final
@@ -8,10 +8,10 @@ from plan_compiler.base.limits import MOST_DETAILED
 from plan_compiler.base.words import MOST_LISTED, quote
 from plan_compiler.diagnostics.diagnostic import Diagnostic, step_in_words
 from plan_compiler.diagnostics.faults import TraceInput, TraceStep
-from plan_compiler.diagnostics.report import Reach
 from plan_compiler.plan.flow import Flow
-from plan_compiler.plan.model import DONE, FAILED
-from plan_compiler.render.marking import culprit_of, end_of_trace, parts_at_fault, related_parts
+from plan_compiler.plan.model import FAILED
+from plan_compiler.render.marking import culprit_of, end_of_trace, is_loose_threshold, parts_at_fault, related_parts
+from plan_compiler.render.obstacles import Obstacle, obstacles
 from plan_compiler.render.page.cards import link
 from plan_compiler.render.page.markup import Content, Html, prose, story, story_row, tag, value, verbatim
 from plan_compiler.render.picture import START_BOX, Picture, arrow_id
@@ -34,8 +34,20 @@ def faults(view: PlanView, picture: Picture) -> Iterator[Html]:
             tag("summary", tag("b.badge", f"{found.severity}: {found.code}"), " ", prose(found.message)),
             tag("div", body, None if number < detailed else tag("p.faint", cut)),
             id=f"fault{number}",
+            data_opening=_opening(found, view, picture) if number < detailed else "",
             data_parts=" ".join([*parts_at_fault(found, picture, view), *related_parts(found, picture)]),
         )
+
+
+def _opening(found: Diagnostic, view: PlanView, picture: Picture) -> str:
+    """Return the number of the row at which a fault's run opens, if what must change comes before its end."""
+    if not is_loose_threshold(found):
+        return ""
+    source = picture.arrows[parts_at_fault(found, picture, view)[0]].source
+    steps = enumerate(found.trace or ())
+    return str(
+        max((n for n, s in steps if isinstance(s, TraceStep) and picture.exit_of(s.stage) == source), default="")
+    )
 
 
 def _body(found: Diagnostic, view: PlanView, picture: Picture) -> Iterator[Content]:
@@ -47,7 +59,8 @@ def _body(found: Diagnostic, view: PlanView, picture: Picture) -> Iterator[Conte
             [*(_step(step, flow, picture) for step in found.trace), ending], "The run that shows it", is_run=True
         )
     elif found.code == Code.NEVER_DONE and flow and view.reach:
-        yield story(_obstacles(flow, view.reach, picture), "What blocks the way", is_run=False)
+        rows = [_obstacle(obstacle, picture) for obstacle in obstacles(flow, view.reach, flow.main)]
+        yield story(rows, "What blocks the way", is_run=False) if rows else None
     yield (tag("p", tag("b", f"{title.title()}: "), prose(text)) for title, text in notes(found) if title != "run")
     place = found.location
     if place and place.marked:
@@ -74,14 +87,11 @@ def _step(step: TraceInput | TraceStep, flow: Flow, picture: Picture) -> Html:
     return story_row(prose(text), parts, more, step.item, crossed=parts[:1] if fails else ())
 
 
-def _obstacles(flow: Flow, reach: Reach, picture: Picture) -> Iterator[Html]:
-    """Yield the places where runs stop although their stages succeed, and the ways on that none takes."""
-    for name in filter(reach.stages.__contains__, flow.order):
-        for edge in flow.outgoing[name]:
-            parts = [arrow_id(edge), picture.exit_of(name, edge.outcome)]
-            if edge.index in reach.edges and edge.target == FAILED and edge.outcome != "failed":
-                yield story_row(prose(f"{quote(name)} leads to `failed`"), [*parts, picture.arrows[parts[0]].target])
-            elif edge.index not in reach.edges and (edge.target == DONE or edge.target not in {FAILED, *reach.stages}):
-                yield story_row(prose(f"no run takes the edge from {quote(name)} to {quote(edge.target)}"), parts)
-        if name in reach.unhandled:
-            yield story_row(prose(f"{quote(name)} can succeed with no edge to take"), [picture.exit_of(name)])
+def _obstacle(found: Obstacle, picture: Picture) -> Html:
+    name, edge = found.stage, found.edge
+    if edge is None:
+        return story_row(prose(f"{quote(name)} can succeed with no edge to take"), [picture.exit_of(name)])
+    parts = [arrow_id(edge), picture.exit_of(name, edge.outcome)]
+    if edge.target == FAILED:
+        return story_row(prose(f"{quote(name)} leads to `failed`"), [*parts, picture.arrows[parts[0]].target])
+    return story_row(prose(f"no run takes the edge from {quote(name)} to {quote(edge.target)}"), parts)

@@ -1,10 +1,11 @@
-// This script marks the parts of the drawing, and moves about in it.
+// Mark the parts of the drawing, and move about in it.
 "use strict";
 const all = (selector, root = document) => [...root.querySelectorAll(selector)];
 const byId = (id) => document.getElementById(id);
 
 const graph = (() => {
   const SMALLEST_READABLE = 0.72;
+  const LONGEST_CLICK_PX = 5;
   const frame = byId("graph");
   const svg = frame.querySelector("svg");
   const natural = svg?.getBoundingClientRect();
@@ -42,7 +43,14 @@ const graph = (() => {
   function reveal(...ids) {
     const parts = ids.map(byId).filter(Boolean);
     if (!parts.length) return;
-    const part = parts.find((part) => part.matches(".node"))?.getBoundingClientRect() ?? startOf(parts[0]);
+    bringIntoView(parts.find((part) => part.matches(".node"))?.getBoundingClientRect() ?? startOf(parts[0]));
+  }
+
+  function revealLabel(arrow) {
+    all(`#${arrow} text`, frame).forEach((line) => bringIntoView(line.getBoundingClientRect()));
+  }
+
+  function bringIntoView(part) {
     const view = frame.getBoundingClientRect();
     const [at, middle] = [part, view].map(centreOf);
     const isAside = part.left < view.left + 8 || part.right > view.right - 20;
@@ -92,17 +100,30 @@ const graph = (() => {
     event.preventDefault();
     zoom(scale * (event.deltaY < 0 ? 1.1 : 1 / 1.1), event);
   }, { passive: false });
+
+  // What is dragged stays under the pointer, so the browser takes the end of a drag for a click on it.
+  let dragged = 0;
+  frame.addEventListener("pointerdown", () => (dragged = 0));
   frame.addEventListener("pointermove", (event) => {
-    const isDragged = event.pointerType === "mouse" && event.buttons === 1 && event.target !== frame;
-    if (isDragged) frame.scrollBy(-event.movementX, -event.movementY);
+    if (event.pointerType !== "mouse" || event.buttons !== 1 || event.target === frame) return;
+    dragged += Math.hypot(event.movementX, event.movementY);
+    frame.scrollBy(-event.movementX, -event.movementY);
+  });
+  frame.addEventListener("click", (event) => event.isTrusted && dragged > LONGEST_CLICK_PX && event.stopPropagation());
+  frame.addEventListener("keydown", (event) => {
+    const way = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] }[event.key];
+    if (!way || !event.shiftKey) return;
+    event.preventDefault();
+    frame.scrollBy(...way.map((sign) => sign * 60));
   });
 
-  // A stage, the join of a group and a tag that names a stage all open its card.
+  // A stage and the join of a group open its card. A tag stands for the box that it names, which may have no card.
   const cards = new Set(all("[data-card]").map((card) => card.dataset.card));
   for (const box of all(".node", frame)) {
-    const stage = (box.getAttribute("class").match(/\bto-(\w+)/)?.[1] ?? box.id).replace(/j$/, "");
-    if (!cards.has(stage)) continue;
-    box.dataset.stage = stage;
+    const meant = box.getAttribute("class").match(/\bto-(\w+)/)?.[1] ?? box.id;
+    const stage = meant.replace(/j$/, "");
+    if (!cards.has(stage) && meant === box.id) continue;
+    Object.assign(box.dataset, { stage: cards.has(stage) ? stage : "", box: meant });
     box.setAttribute("tabindex", "0");
     box.setAttribute("role", "button");
     // Firefox can scroll to the wrong place for a shape.
@@ -114,5 +135,5 @@ const graph = (() => {
     });
   }
 
-  return { open, mark, cross, reveal, show, position, moveTo, setTone: (tone) => (frame.dataset.tone = tone) };
+  return { open, mark, cross, reveal, revealLabel, show, position, moveTo, setTone: (tone) => (frame.dataset.tone = tone) };
 })();

@@ -1,4 +1,4 @@
-"""These functions build HTML. Whatever is not `Html` already is escaped."""
+"""Build HTML. Whatever is not `Html` already is escaped."""
 
 import json
 import re

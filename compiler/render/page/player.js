@@ -42,11 +42,12 @@ const player = (() => {
     const current = rows[wanted];
     if (!current) return;
     places[holder.id] = place = wanted;
-    unfold(current);
-    light(current);
     const counted = all(":scope > .counted > button", story);
     const count = counted.includes(current) ? `${counted.indexOf(current) + 1}/${counted.length}\u2002` : "";
     byId("caption").replaceChildren(count, ...headline(current).childNodes);
+    // The caption comes first, since its height decides how much room the rest has.
+    unfold(current);
+    light(current);
     // A button that is disabled would lose the focus.
     byId("previous").setAttribute("aria-disabled", place === 0);
     byId("next").setAttribute("aria-disabled", place === rows.length - 1);
@@ -87,8 +88,18 @@ const player = (() => {
     byId("caption").replaceChildren();
     all("#timeline [aria-current]").forEach((row) => row.removeAttribute("aria-current"));
     ["previous", "next"].forEach((id) => byId(id).setAttribute("aria-disabled", id === "previous"));
-    if (rows.length) go(places[holder.id] ?? (story.matches(".path") ? rows.length - 1 : holder.id === "timeline" ? -1 : 0));
-    else graph.reveal(...partsOf(holder));
+    if (!rows.length) return graph.reveal(...partsOf(holder));
+    const usual = story.matches(".path") ? rows.length - 1 : holder.id === "timeline" ? -1 : 0;
+    go(places[holder.id] ?? Number(holder.dataset.opening ?? usual));
+    if (place >= 0) showLeadUp(rows[place]);
+    if (String(place) === holder.dataset.opening) graph.revealLabel(partsOf(holder)[0]);
+  }
+
+  // A row whose details would fill the list gives half of the room to the rows before it.
+  function showLeadUp(current) {
+    const [row, list] = [current, story].map((element) => element.getBoundingClientRect());
+    const room = Math.min(list.height / 2, list.height - row.height);
+    if (current.parentElement.offsetHeight > list.height && room > 0) story.scrollBy(0, -room);
   }
 
   function show(item) {
@@ -109,7 +120,9 @@ const player = (() => {
   document.addEventListener("keydown", (event) => {
     if (event.key === "Escape") pause();
     const move = { ArrowDown: 1, ArrowRight: 1, ArrowUp: -1, ArrowLeft: -1 }[event.key];
-    if (!move || event.altKey || event.metaKey || !rows.length || event.target.closest("#graph, #finder, #card, .fold")) return;
+    // Up and down are left to whatever scrolls that way, and Shift to the graph.
+    const isTaken = event.target.closest(/Up|Down/.test(event.key) ? "#finder, #card, .fold" : "#finder");
+    if (!move || event.altKey || event.metaKey || event.shiftKey || !rows.length || isTaken) return;
     event.preventDefault();
     step(place + move);
     if (story.contains(event.target)) rows[place].focus({ preventScroll: true });
