@@ -1,4 +1,4 @@
-"""A document is a plan's data, with a way back from any part of it to its place in the text."""
+"""A plan's data, with a way back from any part of it to its place in the text."""
 
 from collections.abc import Callable
 from typing import Literal

@@ -1,4 +1,4 @@
-"""A report holds all that is known of one plan, accepted or not. Every output format is made from it."""
+"""All that is known of one plan, accepted or not. Every output format is made from it."""
 
 from collections.abc import Callable, Iterable, Mapping
 from enum import IntEnum
@@ -28,7 +28,7 @@ class Phase(IntEnum):
 
 @frozen
 class Criteria:
-    """The criteria are what a plan is judged against."""
+    """What a plan is judged against."""
 
     registry: Registry
     # This maps each input that the caller will supply to its kind. It is None if the caller has not said.
@@ -47,7 +47,7 @@ class Criteria:
 
 @frozen
 class Reach:
-    """This holds the stages that some run enters, and the edges that some run takes."""
+    """The stages that some run enters, and the edges that some run takes."""
 
     stages: frozenset[str]
     #: Each edge is given by its index.
@@ -58,7 +58,7 @@ class Reach:
 
 @frozen
 class Task:
-    """A task is a v3 chunk or an OpenPlanr task as it was written, whatever its faults."""
+    """A v3 chunk or an OpenPlanr task as it was written, whatever its faults."""
 
     depends_on: tuple[str, ...]
     prompt: str

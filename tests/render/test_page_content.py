@@ -130,7 +130,7 @@ def test_a_card_has_the_parameters_instructions_and_rules_of_its_kind(page, proj
 
 
 def test_a_parameter_with_no_slot_is_missing(page, project):
-    write_files(project, {"c.toml": tomlkit.dumps({"kinds": support_team.KINDS})})
+    write_files(project, {"c.toml": tomlkit.dumps({"kinds": support_team.KINDS, "gates": [support_team.GATE]})})
     cards = page(support_team.team_plan(pay={"needs": ["item", "nothing"]}), "--config", "c.toml").cards
     assert cards["pay"]["Takes"][0].startswith("`refund`: missing")
 

@@ -29,9 +29,9 @@ class _Threshold:
 
     def lets_by(self, value: Json) -> bool:
         """Say whether the gate refuses the value, and yet the edge treats it as the nearest value that passes."""
-        limit = self.wanted.value
-        nearby = (limit, math.nextafter(limit, math.inf), math.nextafter(limit, -math.inf))
-        passing = next(near for near in nearby if is_met(self.wanted, near))
+        passing: Json = self.wanted.value
+        if isinstance(self.wanted, FieldCompare) and self.wanted.op in ("lt", "gt"):
+            passing = math.nextafter(passing, math.inf if self.wanted.op == "gt" else -math.inf)
         is_refused = is_number(value) and not is_met(self.wanted, value)
         return is_refused and is_met(self.test, value) == is_met(self.test, passing)
 

@@ -1,4 +1,4 @@
-"""These rules are about parts that no run uses."""
+"""The rules about parts that no run uses."""
 
 from collections.abc import Iterator
 

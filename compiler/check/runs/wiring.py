@@ -1,4 +1,4 @@
-"""These rules are about needs, outcomes and ends."""
+"""The rules about needs, outcomes and ends."""
 
 from collections.abc import Iterator
 from functools import cache

@@ -61,7 +61,7 @@ def overview(view: PlanView, picture: Picture) -> Html:
     # Tasks have no kinds, so no gate is about any of them.
     gates = [_gate(gate, None if view.tasks else flow, picture) for gate in view.gates]
     stages = _links(view.tasks or (flow.stages if flow else ()), picture)
-    sections = {"Gates": gates, "Stages": stages}
+    sections: dict[str, Content] = {"Gates": gates, "Stages": stages}
     return joined([whole, ([tag("h2", title), body] for title, body in sections.items() if body)])
 
 
