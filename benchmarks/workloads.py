@@ -360,6 +360,60 @@ def best_of_many_drafts(size):
     return plan(stages, [*edges, edge("judge", "write")])
 
 
+def router_stage(name):
+    return {"id": name, "router": True}
+
+
+def filled(slot):
+    return {"type": "artifact_validated", "artifact": slot}
+
+
+def waiting_tasks(count, seed):
+    """Each task after the first few needs two earlier ones."""
+    rng, names = random.Random(seed), [f"task{n}" for n in range(count)]
+    return [stage(name, needs=rng.sample(names[:n], 2) if n > 3 else []) for n, name in enumerate(names)]
+
+
+def only_failed_parts_redone(size):
+    """Each round writes, and then reviews, only the parts whose review has not passed."""
+    parts = range((size - 3) // 4)
+    stages = [{"id": "write", "parallel": [f"to_write{n}" for n in parts], "max_visits": 3}]
+    stages += [{"id": "panel", "parallel": [f"to_review{n}" for n in parts]}, stage("test", "test_report")]
+    every = {"type": "all_of", "conditions": [passed(f"review{n}") for n in parts]}
+    edges = [edge("write", "panel"), edge("panel", "test", every), edge("panel", "write")]
+    for n in parts:
+        work, review = f"work{n}", f"review{n}"
+        stages += [router_stage(f"to_write{n}"), stage(work, "code_change", optional_needs=[review])]
+        stages += [router_stage(f"to_review{n}"), stage(review, "review_report", needs=[work])]
+        for skip, step in (f"to_write{n}", work), (f"to_review{n}", review):
+            edges += [edge(skip, "done", passed(review)), edge(skip, step)]
+    return plan(stages, [*edges, edge("test", "done", equals("test", "passed", True)), edge("test", "failed")])
+
+
+def route_around_a_quorum(size, seed=0):
+    """A stage before a graph of tasks runs on one route only, and the stage that needs it is on the same route."""
+    tasks = waiting_tasks(size - 6, seed)
+    names = [task["id"] for task in tasks]
+    stages = [stage("pick", "review_report"), stage("extra")]
+    stages += [{"id": "all", "parallel": names, "at_least": len(names) * 2 // 3}, *tasks]
+    stages += [stage("sum", optional_needs=names), router_stage("again"), stage("use", needs=["extra"])]
+    edges = [edge("pick", "extra", passed("pick")), edge("pick", "all"), edge("extra", "all"), edge("all", "sum")]
+    edges += [edge("sum", "again"), edge("again", "use", passed("pick")), edge("again", "done"), edge("use", "done")]
+    return plan(stages, edges)
+
+
+def finished_tasks_skipped(size, seed=0):
+    """A graph of tasks is run again when it fails, and each task that has its result is passed over."""
+    tasks = waiting_tasks((size - 2) // 2, seed)
+    names = [task["id"] for task in tasks]
+    stages = [{"id": "all", "parallel": [f"to_{name}" for name in names], "max_visits": 3}, *tasks]
+    edges = [edge("all", "sum"), edge("all", "all", FAILS), edge("sum", "done")]
+    for name in names:
+        stages.append(router_stage(f"to_{name}"))
+        edges += [edge(f"to_{name}", "done", filled(name)), edge(f"to_{name}", name)]
+    return plan([*stages, stage("sum", needs=names[-1:])], edges)
+
+
 # Each takes a number of stages, and is sound under `large_registry`.
 LARGE_PLANS = {
     "A dependency graph that is run again until it passes": graph_that_runs_again,
@@ -367,6 +421,9 @@ LARGE_PLANS = {
     "A panel of reviewers, with a mender for each part": panel_with_a_mender_for_each_part,
     "Refunds and batches of invoices, with thresholds": refunds_and_invoices,
     "The best of many drafts, with `at_least`": best_of_many_drafts,
+    "Only the parts that failed review are redone": only_failed_parts_redone,
+    "A route around a dependency graph with `at_least`": route_around_a_quorum,
+    "A dependency graph whose rerun skips finished tasks": finished_tasks_skipped,
 }
 # These are sound under the gate too.
 GATED_PLANS = {

@@ -1,5 +1,6 @@
 """Each setting forces one shortcut of the analysis on or off. None may change which faults a plan has."""
 
+from contextlib import contextmanager
 from functools import partial
 from unittest.mock import patch
 
@@ -8,6 +9,17 @@ from plan_compiler.check.analysis.budget import Budget
 
 def forced(name, value):
     return partial(patch, f"plan_compiler.check.analysis.{name}", value)
+
+
+def wide(name, value):
+    """Force a shortcut that only applies to wide groups, and so take every group for one."""
+
+    @contextmanager
+    def setting():
+        with forced("pruning.FEW_WAITERS", -1)(), forced(name, value)():
+            yield
+
+    return setting
 
 
 def every_need(flow, budget):
@@ -27,6 +39,8 @@ SETTINGS = {
     "no definite assignment": forced("definite_assignment.unproven_needs", every_need),
     "no pruning": forced("pruning.prunable", lambda flow: set()),
     "every group is wide": forced("pruning.FEW_WAITERS", -1),
+    "no upper bound": wide("refinement.Refinement._relax", nothing),
+    "no suspects": wide("refinement.FEW_SUSPECTS", 0),
     "no abstract interpretation": forced("bypasses.BypassSearch.rule_out", nothing),
     "plainest doubts first": forced("bypasses.FEW_DOUBTS", 0),
     "one doubt at a time": forced("bypasses.BypassSearch.follow_together", too_dear),

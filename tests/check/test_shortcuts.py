@@ -1,12 +1,16 @@
 """No shortcut of the analysis changes a verdict. Each plan here sits at the edge of some shortcut's condition."""
 
+import random
+from unittest.mock import patch
+
 import pytest
 import workloads
 from groups import KINDS, TODO, for_each, gated, parallel, router
 from plans import FAILS, codes, equals, errors, filled, negation, plan, record, review_loop, stage
-from shortcuts import ONLY_ABSTRACT, SETTINGS
+from shortcuts import ONLY_ABSTRACT, SETTINGS, forced
 
 from plan_compiler import Kind, Registry
+from plan_compiler.check.analysis.budget import Budget
 
 CI = [{"name": "ci", "kind": "test_report"}]
 GREEN = equals("passed", True, artifact="ci")
@@ -55,6 +59,12 @@ CASES = {
         chain_of_waiters(("all", "all"), ("all", "all", FAILS), ("a", "done", PASSES), ("a", "failed")),
         ["endless-loop"],
     ),
+    "a loop that only the failure of an awaited task leads into": (
+        chain_of_waiters(
+            *HANDLED, ("why", "why", negation(filled("a"))), ("why", "failed"), extra=[router("why", max_visits=2)]
+        ),
+        ["endless-loop"],
+    ),
     "a plain loop": (review_loop(), []),
     "unreviewed work": (plan([stage("a", "code_change")], ("a", "done")), ["gate-bypassed"]),
 }
@@ -67,15 +77,22 @@ def test_a_forced_shortcut_finds_the_same_faults(case, setting):
     usual = errors(data, gated())
     assert [found.code for found in usual] == expected
     with SETTINGS[setting]():
-        forced = errors(data, gated())
-        assert [(found.code, found.pointer) for found in forced] == [(found.code, found.pointer) for found in usual]
-        assert all(found.run for found in forced)
+        again = errors(data, gated())
+        assert [(found.code, found.pointer) for found in again] == [(found.code, found.pointer) for found in usual]
+        assert all(found.run for found in again)
 
 
 @pytest.mark.parametrize("case", [name for name, (_, expected) in CASES.items() if "missing-input" in expected])
 def test_the_abstract_interpreter_alone_accepts_no_missing_input(case):
     with ONLY_ABSTRACT():
         assert codes(CASES[case][0], gated()) == ["limit-exceeded"]
+
+
+SLIPS = {
+    workloads.route_around_a_quorum: {"missing-input"},
+    workloads.finished_tasks_skipped: {"dead-edge", "unreachable-stage"},
+    workloads.only_failed_parts_redone: {"dead-edge", "unreachable-stage", "endless-loop"},
+}
 
 
 @pytest.mark.parametrize("make", workloads.LARGE_PLANS.values())
@@ -85,7 +102,63 @@ def test_a_large_plan_gets_its_verdict_within_the_budget(make):
     tests = [edge for edge in data["edges"] if edge.get("condition", FAILS) != FAILS]
     slip = tests[len(tests) // 2]
     slip["condition"] = negation(slip["condition"])
-    assert set(codes(data, registry)) == {"gate-bypassed"}
+    assert set(codes(data, registry)) == SLIPS.get(make, {"gate-bypassed"})
+
+
+def shuffled(data):
+    rng, (first, *rest) = random.Random(0), data["stages"]
+    stages = [first, *rng.sample(rest, len(rest))]
+    return data | {
+        "stages": [
+            s | {"parallel": rng.sample(s["parallel"], len(s["parallel"]))} if "parallel" in s else s for s in stages
+        ]
+    }
+
+
+def changed(data, name, *edges, **keys):
+    stages = [entry | keys if entry["id"] == name else entry for entry in data["stages"]]
+    return data | {"stages": stages, "edges": [*data["edges"], *(workloads.edge(*edge) for edge in edges)]}
+
+
+def quorum(size, **keys):
+    return changed(workloads.route_around_a_quorum(size), "sum", optional_needs=[], **keys)
+
+
+def rerun(size, *edges, **keys):
+    return changed(workloads.finished_tasks_skipped(size), "sum", *edges, **keys)
+
+
+GIVES_UP = ("all", "sum", {"type": "visits_exhausted"})
+WIDE = {
+    "parts that are redone, in any order": (lambda size: shuffled(workloads.only_failed_parts_redone(size)), []),
+    "a quorum, in any order": (lambda size: shuffled(quorum(size)), []),
+    "a quorum with a handler": (lambda size: changed(quorum(size), "", ("all", "sum", FAILS)), []),
+    "a quorum that a needed task may be missing from": (lambda size: quorum(size, needs=["task12"]), ["missing-input"]),
+    "a quorum that cannot do without a needed task": (lambda size: quorum(size, needs=["task3"]), []),
+    "a rerun, in any order": (lambda size: shuffled(rerun(size)), []),
+    "a rerun that gives up on an early task": (lambda size: rerun(size, GIVES_UP, needs=["task5"]), ["missing-input"]),
+}
+
+
+@pytest.mark.parametrize("case", WIDE)
+def test_a_wide_plan_gets_its_verdict_without_running_out_of_budget(case):
+    make, expected = WIDE[case]
+    with patch.object(Budget, "exceeded", side_effect=AssertionError):
+        assert codes(make(100), workloads.large_registry()) == expected
+
+
+@pytest.mark.parametrize("setting", ["every group is wide", "no suspects", "no upper bound", "no pruning"])
+@pytest.mark.parametrize("case", WIDE)
+def test_the_bounds_agree_with_the_exact_states(case, setting):
+    make, expected = WIDE[case]
+    with SETTINGS[setting]():
+        assert codes(make(24), workloads.large_registry()) == expected
+
+
+def test_faults_that_the_bounds_show_are_reported_though_the_exact_states_are_out_of_reach():
+    tasks = [f"task{n}" for n in range(94)]
+    with forced("refinement.BUDGET_FOR_THE_REST", 0)():
+        assert set(codes(quorum(100, needs=tasks), workloads.large_registry())) == {"missing-input"}
 
 
 def test_a_field_that_is_a_list_or_an_object_with_a_length_is_gone_through():

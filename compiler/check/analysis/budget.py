@@ -1,5 +1,7 @@
 """The budget bounds the work that the analysis of one plan may do."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Final
 
 from plan_compiler.base.codes import Code
@@ -30,6 +32,16 @@ class Budget:
             raise self.exceeded()
         self._renewals += 1
         self.grant(ANALYSIS_BUDGET - self.left)
+
+    @contextmanager
+    def at_most(self, steps: int) -> Iterator[None]:
+        """Hold back all but that many steps, for an attempt that the verdict can do without."""
+        held = max(self.left - steps, 0)
+        self.left -= held
+        try:
+            yield
+        finally:
+            self.left += held
 
     def spend(self, steps: int) -> None:
         self.left -= steps

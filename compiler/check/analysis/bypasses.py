@@ -15,7 +15,8 @@ from plan_compiler.check.analysis.counterexample import Counterexample
 from plan_compiler.check.analysis.ir import AnySet, Arc, Barrier, Conjunction, Fact, Formula, GateModel, Program
 from plan_compiler.check.analysis.liveness import Liveness
 from plan_compiler.check.analysis.lowering import lower
-from plan_compiler.check.analysis.state_space import REPEAT_COST, StateSpace, state_spaces
+from plan_compiler.check.analysis.refinement import REPEAT_COST, Refinement
+from plan_compiler.check.analysis.state_space import StateSpace
 from plan_compiler.check.analysis.subject_gates import SubjectGateModel
 from plan_compiler.check.analysis.work_gates import WorkGateModel
 from plan_compiler.diagnostics.faults import Cause, Doubt, Refusal
@@ -109,7 +110,7 @@ class BypassSearch:
     def _follow(self, facts: set[Fact]) -> Program:
         """Decide exactly whether any of these doubts bars each open site, and return the program that it took."""
         formulas = self._formulas(facts)
-        for space in state_spaces(self._flow, self._registry, self._budget, _probes(formulas), self._model):
+        for space in Refinement(self._flow, self._registry, self._budget, _probes(formulas), self._model):
             arcs = _arcs_to_done(space.program)
             for site, formula in formulas.items():
                 if site in self._open and (bypass := self._bypass(space, site, formula, arcs.get(site, []), facts)):

@@ -4,11 +4,12 @@ import threading
 from collections.abc import Callable, Mapping
 from typing import Final, NamedTuple, TypeAlias
 
+from plan_compiler.base.conditions import ALWAYS
 from plan_compiler.base.limits import ANALYSIS_BUDGET, BUDGET_PER_PART
 from plan_compiler.check.analysis.budget import Budget
 from plan_compiler.check.analysis.fixpoint import least_fixpoint
 from plan_compiler.check.analysis.interleaving import PathStep
-from plan_compiler.check.analysis.ir import ENTRY, Arc, Barrier
+from plan_compiler.check.analysis.ir import ENTRY, Arc, Barrier, Formula
 from plan_compiler.check.analysis.trace_builder import TraceBuilder
 from plan_compiler.check.analysis.transition_system import TransitionSystem
 from plan_compiler.check.analysis.zdd import BLANK_STATE, NO_STATES, States
@@ -41,12 +42,16 @@ class CounterexampleSearch:
         self._restart()
 
     def to_stage(
-        self, faulty: Mapping[str, States], barrier: Barrier | None = None, is_trap: bool = False
+        self,
+        faulty: Mapping[str, States],
+        barrier: Barrier | None = None,
+        is_trap: bool = False,
+        where: Formula = ALWAYS,
     ) -> Counterexample:
-        """Return a run up to entering one of the stages in one of its faulty states."""
+        """Return a run up to entering one of the stages in one of its faulty states, of those `where` holds."""
 
         def search() -> Trace:
-            path, stage, state = self._path_to(faulty)
+            path, stage, state = self._path_to({p: self._system.where(found, where) for p, found in faulty.items()})
             builder = TraceBuilder(self._system, self._registry, path, stage, is_trap)
             return builder.trace(self._zdd.pick(state), barrier)
 

@@ -1,4 +1,4 @@
-"""The lowering turns a plan into a sequential program, with no concurrency left in it.
+"""Turn a plan into a sequential program, with no concurrency left in it.
 
 The names phase has refused every race. So no two branches write one slot, and a branch that reads a sibling's slot
 waits for that sibling to end. Steps of different branches therefore commute: every order gives each step the same
@@ -36,14 +36,14 @@ from plan_compiler.check.analysis.ir import (
     Transition,
 )
 from plan_compiler.check.analysis.value_classes import item_count_field
-from plan_compiler.plan.branches import Branch
+from plan_compiler.plan.branches import Branch, Siblings
 from plan_compiler.plan.flow import Flow
 from plan_compiler.plan.model import DONE, FAILED, Edge, ForEach, Stage
 from plan_compiler.registry import Kind
 
 
 class _Ends(NamedTuple):
-    """These are the points that `done` and `failed` stand for in a branch."""
+    """The points that `done` and `failed` stand for in a branch."""
 
     done: str
     failed: str
@@ -53,7 +53,7 @@ class _Ends(NamedTuple):
 
 
 class _Failure(NamedTuple):
-    """This is one way in which a stage can fail."""
+    """One way in which a stage can fail."""
 
     occasion: Occasion
     guard: Formula
@@ -61,15 +61,34 @@ class _Failure(NamedTuple):
 
 
 def lower(
-    flow: Flow, kinds: Mapping[str, Kind], pruned: Set[Branch] = frozenset(), gate: GateModel | None = None
+    flow: Flow,
+    kinds: Mapping[str, Kind],
+    pruned: Set[Branch] = frozenset(),
+    gate: GateModel | None = None,
+    relaxed: Set[Branch] = frozenset(),
 ) -> Program:
-    """Return the plan's program. A run in which one of the `pruned` branches fails is not followed any further."""
-    return _Lowering(flow, kinds, pruned, gate).program()
+    """Return the plan's program.
+
+    A run in which one of the `pruned` branches fails is not followed any further, which only leaves runs out. A branch
+    that waits for a `relaxed` one may start or be blocked, however that one ended, and their group's `at_least` may be
+    met or missed once any branch has failed. That only adds runs.
+    """
+    return _Lowering(flow, kinds, pruned, gate, relaxed).program()
+
+
+def blocked(flow: Flow, branch: Branch) -> AnySet:
+    """Return where the branch, or one around it, waits for a sibling that did not end `done`."""
+    awaited = (
+        other for outer in branch.lineage if outer.group for other in flow.siblings[outer.group.id].awaited[outer]
+    )
+    return AnySet(ControlFlag(Control.UNFINISHED, other.start) for other in awaited)
 
 
 class _Lowering:
-    def __init__(self, flow: Flow, kinds: Mapping[str, Kind], pruned: Set[Branch], gate: GateModel | None) -> None:
-        self._flow, self._kinds, self._pruned, self._gate = flow, kinds, pruned, gate
+    def __init__(
+        self, flow: Flow, kinds: Mapping[str, Kind], pruned: Set[Branch], gate: GateModel | None, relaxed: Set[Branch]
+    ) -> None:
+        self._flow, self._kinds, self._pruned, self._gate, self._relaxed = flow, kinds, pruned, gate, relaxed
         self._transitions: dict[str, list[Transition]] = {}
         self._points: list[str] = []
         self._ranks: dict[str, Rank] = {}
@@ -160,7 +179,8 @@ class _Lowering:
             self._add(Transition(point, how.occasion, stage, tuple(effects), ways, how.guard, "failed", how.is_setback))
 
     def _add_parallel(self, group: Stage, ends: _Ends, visit: Iterable[Effect]) -> None:
-        name, siblings, quorum = group.id, self._flow.siblings[group.id], _Quorum(group)
+        name, siblings = group.id, self._flow.siblings[group.id]
+        quorum = _Quorum(group, is_relaxed=not self._relaxed.isdisjoint(siblings.order))
         unfinished = {branch: ControlFlag(Control.UNFINISHED, branch.start) for branch in siblings.order}
         points = [*(f"{branch.start} is next" for branch in siblings.order), f"{name} ends"]
         reset = GuardedAssignment(clears=unfinished.values())
@@ -168,16 +188,24 @@ class _Lowering:
         can_fail: set[Branch] = set()
         for branch, point, following in zip(siblings.order, points, points[1:], strict=False):
             first = len(self._points)
-            blockers = [unfinished[other] for other in siblings.awaited[branch] if other in can_fail]
-            blocked = [Successor(f"{branch.start} fails", AnySet(blockers))] if blockers else []
-            ways = *blocked, Successor(branch.start)
+            blockers = [other for other in siblings.awaited[branch] if other in can_fail]
+            flags = [unfinished[other] for other in blockers if other not in self._relaxed]
+            stopped = [Successor(f"{branch.start} fails", AnySet(flags))] if flags else []
+            ways = *stopped, Successor(branch.start)
             self._add(Transition(point, Occasion.BOOKKEEPING, group, self._visits_reset(branch), ways))
+            if len(flags) < len(blockers):
+                way = Successor(f"{branch.start} fails")
+                self._add(Transition(point, Occasion.BOOKKEEPING, group, (), (way,), is_setback=True))
             self._add_counted(branch, quorum, following)
             if blockers or branch not in self._pruned:
                 can_fail.add(branch)
                 self._add_branch_failure(branch, quorum, following, GuardedAssignment(sets=[unfinished[branch]]))
             self._spans[branch] = [*self._points[first:], following]
-        self._add_end(group, ends, (), AnySet([quorum.is_failing]) if can_fail else None)
+        if quorum.is_uncounted:
+            vital = AnySet(unfinished[branch] for branch in _blocking(siblings, quorum.fatal_failures - 1))
+            self._add_uncounted_end(group, ends, AnySet([quorum.is_failing]), vital)
+        else:
+            self._add_end(group, ends, (), AnySet([quorum.is_failing]) if can_fail else None)
 
     def _add_counted(self, branch: Branch, quorum: "_Quorum", following: str) -> None:
         """Add a group's branch, and its way on from `done`."""
@@ -188,8 +216,11 @@ class _Lowering:
 
     def _add_branch_failure(self, branch: Branch, quorum: "_Quorum", following: str, *effects: Effect) -> None:
         point, first = f"{branch.start} fails", self._flow.stages[branch.start]
+        # What follows a relaxed branch's failure may be no run, so it must not count as a way out of a loop.
+        ways, is_setback = (Successor(following),), branch in self._relaxed
         for guard, effect in [(ALWAYS, GuardedAssignment())] if quorum.counts_successes else quorum.counting():
-            self._add_jump(point, Occasion.BRANCH_FAILS, first, following, *effects, effect, guard=guard)
+            failure = Transition(point, Occasion.BRANCH_FAILS, first, (*effects, effect), ways, guard)
+            self._add(evolve(failure, is_setback=is_setback))
 
     def _add_for_each(self, group: Stage, each: ForEach, ends: _Ends, visit: Iterable[Effect]) -> None:
         name, slots = group.id, self._flow.slots
@@ -246,9 +277,25 @@ class _Lowering:
             guard = ALWAYS if may_fall_short else is_failing
             self._add_failure(point, group, ends, effects, _Failure(occasion, guard, False))
 
+    def _add_uncounted_end(self, group: Stage, ends: _Ends, has_failures: Formula, must_fail: Formula) -> None:
+        """Let a group with failed branches end either way. Neither end need be a run, so both are setbacks."""
+        point, occasion = f"{group.id} ends", Occasion.GROUP_ENDS
+        self._add_success(point, occasion, group, ends, (), Negation(has_failures))
+        self._add(evolve(self._transitions[point][0], guard=Negation(must_fail), is_setback=True))
+        self._add_failure(point, group, ends, (), _Failure(occasion, has_failures, True))
+
     def _visits_reset(self, branch: Branch) -> tuple[Effect, ...]:
         visited = [ControlFlag(Control.HAS_RUN, name) for name in branch.order if name in self._flow.limits]
         return (GuardedAssignment(clears=visited),) if visited else ()
+
+
+def _blocking(siblings: Siblings, least: int) -> list[Branch]:
+    """Return the branches that at least so many siblings wait for, even through others."""
+    waiting = dict.fromkeys(siblings.order, 0)
+    for branch in reversed(siblings.order):
+        for waiter in siblings.waiters[branch]:
+            waiting[branch] |= waiting[waiter] | siblings.bits[waiter]
+    return [branch for branch, bits in waiting.items() if bits.bit_count() >= least]
 
 
 class _Quorum:
@@ -257,9 +304,14 @@ class _Quorum:
     Without `at_least`, the first failure decides. Items are not counted, so with `at_least` their first success does.
     """
 
-    def __init__(self, group: Stage) -> None:
+    def __init__(self, group: Stage, is_relaxed: bool = False) -> None:
         successes = min(group.at_least or 0, len(group.starts))
         failures = len(group.parallel) - successes + 1 if group.parallel and successes else 1
+        self.fatal_failures = failures
+        #: A relaxed group keeps no count, which would tie its branches together. It only notes that one has failed.
+        self.is_uncounted = is_relaxed and min(successes, failures) > 1
+        if self.is_uncounted:
+            successes, failures = 0, 1
         self.counts_successes = 0 < successes <= failures
         self.is_failing = ControlFlag(Control.IS_FAILING, group.id)
         before_the_last = (successes if self.counts_successes else failures) - 1

@@ -20,11 +20,14 @@ FEW_WAITERS: Final = 12
 
 def prunable(flow: Flow) -> set[Branch]:
     """Return the branches whose failure ends the run, and those that others wait for in a wide group."""
-    found: set[Branch] = set()
-    for siblings in flow.siblings.values():
-        is_wide = sum(map(bool, siblings.awaited.values())) > FEW_WAITERS
-        found.update(b for b in siblings.branches if not b.is_caught or (is_wide and siblings.waiters[b]))
-    return found
+    fatal = {branch for siblings in flow.siblings.values() for branch in siblings.branches if not branch.is_caught}
+    return fatal.union(widely_awaited(flow))
+
+
+def widely_awaited(flow: Flow) -> list[Branch]:
+    """Return the branches that others wait for in a wide group, with waiters after what they wait for."""
+    wide = (siblings for siblings in flow.siblings.values() if sum(map(bool, siblings.awaited.values())) > FEW_WAITERS)
+    return [branch for siblings in wide for branch in siblings.order if siblings.waiters[branch]]
 
 
 def harmless(

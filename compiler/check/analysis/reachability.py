@@ -1,11 +1,11 @@
-"""This is the entry to the analysis. It works out what the runs of a plan can do, for the rules to read."""
+"""Work out what the runs of a plan can do, for the rules to read. The analysis begins here."""
 
 from collections.abc import Callable, Mapping, Sequence, Set
 from functools import cache
 
 from attrs import Factory, frozen
 
-from plan_compiler.base.conditions import Validated
+from plan_compiler.base.conditions import Not, Validated
 from plan_compiler.check.analysis import definite_assignment, stateless
 from plan_compiler.check.analysis.abstract_interpretation import AbstractInterpreter
 from plan_compiler.check.analysis.budget import Budget
@@ -13,7 +13,7 @@ from plan_compiler.check.analysis.counterexample import Counterexample
 from plan_compiler.check.analysis.ir import Probes
 from plan_compiler.check.analysis.liveness import Liveness
 from plan_compiler.check.analysis.lowering import lower
-from plan_compiler.check.analysis.state_space import state_spaces
+from plan_compiler.check.analysis.refinement import Refinement
 from plan_compiler.diagnostics.faults import Refusal
 from plan_compiler.plan.flow import Flow
 from plan_compiler.plan.model import Edge, Stage
@@ -30,7 +30,7 @@ class Trap:
 
 @frozen
 class Reachability:
-    """This says which parts of a plan its runs use, and how a run can go wrong in its wiring."""
+    """Which parts of a plan its runs use, and how a run can go wrong in its wiring."""
 
     #: Some run reaches each of these stages.
     entering: Set[str]
@@ -49,7 +49,7 @@ class Reachability:
 
 @frozen
 class Runs:
-    """Each rule of the runs phase is given this."""
+    """What each rule of the runs phase is given."""
 
     flow: Flow
     registry: Registry
@@ -79,21 +79,23 @@ def analyse(flow: Flow, registry: Registry, budget: Budget) -> Runs:
 
 
 def _exact(flow: Flow, registry: Registry, budget: Budget, needs: Mapping[str, Sequence[str]]) -> Reachability:
-    for space in state_spaces(flow, registry, budget, _probes(needs)):
+    refinement = Refinement(flow, registry, budget, _probes(needs))
+    for space in refinement:
         system, search = space.system, space.counterexamples
+    # A fault is reported only if a run shows it, and a part is unused only if no run can use it.
+    upper = refinement.upper_bound or space
     arcs = {arc: states for arc in space.program.arcs if (states := space.along(arc))}
-    lacking = {(n, slot): system.where(space.at(n), Validated(slot), False) for n in needs for slot in needs[n]}
-
-    def is_ever_true(edge: Edge) -> bool:
-        success = space.program.successes[edge.source]
-        return bool(system.where(system.image(success, space.at(success.source)), edge.condition))
-
+    empty = {(name, slot): Not(Validated(slot)) for name in needs for slot in needs[name]}
     return Reachability(
-        flow.stages.keys() & space.reached,
-        {arc.successor.edge.index for arc in arcs if arc.successor.edge},
-        system.liveness.is_tested_after,
-        is_ever_true,
-        {(name, slot): search.to_stage({name: states}) for (name, slot), states in lacking.items() if states},
+        flow.stages.keys() & upper.reached,
+        {arc.successor.edge.index for arc in upper.program.arcs if arc.successor.edge and upper.along(arc)},
+        upper.system.liveness.is_tested_after,
+        upper.is_ever_true,
+        {
+            (name, slot): search.to_stage({name: space.at(name)}, where=is_empty)
+            for (name, slot), is_empty in empty.items()
+            if system.can_hold(space.at(name), is_empty)
+        },
         {
             arc.transition.stage.id: search.through(arc, space.at(arc.source), states)
             for arc, states in arcs.items()
@@ -122,4 +124,4 @@ def _approximate(flow: Flow, registry: Registry, budget: Budget, needs: Mapping[
 
 
 def _probes(needs: Mapping[str, Sequence[str]]) -> Probes:
-    return {name: [Validated(slot) for slot in slots] for name, slots in needs.items()}
+    return {name: [Not(Validated(slot)) for slot in slots] for name, slots in needs.items()}

@@ -1,40 +1,14 @@
-"""A state space holds every state that a run can be in at each point of a program. This is the exact analysis."""
+"""Every state that a run of a program can be in, at each of its points. This is the exact analysis."""
 
-from collections.abc import Iterator, Mapping, Sequence, Set
-from typing import Final
+from collections.abc import Iterator, Mapping, Sequence
 
-from plan_compiler.base.limits import BUDGET_PER_PART
-from plan_compiler.check.analysis import pruning
-from plan_compiler.check.analysis.budget import Budget
 from plan_compiler.check.analysis.counterexample import CounterexampleSearch
 from plan_compiler.check.analysis.fixpoint import least_fixpoint
-from plan_compiler.check.analysis.ir import ENTRY, Arc, GateModel, Probes
-from plan_compiler.check.analysis.liveness import Liveness
-from plan_compiler.check.analysis.lowering import lower
+from plan_compiler.check.analysis.ir import ENTRY, Arc
 from plan_compiler.check.analysis.transition_system import TransitionSystem
 from plan_compiler.check.analysis.zdd import BLANK_STATE, NO_STATES, States
-from plan_compiler.plan.branches import Branch
-from plan_compiler.plan.flow import Flow
+from plan_compiler.plan.model import Edge
 from plan_compiler.registry import Registry
-
-#: Each pass is granted something for its size. One that is repeated pays this for each part, so that repeats end.
-REPEAT_COST: Final = 2 * BUDGET_PER_PART
-
-
-def state_spaces(
-    flow: Flow, registry: Registry, budget: Budget, probes: Probes, gate: GateModel | None = None
-) -> Iterator["StateSpace"]:
-    """Yield state spaces with ever fewer runs left out. The last one answers the probes exactly."""
-    pruned: Set[Branch] = pruning.prunable(flow)
-    while True:
-        program = lower(flow, registry.kinds, pruned, gate)
-        space = StateSpace(TransitionSystem(Liveness(program, registry.kinds, probes, budget), budget), registry)
-        yield space
-        harmless = pruning.harmless(space.system, space.reached, pruned, gate.visible_branches if gate else set())
-        if harmless == pruned:
-            return
-        pruned = harmless
-        budget.spend(REPEAT_COST * program.size)
 
 
 class StateSpace:
@@ -50,6 +24,16 @@ class StateSpace:
 
     def along(self, arc: Arc) -> States:
         return self.at(arc.source) and self.system.taking(arc, self.at(arc.source))
+
+    def is_ever_true(self, edge: Edge) -> bool:
+        """Return whether the edge's condition is ever true when its stage has succeeded."""
+        success = self.program.successes[edge.source]
+        return self.system.can_hold(self.system.image(success, self.at(success.source)), edge.condition)
+
+    def trapped_stages(self) -> set[str]:
+        """Return each stage at which a run can be in a state from which only a setback leads out of its loop."""
+        loop_of, loops = self.program.flow.loop_of, self.program.loops
+        return {name for first in loops for name in self._trapped(loops[first]).keys() & loop_of[first]}
 
     def traps(self) -> Iterator[Mapping[str, States]]:
         """Yield, for each loop that has them and by stage, the states from which only a setback leads out of it."""

@@ -14,7 +14,7 @@ from attrs import field, frozen
 from plan_compiler.base.conditions import ALWAYS, AllOf, AnyOf, Condition, FieldCompare, FieldEquals, Not
 from plan_compiler.base.json_values import comparable
 from plan_compiler.check.analysis.budget import Budget
-from plan_compiler.check.analysis.state_space import state_spaces
+from plan_compiler.check.analysis.refinement import Refinement
 from plan_compiler.diagnostics.faults import Refusal
 from plan_compiler.plan.flow import Flow
 from plan_compiler.plan.model import DONE, ENDS, Edge, Plan, Stage
@@ -87,7 +87,7 @@ def _outcomes(choice: _Choice) -> tuple[bool, ...] | None:
     ends = tuple(Edge(stage.id, DONE, edge.condition, index) for index, edge in enumerate(choice.edges))
     alone = Flow(Plan("", stage.id, (), (Stage(stage.id, stage.produces, stage.kind),), ends))
     try:
-        (space,) = state_spaces(alone, registry, Budget(_CHOICE_BUDGET), {})
+        (space,) = Refinement(alone, registry, Budget(_CHOICE_BUDGET), {})
         taken = {arc.successor.edge for arc in space.program.outgoing[stage.id] if space.along(arc)}
     except Refusal:
         return None

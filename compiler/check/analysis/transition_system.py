@@ -107,6 +107,10 @@ class TransitionSystem:
         """Return the states in which the formula is as `wanted`."""
         return states and self.zdd.select(states, self.encoding.predicate(formula, wanted))
 
+    def can_hold(self, states: States, formula: Formula) -> bool:
+        """Return whether the formula holds in any of the states."""
+        return bool(states) and self.zdd.meets(states, self.encoding.predicate(formula))
+
     def _intermediate(self, transition: Transition, entering: States) -> list[States]:
         """Return the states that pass the guard, and then what each update leaves of them."""
         zdd, compiled = self.zdd, self._compile(transition)

@@ -1,4 +1,4 @@
-"""This module decides which variables a state has, and gives each its bits.
+"""The variables of a state, and the bits of each.
 
 The order of the bits decides whether decision diagrams stay small: variables that depend on each other must stand
 close. So each goes with the stage that writes it, and that goes beside the test that decided whether it runs. The
@@ -31,6 +31,8 @@ from plan_compiler.registry import Kind
 
 # A slot with more tested fields is taken for a set of switches, each of which belongs where it is used.
 _MOST_FIELDS_KEPT_TOGETHER: Final = 3
+# A stage that tests no more slots than this decides about one part of the plan, such as whether to do it again.
+_MOST_SLOTS_KEPT_TOGETHER: Final = 4
 
 
 class VariableOrder:
@@ -121,13 +123,14 @@ class VariableOrder:
                 neighbour = place(variable, neighbour)
             if decider:
                 deciders |= dict.fromkeys(stage.starts, decider)
+            read = {test.artifact for edge in flow.outgoing[name] for test in flow.tests.get(edge.index, ())}
             for edge in flow.outgoing[name]:
                 tested = None
                 for test in flow.tests.get(edge.index, ()):
                     if test.artifact != stage.produces:
                         self._lasting.add(test.artifact)
-                    # A slot that only a later stage fills has to wait for that stage.
-                    if test.artifact in written:
+                    # Where a stage sums up many slots that later stages fill, each belongs with its own writer.
+                    if test.artifact in written or len(read) <= _MOST_SLOTS_KEPT_TOGETHER:
                         tested = place(variables_of(test)[0], tested)
                 # A last, unconditional edge is decided by the tests before it.
                 decider = tested or decider

@@ -93,6 +93,21 @@ class Zdd:
             return states * bool(predicate)
         return self._apply("select", self._select, states, predicate)
 
+    def meets(self, states: States, predicate: Predicate) -> bool:
+        """Return whether any of the states meets the predicate. It stops at the first, and builds no diagram."""
+        waiting, seen = [(states, predicate)], set[_Pair]()
+        while waiting:
+            pair = waiting.pop()
+            if all(pair) and pair not in seen:
+                if pair[1] == TRUE:
+                    return True
+                seen.add(pair)
+                self.budget.spend(1)
+                step = self._select(*pair)
+                assert isinstance(step, tuple)
+                waiting += step[1:]
+        return False
+
     def forget(self, states: States, variables: VariableSet) -> States:
         """Return the states with those variables made false, which quantifies them existentially."""
         if not variables or states <= BLANK_STATE:
