@@ -1,1 +1,1 @@
-"""This package shows a report as text, data or a picture. Text from a plan stays text in each of them."""
+"""Show a report as text, data or a picture. Text from a plan stays text in each of them."""

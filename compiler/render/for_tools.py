@@ -1,4 +1,4 @@
-"""This module writes diagnostics for tools: JSON lines, SARIF, GitHub annotations and the v3 error envelope."""
+"""Write diagnostics for tools: JSON lines, SARIF, GitHub annotations and the v3 error envelope."""
 
 import json
 import re

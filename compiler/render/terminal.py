@@ -1,4 +1,4 @@
-"""This module writes diagnostics for a terminal."""
+"""Write diagnostics for a terminal."""
 
 import re
 import unicodedata
