@@ -13,6 +13,7 @@ from plan_compiler.base.files import read_capped
 from plan_compiler.base.json_values import ABSENT
 from plan_compiler.registry.config import BUNDLED_CONFIG, checked_workers, find_config, read_config, read_file
 from plan_compiler.registry.gate import Gate, checked_gate
+from plan_compiler.registry.gate_conflicts import conflicts
 from plan_compiler.registry.kind_checks import check_kind, check_worker
 from plan_compiler.registry.kinds import Kind, require_amount
 from plan_compiler.registry.project import Person, Project, checked_people, checked_project
@@ -52,7 +53,8 @@ class Registry:
         self.kinds: Final = MappingProxyType({name: _kind(name, kind) for name, kind in kinds.items()})
         #: Only an input may have one of these kinds, since nobody is there to do a stage's work.
         self.input_only: Final = frozenset(input_only)
-        self.gates: Final = tuple(dict.fromkeys(checked_gate(*pair, self.kinds) for pair in enumerate(gates)))
+        stated = [checked_gate(*pair, self.kinds) for pair in enumerate(gates)]
+        self.gates: Final = tuple(dict.fromkeys(stated))
         self.stage_fields: Final = MappingProxyType(
             {name: _stage_field(name, schema) for name, schema in stage_fields.items()}
         )
@@ -66,6 +68,8 @@ class Registry:
         self.project: Final = checked_project(project)
         for name in self.kinds:
             check_kind(name, self.kinds, self.gates)
+        for conflict in conflicts(stated, self.kinds):
+            raise RegistryError(conflict)
         for name, worker in self.workers.get("kinds", {}).items():
             check_worker(name, worker, self.kinds, self.gates)
         if max_steps is not None and (type(max_steps) is not int or max_steps < 1):
