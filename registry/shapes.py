@@ -1,4 +1,4 @@
-"""This module answers questions about the values that a schema allows, and about the fields beneath them.
+"""Answer questions about the values that a schema allows, and about the fields beneath them.
 
 Types, `enum`, `const`, numeric bounds, `properties`, `required`, `additionalProperties` and `default`
 are followed exactly. Every other keyword is taken to allow any value, and `oneOf` is read as `anyOf`.
@@ -143,6 +143,14 @@ class Shape:
         """
         return field.rpartition(".")[2] == LENGTH and not self._declaring(field.split("."))
 
+    def always_has(self, field: str) -> bool:
+        """Say whether every value has that dotted field, as a required one or by a default."""
+        name, _, rest = field.partition(".")
+        return all(
+            name in branch.always_present and (not rest or branch.child(name).always_has(rest))
+            for branch in self.branches
+        )
+
     def items_of(self, field: str) -> Shape | None:
         """Return the shape of an item of the list at that path, or None if no branch declares a list there."""
         if field not in self._items:
@@ -189,7 +197,7 @@ class Shape:
 
 
 class _Union(Shape):
-    """This shape holds the values of any of several branches. It has no validator of its own."""
+    """The values of any of several branches. It has no validator of its own."""
 
     def __init__(self, owner: Shape, members: Iterable[Variant]) -> None:
         super().__init__(owner.document, (), owner._known)

@@ -1,4 +1,4 @@
-"""This module fills the architect's prompt from a registry. A local model sees nothing else of the plan format."""
+"""Fill the architect's prompt from a registry. A local model sees nothing else of the plan format."""
 
 import json
 from collections.abc import Iterable, Iterator, Mapping
@@ -9,6 +9,7 @@ from plan_compiler.architect.examples import example_plans
 from plan_compiler.base.conditions import FieldCompare, FieldTest
 from plan_compiler.base.json_values import ABSENT, Json
 from plan_compiler.base.words import listing
+from plan_compiler.plan.rule_wording import limit_in_words, requirement_in_words, rules_in_words, takes_in_words
 from plan_compiler.prompts import bundled_text
 from plan_compiler.registry import Gate, Kind, Registry
 from plan_compiler.registry.shapes import Shape, allowed_values
@@ -19,15 +20,24 @@ _MEETING_A_GATE: Final = """\
 Meet a gate with a stage of that kind, a check, and go on only along an edge that tests that field for that value.
 Use the gate's own numbers in your conditions."""
 _OF_WORK: Final = """\
-Work needs a check after it even if it fails. A check that objects must pass later itself, or the work must be done
-again: another check's pass does not outvote it."""
+Work needs a check after it even if it fails. A check that objects must pass later itself, or work must succeed in
+rewriting a slot that this check listed: another check's pass does not outvote it. Work in a `for_each` that overwrites
+a slot from outside must list that slot."""
 _OF_SUBJECTS: Final = """\
+A guarded stage lists one subject, from inside that subject's item. Unless its kind has parameters, it lists nothing
+else but its checks' slots. A check lists one subject too, and fills a parameter of the same name from the same slot.
 Once any check has objected to a subject, nothing may act on it until it is written anew, so never ask again. If a check
 fails, only its retry or a deputy that `overwrites` its slot can stand in. Never run a guarded stage beside a check of
 its subject. What stands against other slots does not matter."""
 _OF_EXEMPTIONS: Final = """\
 To spare a check, test the subject itself on an edge, from a router if no stage comes first, and lead every other case
-to the check. A subject that some stage wrote from another slot of the subject's kind is never spared."""
+to the check. A subject is spared only if it is an input, comes from tools that were given nothing of a model's, or is
+an item of either; or if the guarded kind acts once for each such thing. Any other subject always needs its check."""
+_OF_PARAMETERS: Final = """\
+A stage of a kind with parameters lists one slot for each, in `needs`, and no other slot. An optional parameter may be
+left out, or be in `optional_needs`. An item is the `as` slot of a `for_each`, listed from inside its branch. Only a
+parameter for "one or more" takes a branch's slot from outside the `for_each`. A slot may have any name, unless it fits
+two parameters: then name it after the one that it is for."""
 _DEEPEST_ITEMS: Final = 2
 _MOST_ITEM_FIELDS: Final = 20
 
@@ -39,6 +49,7 @@ def architect_prompt(
     concurrent = [f"`{name}`" for name, kind in registry.stage_kinds.items() if kind.concurrent]
     return Template(bundled_text("architect_freestyle.md")).substitute(
         kinds="\n".join(line for name, kind in registry.stage_kinds.items() for line in describe_kind(name, kind)),
+        parameters=f"\n\n{_OF_PARAMETERS}" if any(kind.takes for kind in registry.stage_kinds.values()) else "",
         concurrent=f"Only stages of these kinds may run at the same time as another: {', '.join(concurrent)}."
         if concurrent
         else "No kind here may run at the same time as another, so give each `for_each` `in_order`.",
@@ -57,19 +68,37 @@ def architect_prompt(
     )
 
 
-def describe_kind(name: str, kind: Kind) -> Iterator[str]:
+def describe_kind(name: str, kind: Kind, *, for_architect: bool = True) -> Iterator[str]:
     notes = [kind.description, "" if kind.llm_emitted else "A tool writes it, not a model."]
     notes.append(f"An edge must test `{kind.decides}`." if kind.decides else "")
     notes.append(f"A step costs {kind.cost:,}." if kind.cost else "")
     yield f"- `{name}`: {' '.join(' '.join(notes).split())}".removesuffix(": ")
+    rules = _rules_for_architect(kind) if for_architect else (f"It {words}." for _, words in rules_in_words(kind))
+    yield from (f"  {rule}" for rule in rules)
+    if kind.idempotent and not for_architect:
+        yield "  It may be repeated on equal inputs."
     yield from _describe_fields(kind)
+
+
+def _rules_for_architect(kind: Kind) -> Iterator[str]:
+    """Yield the rules that bear on a plan. Who answers is no concern of the architect's."""
+    if kind.takes is not None:
+        yield f"Parameters: {takes_in_words(kind.takes)}." if kind.takes else "It takes nothing, so list no slot."
+    if kind.instructions is not None:
+        instructions = json.dumps(" ".join(kind.instructions.split()), ensure_ascii=False)
+        yield f"Its stages need no `prompt`. They get only these instructions: {instructions}"
+    if kind.requires:
+        yield f"A stage fails unless {listing(map(requirement_in_words, kind.requires))}."
+    if kind.once:
+        yield f"It acts once for each {listing(f'`{path}`' for path in kind.once)}; a repeat with other inputs fails."
+    yield from (f"The run {limit_in_words(limit)}." for limit in kind.limits)
 
 
 def describe_gates(registry: Registry) -> Iterator[str]:
     """Yield each gate as a list item in plain sentences, with its numbers."""
     for gate in registry.gates:
         sentences = _subject_gate(gate) if gate.given else _never_gate(gate) if gate.never else _run_gate(gate)
-        yield f"- {' '.join(sentences)}"
+        yield f"- {f'{json.dumps(gate.name, ensure_ascii=False)}: ' if gate.name else ''}{' '.join(sentences)}"
 
 
 def _never_gate(gate: Gate) -> Iterator[str]:
@@ -131,7 +160,7 @@ def _gate_rules(registry: Registry) -> Iterator[str]:
 def _describe_fields(kind: Kind) -> Iterator[str]:
     shape = kind.schema.shape
     for field in () if kind.schema.describes_plans else shape.fields():
-        absence = "" if _is_always_present(shape, field) else " (may be absent)"
+        absence = "" if shape.always_has(field) else " (may be absent)"
         yield f"  - `{field}`{absence}: {_values(shape, field)}"
 
 
@@ -186,11 +215,3 @@ def plan_text(plan: Json) -> str:
 
 def _lines(lines: Iterable[str], otherwise: str) -> str:
     return "\n".join(lines) or otherwise
-
-
-def _is_always_present(shape: Shape, field: str) -> bool:
-    name, _, rest = field.partition(".")
-    return all(
-        name in branch.always_present and (not rest or _is_always_present(branch.child(name), rest))
-        for branch in shape.branches
-    )

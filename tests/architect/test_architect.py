@@ -56,9 +56,10 @@ def examples_in(prompt):
 @pytest.mark.parametrize("registry", REGISTRIES.values(), ids=REGISTRIES)
 def test_the_prompts_examples_compile_in_its_registry(registry):
     compiler = ExecutionPlanCompiler(registry, strict=True)
-    straight, looping, grouped = map(compiler.compile, examples_in(compiler.prompt("A goal")))
-    assert straight.max_steps == len(straight.stages) < looping.max_steps
-    assert any(entry.starts for entry in grouped.stages)
+    straight, *others = map(compiler.compile, examples_in(compiler.prompt("A goal")))
+    assert straight.max_steps == len(straight.stages)
+    assert any(entry.for_each for plan in others for entry in plan.stages)
+    assert any(plan.flow.loops for plan in others) == ("review_report" in registry.kinds or bool(registry.gates))
 
 
 def test_the_prompt_is_filled_from_the_registry():
@@ -73,8 +74,8 @@ def test_the_prompt_is_filled_from_the_registry():
         "A step costs 2.5",
         "more than 1,000 steps",
         "cost more than 800",
-        '"field": "findings.length"',
-        '"parallel": ["check1", "check2"]',
+        '"field": "findings", "as": "item"',
+        '"parallel": ["check_review_report", "check_test_report"]',
     ]
     assert [phrase for phrase in wanted if phrase not in prompt] == []
     assert prompt.endswith("Pay $kinds {now}\n")
