@@ -22,7 +22,7 @@ _Key = TypeVar("_Key", bound=Hashable)
 
 
 def changes_between(old: ExecutablePlan, new: ExecutablePlan) -> Iterator[Change]:
-    """Yield each difference in what the digest covers, and in the config's stage keys."""
+    """Yield each difference in what the digest covers, in the config's stage keys, and in the settings of a lock."""
     found = list(_changes(old, new))
     if not found and old.digest != new.digest:
         found = [((), "the stages, inputs or edges are listed in another order")]
@@ -33,15 +33,17 @@ def changes_between(old: ExecutablePlan, new: ExecutablePlan) -> Iterator[Change
             yield Change(defaults[stage], keys, stage, is_default_limit=True)
         else:
             yield Change(text, keys, stage)
+    if old.binds_settings and new.binds_settings:
+        yield from _setting_changes(old, new)
 
 
-def setting_changes(old: ExecutablePlan, new: ExecutablePlan) -> Iterator[Change]:
-    """Yield each difference in the ceiling, the kinds' costs and their validators, none of which the digest covers."""
+def _setting_changes(old: ExecutablePlan, new: ExecutablePlan) -> Iterator[Change]:
+    """Yield each difference in the ceiling and the kinds' settings, none of which the digest covers."""
     for _, change in _differences({"max_cost": old.ceiling}, {"max_cost": new.ceiling}):
         yield Change(f"in the config, {change}", None, None)
     for name in (name for name in old.kinds if name in new.kinds):
         was, now = old.kinds[name], new.kinds[name]
-        for _, change in _differences({"cost": was.cost}, {"cost": now.cost}):
+        for _, change in _differences(*({"cost": k.cost, "idempotent": k.idempotent} for k in (was, now))):
             yield Change(f"in kind {quote(name)}, {change}", None, None)
         if has_validators(was.schema) != (has_some := has_validators(now.schema)):
             yield Change(f"kind {quote(name)} has {'gained' if has_some else 'lost its'} validators", None, None)
@@ -147,8 +149,15 @@ def _edge_changes(earlier: Flow, later: Flow) -> Iterator[tuple[Keys, str]]:
         before, after = set(old), set(new)
         yield from ((("edges",), f"{told(edge)} was removed") for edge in old if edge not in after)
         yield from ((("edges", edge.index), f"{told(edge)} was added") for edge in new if edge not in before)
-        if [edge for edge in old if edge in after] != [edge for edge in new if edge in before]:
-            yield ("edges", new[0].index), f"the edges from {quote(name)} are tried in another order"
+        # Only the order among the edges for one outcome decides anything.
+        for outcome in dict.fromkeys(edge.outcome for edge in new):
+            was = dict.fromkeys(edge for edge in old if edge in after and edge.outcome == outcome)
+            now = dict.fromkeys(edge for edge in new if edge in before and edge.outcome == outcome)
+            places = {edge: place for place, edge in enumerate(was)}
+            for place, edge in enumerate(now):
+                if place != places[edge]:
+                    when = "earlier" if place < places[edge] else "later"
+                    yield ("edges", edge.index), f"{told(edge)} is now tried {when}"
 
 
 def _paired(old: Mapping[_Key, Json], new: Mapping[_Key, Json]) -> Iterator[tuple[_Key, Json, Json]]:

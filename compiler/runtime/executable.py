@@ -40,6 +40,8 @@ class ExecutablePlan:
     ceiling: float | None = attrs.field(default=None, kw_only=True)
     #: The gates of a format 1 lock meant less than they do now, so the monitor leaves them alone.
     gates_are_watched: bool = attrs.field(default=True, kw_only=True)
+    #: A lock before format 3 did not bind the costs and the ceiling, so they cannot be said to have changed.
+    binds_settings: bool = attrs.field(default=True, kw_only=True)
 
     @property
     def goal(self) -> str:

@@ -184,6 +184,7 @@ def _plan_in(lock: LockData, plan_class: type[_Plan]) -> _Plan:
         parent=lock["parent"],
         ceiling=lock["max_cost"],
         gates_are_watched=lock["gates_are_watched"],
+        binds_settings=lock["lock_version"] >= 3,
     )
 
 

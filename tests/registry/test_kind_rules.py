@@ -185,7 +185,8 @@ def test_spelling_names_and_idempotence_are_not_in_the_digest():
         payment={"requires": requires, "takes": takes, "once": ["ticket.id"], "idempotent": True},
         gates=[GATE | {"name": "Another name"}],
     )
-    assert (other.digest, rules_lacking(other, team()), other.diff(compiled())) == (compiled().digest, [], ())
+    assert (other.digest, rules_lacking(other, team())) == (compiled().digest, [])
+    assert list(map(str, compiled().diff(other))) == ["in kind `payment`, `idempotent` changed from false to true"]
 
 
 def test_a_lock_keeps_names_and_idempotence_and_the_config_wins():

@@ -1,10 +1,11 @@
 """`diff` and `explain`, from Python."""
 
 import pytest
+from attrs import evolve
 from groups import REGISTRY, TODO, for_each, parallel
-from plans import chain, plan, review_loop, stage
+from plans import ROOT, chain, equals, plan, review_loop, stage
 
-from plan_compiler import Lock, compile
+from plan_compiler import Kind, Lock, Registry, compile
 
 
 def fanned(*starts, **each):
@@ -36,3 +37,28 @@ def test_explain_is_what_the_command_says_of_the_lock(command):
     for name, compiled in {"a.json": fanned("a", "b"), "b.json": compile(review_loop(), registry=REGISTRY)}.items():
         compiled.lock().write(name)
         assert "Stages:" in compiled.explain() and compiled.explain() in command("--explain", name)[1]
+
+
+def test_a_diff_names_each_edge_that_is_tried_in_another_place():
+    def sorting(*order):
+        edges = [("a", "done", equals("summary", text)) for text in order]
+        return compile(plan([stage("a")], *edges, ("a", "failed")), registry=REGISTRY)
+
+    changes = sorting("x", "y", "z").diff(sorting("new", "x", "z", "y"))
+    assert [(change.keys[1], change.text.rpartition(") ")[2]) for change in changes] == [
+        (0, "was added"),
+        (2, "is now tried earlier"),
+        (3, "is now tried later"),
+    ]
+
+
+def test_a_diff_has_costs_and_the_ceiling_unless_the_lock_did_not_bind_them():
+    def priced(cost, ceiling):
+        return compile(chain(stage("a", "note")), registry=Registry({"note": Kind({}, cost=cost)}, max_cost=ceiling))
+
+    assert list(map(str, priced(1, 5).diff(priced(2, 9)))) == [
+        "in the config, `max_cost` changed from 5 to 9",
+        "in kind `note`, `cost` changed from 1 to 2",
+    ]
+    old = Lock.read(ROOT / "tests/fixtures/lock-1.json").plan
+    assert old.diff(evolve(old, ceiling=9, binds_settings=True)) == ()

@@ -7,17 +7,15 @@ from attrs import evolve
 from plan_compiler.base.codes import Code
 from plan_compiler.diagnostics.faults import Fault
 from plan_compiler.registry import Registry
-from plan_compiler.runtime.comparison import setting_changes
 from plan_compiler.runtime.compiled import CompiledPlan, Lock
 from plan_compiler.runtime.revision import FewerGates, HistoryChanged, require_the_same_gates
 from plan_compiler.runtime.run import Run
 
 
 def drift(lock: Lock, live: CompiledPlan) -> Iterator[Fault]:
-    """Yield each difference from a lock. One before format 3 did not bind the settings outside its digest."""
+    """Yield each difference from a lock."""
     advice = "undo the change, or lock the plan as a new revision with `--emit lock --parent`"
-    settings = setting_changes(lock.plan, live) if lock.version >= 3 else ()
-    for change in (*lock.plan.diff(live), *settings):
+    for change in lock.plan.diff(live):
         message = f"since the lock, {change}"
         yield Fault(Code.LOCK_DRIFT, change.keys, message, advice, change.stage, "differs from the lock")
 
