@@ -1,4 +1,4 @@
-"""This module declares the flags of `plan-compile`, and says which of them go together."""
+"""The flags of `plan-compile`, and which of them go together."""
 
 import argparse
 import sys
@@ -34,7 +34,7 @@ usage, a bad config or an unreadable file."""
 class Options(argparse.Namespace):
     """The parser fills in one attribute for each flag."""
 
-    #: These are the arguments as they were given.
+    #: The arguments as they were given.
     arguments: Sequence[str]
     plans: list[str]
     explain: bool
@@ -174,7 +174,8 @@ def _parser() -> argparse.ArgumentParser:
     add("--init", action="store_true", help="write a config and a sample plan here; overwrite nothing")
 
     add = parser.add_argument_group("having a model write the plan").add_argument
-    add("--print", choices=["prompt", "schema", "response-format", "kinds", "rules"], help="what an architect needs")
+    topics = ["prompt", "schema", "response-format", "kinds", "policy", "rules"]
+    add("--print", choices=topics, help="what an architect needs; policy is what your rules come to")
     add("--goal", metavar="TEXT", help="with --print prompt: the goal to put in it")
     add(
         "--input",

@@ -1,4 +1,4 @@
-"""`--print` gives an architect, a model or a person, what it takes to write a plan for the config in use."""
+"""`--print` shows the config in use: to an architect, who writes a plan for it, or to its own author."""
 
 import json
 from collections.abc import Iterator
@@ -12,6 +12,7 @@ from plan_compiler.diagnostics.rules import rules_page
 from plan_compiler.read.native import plan_schema
 from plan_compiler.registry import Registry, RegistryError
 from plan_compiler.registry.formats import kind_format
+from plan_compiler.render.policy_table import policy
 
 
 def printed(options: Options) -> str:
@@ -23,6 +24,8 @@ def printed(options: Options) -> str:
             return ExecutionPlanCompiler(registry).prompt(goal, inputs=offered)
         case "kinds":
             return "".join(f"{printable(line)}\n" for line in _kinds(registry))
+        case "policy":
+            return policy(registry)
         case "rules":
             return rules_page()
     schema = plan_schema(registry) if options.print == "schema" else ExecutionPlanCompiler(registry).response_format()
@@ -32,7 +35,7 @@ def printed(options: Options) -> str:
 def _kinds(registry: Registry) -> Iterator[str]:
     yield from (f"config: {registry.source}", "", "Kinds:")
     for name, kind in registry.kinds.items():
-        yield from describe_kind(name, kind)
+        yield from describe_kind(name, kind, for_architect=False)
         try:
             if kind.llm_emitted:
                 kind_format(name, kind.schema)
