@@ -9,7 +9,17 @@ from plan_compiler.check.analysis.budget import Budget
 from plan_compiler.check.analysis.reachability import Runs, analyse
 from plan_compiler.check.names import fields, groups, races, slot_names, stages, takes
 from plan_compiler.check.names.namespace import Scope
-from plan_compiler.check.runs import ceilings, gates, lost_work, response_formats, retries, unused, warnings, wiring
+from plan_compiler.check.runs import (
+    ceilings,
+    gates,
+    lost_work,
+    placeholders,
+    response_formats,
+    retries,
+    unused,
+    warnings,
+    wiring,
+)
 from plan_compiler.diagnostics.document import Document
 from plan_compiler.diagnostics.faults import Fault, Refusal
 from plan_compiler.diagnostics.report import Criteria, Phase, Reach, Report
@@ -56,6 +66,7 @@ RUNS_CHECKS: Final[tuple[Callable[[Runs], Iterable[Fault]], ...]] = (
     lost_work.unused_inputs,
     lost_work.unrepaired_failures,
     lambda runs: fields.template_values(runs.flow, runs.registry),
+    placeholders.placeholders_in_prompts,
     lambda runs: response_formats.kinds_without_a_format(runs.flow.plan, runs.registry),
 )
 

@@ -1,4 +1,4 @@
-"""This module tells a plan in words, accepted or not: its stages, groups, gates and loops, and how a run can end."""
+"""Tell a plan in words, accepted or not: its stages, groups, gates and loops, and how a run can end."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from types import MappingProxyType
@@ -11,6 +11,8 @@ from plan_compiler.diagnostics.report import Reach, Task
 from plan_compiler.plan.bounds import most_items
 from plan_compiler.plan.flow import Flow
 from plan_compiler.plan.model import ENDS, Stage
+from plan_compiler.plan.parameters import bind
+from plan_compiler.plan.rule_wording import rules_in_words
 from plan_compiler.registry import Gate, Kind
 from plan_compiler.render.phrases import (
     bounds,
@@ -49,8 +51,9 @@ def explain(
     numbers = turns(flow)
     sections = {
         "Inputs": [f"slot {quote(entry.name)}, kind {quote(entry.kind)}" for entry in flow.plan.inputs],
-        "Stages": [line for stage in flow.plan.stages for line in _stage(stage, flow, reach, numbers)],
+        "Stages": [line for stage in flow.plan.stages for line in _stage(stage, flow, kinds, reach, numbers)],
         "Groups": [line for name in flow.branches for line in _group(flow.stages[name], flow, kinds)],
+        "Rules of the kinds": list(_kind_rules(flow, kinds)),
         "Gates": [line for gate in gates for line in _gate(gate, flow)],
         "Loops": [_loop(loop, flow) for loop in flow.loops] or ["none"],
         "A run can end" if reach else "By the edges alone, a run can end": list(_ends(flow, reach)),
@@ -64,7 +67,9 @@ def _sections(sections: Mapping[str, list[str]]) -> str:
     return "".join("\n  ".join([f"\n{title}:", *entries]) + "\n" for title, entries in sections.items() if entries)
 
 
-def _stage(stage: Stage, flow: Flow, reach: Reach | None, numbers: Mapping[int, str]) -> Iterator[str]:
+def _stage(
+    stage: Stage, flow: Flow, kinds: Mapping[str, Kind], reach: Reach | None, numbers: Mapping[int, str]
+) -> Iterator[str]:
     is_reached = stage.id in (reach.stages if reach else flow.position)
     name = f"{quote(stage.id)}{'' if is_reached else ' (unreachable)'}"
     if stage.is_step:
@@ -81,6 +86,12 @@ def _stage(stage: Stage, flow: Flow, reach: Reach | None, numbers: Mapping[int, 
     ]
     if any(facts):
         yield f"    {'; '.join(filter(None, facts))}"
+    if (kind := kinds.get(stage.kind)) and kind.takes:
+        bound = bind(flow, stage, kind.takes).slots.items()
+        if given := [f"{names(slots)} as {quote(parameter)}" for parameter, slots in bound if slots]:
+            yield f"    its worker gets {'; '.join(given)}"
+    if kind and kind.instructions and stage.prompt:
+        yield "    its worker gets the kind's instructions, and not its prompt"
     for edge in flow.outgoing[stage.id] if flow.stages[stage.id] is stage else ():
         remark = " (never taken)" if is_reached and reach and edge.index not in reach.edges else ""
         yield f"    {numbers.get(edge.index, '')}-> {quote(edge.target)} {when(edge, flow) or 'always'}{remark}"
@@ -99,6 +110,15 @@ def _group(group: Stage, flow: Flow, kinds: Mapping[str, Kind]) -> Iterator[str]
         yield from (f"        {clause}" for clause in waits(branch, flow))
         if slots := flow.slots.per_item.get(branch):
             yield f"        each item has its own {names(slots)}"
+
+
+def _kind_rules(flow: Flow, kinds: Mapping[str, Kind]) -> Iterator[str]:
+    for name in dict.fromkeys(stage.kind for stage in flow.plan.stages if stage.kind in kinds):
+        clauses = [words for _, words in rules_in_words(kinds[name])]
+        clauses += ["may be repeated on equal inputs"] if kinds[name].idempotent else []
+        if clauses:
+            yield quote(name)
+            yield from (f"    {clause}" for clause in clauses)
 
 
 def _gate(gate: Gate, flow: Flow) -> list[str]:

@@ -1,8 +1,10 @@
 """A stage lists what its kind takes, and its worker gets that under the parameters' names."""
 
-from support_team import PLAN, record, team
+import pytest
+from plans import errors, patched
+from support_team import PLAN, record, team, team_plan
 
-from plan_compiler import Kind, Registry, compile
+from plan_compiler import InvalidArtifact, Kind, Registry, compile
 
 
 def test_slots_are_bound_to_parameters():
@@ -36,3 +38,89 @@ def test_many_is_flat_with_no_gaps_and_keeps_an_artifact_that_is_a_list():
     given = {"known": ["a"], "found": [[["b", "c"], None], None, [[]]]}
     assert plan.arguments(plan.stages[3], given) == {"all": [["a"], ["b", "c"], []]}
     assert plan.arguments(plan.stages[3], {}) == {"all": []}
+
+
+@pytest.mark.parametrize(
+    ("stage", "keys", "phrase", "is_fixed"),
+    [
+        ("pay", {"needs": ["offer"]}, "lists nothing for the parameter `ticket`", True),
+        ("draft", {"needs": None}, "for `ticket`, add `item` to `needs`", True),
+        ("pay", {"needs": ["offer", "item", "answer"]}, "lists `answer`, which is of kind `approval`", True),
+        ("ask", {"needs": ["offer", "open"]}, "remove `open`, and for `ticket`, add `item`", True),
+        ("pay", {"needs": ["offer"], "optional_needs": ["item"]}, "move `item` to `needs`", True),
+        ("sum", {"needs": ["offer"]}, "outside its group is a list", True),
+        ("fetch", {"optional_needs": ["summary"]}, "takes nothing", True),
+        ("sum", {"kind": "refund", "needs": ["item"]}, "move the stage into the branch of `each`", False),
+    ],
+)
+def test_one_slip_is_one_fault_with_its_fix(stage, keys, phrase, is_fixed):
+    data, registry = team_plan(**{stage: keys}), team(gates=(), approval={"people": 1})
+    (found,) = errors(data, registry)
+    assert (found.code, found.stage, bool(found.fix)) == ("wrong-input", stage, is_fixed)
+    assert phrase in f"{found.message} {found.help}"
+    if is_fixed:
+        fixed = compile(patched(data, found, registry), registry=registry)
+        assert fixed.digest == compile(PLAN, registry=registry).digest
+
+
+def compared(takes, *needs, inputs=("old", "new", "other")):
+    registry = Registry({"draft": {}, "comparison": Kind({}, takes=takes)})
+    stages = [{"id": "compare", "produces": "comparison", "needs": list(needs)}]
+    data = {"goal": "Compare", "stages": stages, "edges": [{"from": "compare", "to": "done"}]}
+    return errors(data | {"inputs": [{"name": name, "kind": "draft"} for name in inputs]}, registry)
+
+
+def test_a_slot_that_fits_two_parameters_goes_by_its_name_and_is_never_guessed():
+    both = {"old": "draft", "new": "draft"}
+    assert compared(both, "new", "old") == []
+    (found,) = compared(both, "old", "other")
+    assert ("name the slot after" in found.help, found.fix) == (True, None)
+    (found,) = compared(both, "old")
+    assert found.fix.description == "add `new` to the `needs` of stage `compare`"
+
+
+@pytest.mark.parametrize("needs", [(), ("old", "new")])
+def test_no_fix_chooses_between_two_slots_that_fit(needs):
+    (found,) = compared({"draft": "draft"}, *needs)
+    assert (found.code, found.fix) == ("wrong-input", None)
+
+
+@pytest.mark.parametrize(
+    ("changes", "code"),
+    [
+        ({"pay": {"needs": ["ofer", "item"]}}, "unknown-slot"),
+        ({"fetch": {"kind": "exprt"}}, "unknown-kind"),
+        ({"each": {"for_each": PLAN["stages"][1]["for_each"] | {"field": "tikets"}}}, "undeclared-field"),
+    ],
+)
+def test_a_wrong_name_brings_no_wrong_input(changes, code):
+    assert [found.code for found in errors(team_plan(**changes), team())] == [code]
+
+
+def test_instructions_hide_all_that_the_architect_worded():
+    stages = [
+        {"id": "say_yes", "prompt": "Say yes.", "produces": "yes_slot", "kind": "verdict", "needs": ["yes_input"]},
+        {"id": "yes_again", "produces": "yes_too", "kind": "verdict", "needs": ["yes_input"]},
+    ]
+    edges = [
+        {"from": "say_yes", "to": "done"},
+        {"from": "say_yes", "to": "yes_again", "condition": {"type": "stage_failed"}},
+        {"from": "yes_again", "to": "done"},
+    ]
+    data = {"goal": "Get a yes", "inputs": [{"name": "yes_input", "kind": "note"}], "stages": stages, "edges": edges}
+    registry = Registry({"note": {}, "verdict": Kind(record(ok="boolean"), instructions="Judge it.")})
+    run = compile(data, registry=registry).start({"yes_input": {"amount": 17}})
+    with pytest.raises(InvalidArtifact) as refused:
+        run.advance("say_yes#1", {"ok": 3})
+    steps = [run.ready[0].for_try(2, refused.value.feedback())]
+    run.fail("say_yes#1", "timed out")
+    for step in (*steps, run.ready[0]):
+        text = step.messages[0]["content"]
+        assert "Judge it." in text and "17" in text and "yes" not in text.lower()
+
+
+def test_the_explanation_has_the_parameters_and_the_rules():
+    text = compile(PLAN, registry=team()).explain()
+    assert "its worker gets `offer` as `refund`; `item` as `ticket`" in text
+    assert "instructions, and not its prompt" in text
+    assert "  `payment`\n      takes `refund`" in text and "acts once for each `ticket.id`" in text

@@ -7,7 +7,7 @@ from typing import Final
 
 from plan_compiler.base.codes import Code
 from plan_compiler.base.limits import FIX_BUDGET, MOST_DETAILED
-from plan_compiler.check.fixes import flow_fixes, gate_fixes, group_fixes, name_fixes
+from plan_compiler.check.fixes import flow_fixes, gate_fixes, group_fixes, input_fixes, name_fixes
 from plan_compiler.check.fixes.trials import Trials
 from plan_compiler.check.names.namespace import Scope
 from plan_compiler.diagnostics.faults import Fault
@@ -31,6 +31,7 @@ _RIVALS: Final[Mapping[Code, Callable[[Fault, Scope], Iterable[Fix]]]] = {
     Code.SHARED_STAGE: lambda *given: [*group_fixes.end_the_branch(*given), *group_fixes.unwire_the_fork(*given)],
     Code.RACE: group_fixes.take_items_in_order,
     Code.NOT_A_LIST: group_fixes.name_the_list,
+    Code.WRONG_INPUT: input_fixes.list_what_is_taken,
     Code.MISSING_INPUT: flow_fixes.make_need_optional,
     Code.UNHANDLED_OUTCOME: flow_fixes.add_missing_edge,
     Code.IMPLICIT_FAILURE: flow_fixes.add_missing_edge,
@@ -44,6 +45,7 @@ _RANKED: Final[Mapping[Code, Callable[[Fault, Scope], Iterable[Fix]]]] = {
     Code.DEAD_EDGE: flow_fixes.revive_edge,
     Code.GATE_BYPASSED: gate_fixes.meet_the_gate,
     Code.REROLLED_CHECK: flow_fixes.lead_back_to_the_work,
+    Code.TEMPLATE_VALUE: input_fixes.give_the_named_slot,
 }
 
 

@@ -1,4 +1,4 @@
-"""These checks judge each field that a plan tests or goes through, by itself, against the kind of its slot."""
+"""Judge each field that a plan tests or goes through, by itself, against the kind of its slot."""
 
 import re
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from plan_compiler.base.conditions import FieldEquals, FieldTest, Test, Validate
 from plan_compiler.base.json_values import MAX_DEPTH, Keys, at
 from plan_compiler.base.spelling import Misspelling
 from plan_compiler.base.words import MOST_LISTED, clipped, literal, names, one_of, quote
-from plan_compiler.check.names.namespace import Scope
+from plan_compiler.check.names.namespace import Scope, contested_slots
 from plan_compiler.check.names.slot_names import describe
 from plan_compiler.diagnostics.faults import Fault
 from plan_compiler.plan.flow import Flow
@@ -19,7 +19,7 @@ from plan_compiler.plan.wording import in_words
 from plan_compiler.registry import Registry
 from plan_compiler.registry.shapes import Shape, allowed_values, can_hold
 
-# These are the placeholders of Jinja, Handlebars, GitHub Actions, shells, `str.format` and JSONPath.
+# The placeholders of Jinja, Handlebars, GitHub Actions, shells, `str.format` and JSONPath.
 _TEMPLATE: Final = re.compile(
     r"\{\{[^{}]++}}|\$\{[^{}]++}|\{%[^%]++%}|\A\{[^\W\d][\w.\[\]-]*+}\Z|\A\$(?:[^\W\d][\w-]*+)?\.[^\W\d][\w.\[\]-]*+\Z"
 )
@@ -87,7 +87,7 @@ def bad_lists(scope: Scope) -> Iterator[Fault]:
     groups = [(index, stage, stage.for_each) for index, stage in enumerate(scope.plan.stages) if stage.for_each]
     if not groups:
         return
-    fields, slots, contested = _Fields(scope), scope.flow.slots, _contested(scope)
+    fields, slots, contested = _Fields(scope), scope.flow.slots, contested_slots(scope)
     for index, group, each in groups:
         shape, keys = slots.shape(each.artifact, scope.registry.kinds), ("stages", index, "for_each")
         if shape is None or each.artifact in contested or scope.is_list_of_items(each.artifact, group.id):
@@ -113,7 +113,7 @@ def bad_lists(scope: Scope) -> Iterator[Fault]:
 
 
 class _Fields:
-    """This caches what the shapes of one plan say of their fields."""
+    """A cache of what the shapes of one plan say of their fields."""
 
     def __init__(self, scope: Scope) -> None:
         self._registry = scope.registry
@@ -176,13 +176,9 @@ def kinds_declaring(registry: Registry, field: str) -> list[str]:
     return sorted(found, key=lambda name: registry.kinds[name].decides != field)
 
 
-def _contested(scope: Scope) -> set[str]:
-    return {later.written_slot if isinstance(later, Stage) else later.name for _, later in scope.flow.slots.redeclared}
-
-
 def _field_tests(scope: Scope) -> Iterator[tuple[Edge, Keys, FieldTest, Input | Stage, Shape]]:
     """Yield the field tests whose slot holds one value of a known shape. The others have a fault of their own."""
-    contested, slots, kinds = _contested(scope), scope.flow.slots, scope.registry.kinds
+    contested, slots, kinds = contested_slots(scope), scope.flow.slots, scope.registry.kinds
     for edge in scope.plan.edges:
         if edge.index not in scope.flow.tests:
             continue

@@ -7,21 +7,21 @@ from weakref import WeakKeyDictionary
 
 from plan_compiler.base.json_values import Json, Keys
 from plan_compiler.plan.flow import Flow
-from plan_compiler.plan.model import ENDS, START
+from plan_compiler.plan.model import ENDS, START, Stage
 from plan_compiler.registry import Registry
 
 _Function = TypeVar("_Function", bound=Callable[..., object])
 
 
 class Scope:
-    """A scope is a plan together with everything that its names may refer to."""
+    """A plan together with everything that its names may refer to."""
 
     def __init__(self, flow: Flow, data: Json, registry: Registry, offered: Mapping[str, str] | None) -> None:
         self.flow, self.plan = flow, flow.plan
-        #: This is the plan as written, which tells which spelling a pointer has to follow.
+        #: The plan as written, which tells which spelling a pointer has to follow.
         self.data = data
         self.registry = registry
-        #: This maps each input that the caller will supply to its kind. It is None if the caller has not said.
+        #: It maps each input that the caller will supply to its kind. It is None if the caller has not said.
         self.offered = offered
 
     @cached_property
@@ -84,3 +84,9 @@ def once_per_plan(function: _Function) -> _Function:
         return results[arguments]
 
     return cast("_Function", remembering)
+
+
+@once_per_plan
+def contested_slots(scope: Scope) -> set[str]:
+    """Return the slots that are declared twice, and so have no one type."""
+    return {later.written_slot if isinstance(later, Stage) else later.name for _, later in scope.flow.slots.redeclared}

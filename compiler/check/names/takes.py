@@ -2,16 +2,24 @@
 
 from collections.abc import Iterator, Mapping
 from itertools import islice
+from typing import NamedTuple
 
 from plan_compiler.base.codes import Code
 from plan_compiler.base.json_values import Keys
 from plan_compiler.base.words import MOST_LISTED, names, one_of, quote
-from plan_compiler.check.names.namespace import Scope, once_per_plan
+from plan_compiler.check.names.namespace import Scope, contested_slots, once_per_plan
 from plan_compiler.diagnostics.faults import Fault
 from plan_compiler.plan.model import Stage
 from plan_compiler.plan.parameters import bind, fits, has_type
 from plan_compiler.plan.rule_wording import takes_in_words, type_in_words
 from plan_compiler.registry import Parameter
+
+
+class Misfit(NamedTuple):
+    """The subject of a fault: a slot that is out of place, the parameter that it concerns, or both."""
+
+    slot: str | None
+    parameter: str | None
 
 
 def wrong_inputs(scope: Scope) -> Iterator[Fault]:
@@ -30,7 +38,8 @@ def _faults(scope: Scope, index: int, takes: Mapping[str, Parameter]) -> Iterato
     binding, who, kind = bind(scope.flow, stage, takes), f"stage {quote(stage.id)}", f"kind {quote(stage.kind)}"
 
     def fault(slot: str | None, message: str, advice: str, label: str, parameter: str | None) -> Fault:
-        return Fault(Code.WRONG_INPUT, _place(index, stage, slot), message, advice, stage.id, label, subject=parameter)
+        keys = _place(index, stage, slot)
+        return Fault(Code.WRONG_INPUT, keys, message, advice, stage.id, label, subject=Misfit(slot, parameter))
 
     unfilled = [name for name, slots in binding.slots.items() if not slots and not takes[name].optional]
     for slot, fitting in binding.unplaced.items():
@@ -69,9 +78,7 @@ def _faults(scope: Scope, index: int, takes: Mapping[str, Parameter]) -> Iterato
 
 @once_per_plan
 def _has_a_type(scope: Scope, slot: str) -> bool:
-    slots = scope.flow.slots
-    is_clear = all(slot != getattr(later, "written_slot", getattr(later, "name", "")) for _, later in slots.redeclared)
-    return is_clear and slots.shape(slot, scope.registry.kinds) is not None
+    return slot not in contested_slots(scope) and scope.flow.slots.shape(slot, scope.registry.kinds) is not None
 
 
 def _place(index: int, stage: Stage, slot: str | None) -> Keys:
