@@ -184,3 +184,11 @@ def test_drift_in_a_threshold_and_in_at_least_is_named():
     ]
     more = evolve(old, normalised=evolve(old.normalised, stages=(evolve(group, at_least=2), *rest)))
     assert changes(old, more) == ["in stage `each`, `at_least` changed from 1 to 2"]
+
+
+def test_format_4_keeps_the_rules_of_kinds_and_the_names_of_gates():
+    folder = ROOT / "tests/fixtures/format-4/support-team"
+    plan, expected = Lock.read(folder / "lock.json").plan, json.loads((folder / "expected.json").read_bytes())
+    assert {name: kind.rules() for name, kind in plan.kinds.items()} == expected["rules"]
+    assert [name for name, kind in plan.kinds.items() if kind.idempotent] == expected["idempotent"]
+    assert [gate.name for gate in plan.gates] == expected["gate_names"]
