@@ -1,4 +1,4 @@
-"""This module decides what may enter a slot. Each public function returns a copy, or raises `Refused`.
+"""Decide what may enter a slot. Each public function returns a copy, or raises `Refused`.
 
 Whatever is admitted fresh, `admit_stored` returns unchanged, so a run replays as it ran.
 """
@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 from plan_compiler.base.files import MAX_BYTES, unique_keys
 from plan_compiler.base.json_values import Json, NotJson, comparable, plain_copy
-from plan_compiler.base.replies import Sought, UnreadableReply, find_list_or_scalar, find_object
+from plan_compiler.base.replies import Sought, UnreadableReply, find_list_or_scalar, find_object, require_alone
 from plan_compiler.registry.answers import Reading, read_answer, with_listed_case
 from plan_compiler.registry.demands import Demands, read_numbers
 from plan_compiler.registry.pydantic_models import as_data, validated
@@ -17,14 +17,14 @@ from plan_compiler.registry.schema import Schema
 from plan_compiler.registry.validation import MOST_PROBLEMS, NO_BRANCH, Refused, problems
 from plan_compiler.schemas import published
 
-# This holds the stage keys that only a config declares, by the index of their stage.
+# The stage keys that only a config declares, by the index of their stage.
 _ExtraKeys: TypeAlias = dict[int, dict[str, Json]]
 
 
 def admit_reply(schema: Schema, answer: object, demands: Demands) -> Json:
     """Admit a step's answer. A `str`, for a kind that is no string, is read as a model's reply."""
     is_reply = isinstance(answer, str) and not schema.is_string
-    return admit_fresh(schema, _value_in(str(answer), schema) if is_reply else answer, demands)
+    return admit_fresh(schema, _value_in(str(answer), schema, demands) if is_reply else answer, demands)
 
 
 def admit_fresh(schema: Schema, artifact: object, demands: Demands) -> Json:
@@ -58,16 +58,18 @@ def admit_stored(schema: Schema, artifact: object) -> Json:
     return _with_extra_keys(value, extra_keys)
 
 
-def _value_in(reply: str, schema: Schema) -> Json:
+def _value_in(reply: str, schema: Schema, demands: Demands) -> Json:
     if len(reply) > MAX_BYTES:
         raise Refused([((), "the reply is over 16 MiB, so it was not read")])
     text, decoder = reply.removeprefix("\ufeff"), json.JSONDecoder(object_pairs_hook=unique_keys)
     objects = [branch for branch in schema.shape.branches if "object" in branch.types]
     keys = ["stages"] if schema.describes_plans else {name for branch in objects for name in branch.declared}
     try:
-        return (
-            find_object(text, decoder, Sought.answer_with(keys))[0] if objects else find_list_or_scalar(text, decoder)
-        )
+        sought = Sought.answer_with(keys)
+        value = find_object(text, decoder, sought)[0] if objects else find_list_or_scalar(text, decoder)
+        if demands.stated:
+            require_alone(text, decoder)
+        return value
     except UnreadableReply as error:
         raise Refused([((), f"{error.message}; {error.advice}")]) from None
     except ValueError as error:

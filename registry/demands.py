@@ -24,7 +24,7 @@ EACH_ITEM: Final = f".{ITEM}."
 class Demands:
     """Each attribute is a sorted tuple of dotted paths, so that the whole can be hashed and sent as JSON."""
 
-    #: These fields never come from a default.
+    #: These fields decide something. So they never come from a default, nor from a reply that has other words.
     stated: tuple[str, ...] = ()
     #: These fields are tested against numbers only.
     numeric: tuple[str, ...] = ()

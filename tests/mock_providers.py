@@ -2,7 +2,8 @@
 
 import json
 import threading
-from contextlib import contextmanager
+import time
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -13,10 +14,15 @@ TOKENS_IN, TOKENS_OUT = 1000, 200
 
 @dataclass
 class Reply:
-    """`ending` is "stop", "length" or "refusal"."""
+    """`ending` is "stop", "length", "refusal", or a provider's own word for how a reply ended."""
 
     text: str
-    ending: str = "stop"
+    ending: str | None = "stop"
+    #: OpenAI's Responses API sends this as a message of its own before the answer.
+    commentary: str = ""
+    #: A stream closes after this many events, and waits this long before each.
+    events: int | None = None
+    pause: float = 0
 
 
 @dataclass
@@ -59,14 +65,20 @@ def openai_response(reply, model):
     if reply.ending == "refusal":
         part = {"type": "refusal", "refusal": reply.text}
     is_cut = reply.ending == "length"
+    status = {"stop": "completed", "refusal": "completed", "length": "incomplete"}.get(reply.ending, reply.ending)
+    output = [{"type": "message", "id": "m", "role": "assistant", "status": "completed", "content": [part]}]
+    if reply.commentary:
+        aside = {"id": "a", "phase": "commentary", "content": [part | {"text": reply.commentary}]}
+        output = [output[0] | aside, output[0] | {"phase": "final_answer"}]
     return {
         "id": "r",
         "object": "response",
         "created_at": 1,
         "model": model,
-        "status": "incomplete" if is_cut else "completed",
+        "status": status,
+        "background": status == "queued",
         "incomplete_details": {"reason": "max_output_tokens"} if is_cut else None,
-        "output": [{"type": "message", "id": "m", "role": "assistant", "status": "completed", "content": [part]}],
+        "output": output,
         "usage": {"input_tokens": TOKENS_IN, "output_tokens": TOKENS_OUT, "total_tokens": TOKENS_IN + TOKENS_OUT},
     }
 
@@ -78,7 +90,7 @@ def anthropic_message(reply, model):
         "role": "assistant",
         "model": model,
         "content": [{"type": "text", "text": reply.text}],
-        "stop_reason": {"stop": "end_turn", "length": "max_tokens", "refusal": "refusal"}[reply.ending],
+        "stop_reason": {"stop": "end_turn", "length": "max_tokens"}.get(reply.ending, reply.ending),
         "usage": {"input_tokens": TOKENS_IN, "output_tokens": TOKENS_OUT},
     }
 
@@ -93,11 +105,12 @@ def anthropic_events(reply, model):
         "message_delta": {"delta": {"stop_reason": message["stop_reason"]}, "usage": message["usage"]},
         "message_stop": {},
     }
-    return "".join(f"event: {name}\ndata: {json.dumps(data | {'type': name})}\n\n" for name, data in events.items())
+    stream = [f"event: {name}\ndata: {json.dumps(data | {'type': name})}\n\n" for name, data in events.items()]
+    return stream[: reply.events]
 
 
 def google_content(reply, model):
-    ending = {"stop": "STOP", "length": "MAX_TOKENS", "refusal": "SAFETY"}[reply.ending]
+    ending = {"stop": "STOP", "length": "MAX_TOKENS", "refusal": "SAFETY"}.get(reply.ending, reply.ending)
     return {
         "candidates": [{"content": {"role": "model", "parts": [{"text": reply.text}]}, "finishReason": ending}],
         "modelVersion": model,
@@ -121,16 +134,25 @@ def serving(monkeypatch):
     provider = MockProvider()
 
     class Endpoint(BaseHTTPRequestHandler):
+        # Connections stay open, as a real provider's do, so a client that several event loops share shows its faults.
+        protocol_version = "HTTP/1.1"
+
         def do_POST(self):
             body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             reply = provider.reply_to(body)
             content = worded(reply, self.path, body)
+            is_stream = isinstance(content, list)
+            chunks = [chunk.encode() for chunk in (content if is_stream else [json.dumps(content)])]
             self.send_response(getattr(reply, "status", 200))
-            self.send_header("Content-Type", "text/event-stream" if isinstance(content, str) else "application/json")
+            self.send_header("Content-Type", "text/event-stream" if is_stream else "application/json")
+            self.send_header("Content-Length", str(sum(map(len, chunks))))
             for header in getattr(reply, "headers", {}).items():
                 self.send_header(*header)
             self.end_headers()
-            self.wfile.write((content if isinstance(content, str) else json.dumps(content)).encode())
+            with suppress(ConnectionError):
+                for chunk in chunks:
+                    time.sleep(getattr(reply, "pause", 0))
+                    self.wfile.write(chunk)
 
         def log_message(self, *_):
             pass

@@ -1,4 +1,4 @@
-"""This module holds the loop that asks for a plan until one compiles. The caller decides how a model is called."""
+"""Ask for a plan until one compiles. The caller decides how a model is called."""
 
 from collections.abc import Awaitable, Callable, Iterator
 from typing import TypeAlias
@@ -22,6 +22,8 @@ AsyncAsk: TypeAlias = Callable[[list[Message]], Awaitable[str | None]]
 class Draft:
     plan: CompiledPlan
     attempts: tuple[Attempt, ...]
+    #: What the architect's replies cost in US dollars, if `Workers` drafted the plan and knows the prices.
+    spent: float = 0.0
 
 
 class Conversation:

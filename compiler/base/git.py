@@ -1,21 +1,38 @@
-"""This module asks about git repositories. No shell is involved, and no revision or path can be taken for an option."""
+"""Ask about git repositories. No shell is involved, and no revision or path can be taken for an option."""
 
 import os
 import subprocess
 from pathlib import Path
+from typing import Final
 
 from plan_compiler.base.words import clipped, quote
+
+# Git sets some of these for a hook, and they would tie every command to that one repository and index, whatever its
+# folder. They are those of `git rev-parse --local-env-vars`, less the ones that carry settings.
+_REPOSITORY_VARIABLES: Final = frozenset(
+    f"GIT_{name}"
+    for name in (
+        *("DIR", "COMMON_DIR", "WORK_TREE", "IMPLICIT_WORK_TREE", "PREFIX", "INDEX_FILE", "CONFIG"),
+        *("OBJECT_DIRECTORY", "ALTERNATE_OBJECT_DIRECTORIES", "QUARANTINE_PATH", "GRAFT_FILE", "SHALLOW_FILE"),
+    )
+)
 
 
 class GitError(ValueError):
     """Git is missing, the folder is not in a repository, or a revision names no commit."""
 
 
-def git(folder: Path, *arguments: str, stdin: bytes = b"", accepted: tuple[int, ...] = (0,)) -> str:
-    """Run git in a folder and return its output. An exit status outside `accepted` raises `GitError`."""
+def git(
+    folder: Path, *arguments: str, stdin: bytes = b"", accepted: tuple[int, ...] = (0,), as_hook: bool = False
+) -> str:
+    """Run git on the repository of a folder, and return its output. An exit status outside `accepted` raises.
+
+    With `as_hook`, the repository and the index are instead those of the git command that started this process.
+    """
     command = ["git", "--no-optional-locks", "-c", "core.fsmonitor=false", *arguments]
+    environment = {name: value for name, value in os.environ.items() if as_hook or name not in _REPOSITORY_VARIABLES}
     try:
-        done = subprocess.run(command, cwd=folder, input=stdin, capture_output=True, check=False)
+        done = subprocess.run(command, cwd=folder, env=environment, input=stdin, capture_output=True, check=False)
     except (OSError, ValueError) as error:
         raise GitError(f"git cannot be run in {quote(str(folder))}: {error}") from None
     if done.returncode not in accepted:
@@ -23,9 +40,11 @@ def git(folder: Path, *arguments: str, stdin: bytes = b"", accepted: tuple[int, 
     return os.fsdecode(done.stdout).removesuffix("\n")
 
 
-def git_paths(folder: Path, *arguments: str, stdin: bytes = b"", accepted: tuple[int, ...] = (0,)) -> list[str]:
+def git_paths(
+    folder: Path, *arguments: str, stdin: bytes = b"", accepted: tuple[int, ...] = (0,), as_hook: bool = False
+) -> list[str]:
     """Run a git command that has `-z` among its arguments, and return the fields of its output."""
-    return git(folder, *arguments, stdin=stdin, accepted=accepted).split("\0")[:-1]
+    return git(folder, *arguments, stdin=stdin, accepted=accepted, as_hook=as_hook).split("\0")[:-1]
 
 
 def folder_of(path: Path | None) -> Path:
@@ -45,15 +64,8 @@ def resolve_commit(folder: Path, revision: str) -> str:
 
 
 def head_commit(path: Path | None) -> str | None:
-    """Return the commit that is checked out where a plan is, or None if there is none that can be read.
-
-    Plans are locked inside other people's servers, so this starts no process and needs no git program.
-    """
-    from dulwich.repo import Repo
-
+    """Return the commit that is checked out where a plan is, or None if there is none, or no git to tell."""
     try:
-        with Repo.discover(folder_of(path)) as repository:
-            return repository.head().decode()
-    except Exception:
-        # The commit is only a note in the lock, and dulwich has no one class for a repository that it cannot read.
+        return git(folder_of(path), "rev-parse", "--verify", "--quiet", "HEAD")
+    except GitError:
         return None

@@ -1,4 +1,4 @@
-"""This module finds the JSON in a model's reply, which may have reasoning, prose or a code fence around it.
+"""Find the JSON in a model's reply, which may have reasoning, prose or a code fence around it.
 
 Broken JSON is never repaired, and neither a part nor a draft is ever taken for the whole.
 """
@@ -8,7 +8,7 @@ import re
 from collections.abc import Collection
 from contextlib import suppress
 from itertools import dropwhile
-from typing import Final
+from typing import Final, NamedTuple
 
 from attrs import frozen
 
@@ -36,6 +36,9 @@ _IN_OBJECT: Final = re.compile(rf"{_STRING}|[{{}}]|{_TAG}")
 _GOES_ON: Final = re.compile(rf"\s*+(?:[]}}]|,\s*+\{{|,?\s*+{_KEY}\s*+[\[{{\"\dtfn])")
 _FENCED: Final = re.compile(r"^[ \t]*+```\w*+[ \t\r]*+\n(.*?)```", re.DOTALL | re.MULTILINE)
 _BRACKET: Final = re.compile(r"[][{}]")
+# A server may pass on the tokens with which a chat template frames a message. They are no words of the model's.
+_FRAME: Final = re.compile(r"(?:\s|<\|start\|>assistant|<\|\w++\|>)*+")
+_FENCE: Final = re.compile(r"(?:(`{3,}+|~{3,}+)\w*+\s*+)?")
 
 
 class UnreadableReply(Exception):
@@ -48,7 +51,7 @@ class UnreadableReply(Exception):
 
 @frozen
 class Sought:
-    """This describes the object that a reply is to hold, so that it can be told from objects quoted in the prose."""
+    """The object that a reply is to hold, so that it can be told from objects quoted in the prose."""
 
     #: Messages call the object by this word.
     noun: str
@@ -78,18 +81,47 @@ PLAN: Final = Sought(
 
 @frozen
 class _Braces:
-    """This is the place of an outermost object, which need not be valid JSON."""
+    """The place of an outermost object, which need not be valid JSON."""
 
     start: int
     end: int
     is_closed: bool = True
 
 
+class _Scanned(NamedTuple):
+    #: The offset at which the reasoning ends.
+    answer: int
+    #: The objects after that.
+    objects: list[_Braces]
+    #: Whether there are words before or between the blocks of reasoning.
+    has_preamble: bool
+
+
+def require_alone(text: str, decoder: json.JSONDecoder) -> None:
+    """Raise `UnreadableReply` unless, past its reasoning, a reply is one JSON value, bare or in one code fence.
+
+    Words around a value may disown it, as in "I will not answer ...", and nothing tells those from harmless ones.
+    """
+    with suppress(json.JSONDecodeError):
+        decoder.decode(text)
+        return
+    scanned = _after_reasoning(text, Sought.answer_with(()))
+    fence = _FENCE.match(text, _skip_frame(text, scanned.answer))
+    assert fence
+    with suppress(json.JSONDecodeError):
+        closing, end = fence[1] or "", _skip_space(text, decoder.raw_decode(text, fence.end())[1])
+        is_last = text.startswith(closing, end) and _skip_frame(text, end + len(closing)) == len(text)
+        if is_last and not scanned.has_preamble:
+            return
+    message = "the reply has more than the JSON, and an answer that decides something counts only if it stands alone"
+    raise UnreadableReply(scanned.answer, message, "send the JSON that you mean, with no other words")
+
+
 def find_object(text: str, decoder: json.JSONDecoder, sought: Sought) -> tuple[Json, int]:
     """Return the object in a reply and its offset. A reply that is nothing but JSON is returned whatever its type."""
     with suppress(json.JSONDecodeError):
         return decoder.decode(text), _skip_space(text, 0)
-    answer, objects = _after_reasoning(text, sought)
+    answer, objects, _ = _after_reasoning(text, sought)
     first = _skip_space(text, answer)
     # An object that is never closed may have been cut off before its mark.
     candidates = [found for found in objects if not found.is_closed or sought.mark.search(text, found.start, found.end)]
@@ -121,7 +153,7 @@ def find_list_or_scalar(text: str, decoder: json.JSONDecoder) -> Json:
     with suppress(json.JSONDecodeError):
         return decoder.decode(text)
     sought = Sought.answer_with(())
-    rest = text[_after_reasoning(text, sought)[0] :]
+    rest = text[_after_reasoning(text, sought).answer :]
     blocks = _FENCED.findall(rest)
     with suppress(json.JSONDecodeError):
         return decoder.decode(blocks[0] if len(blocks) == 1 and rest.count("```") == 2 else rest)
@@ -132,11 +164,12 @@ def find_list_or_scalar(text: str, decoder: json.JSONDecoder) -> Json:
     raise UnreadableReply(0, "the reply is not one JSON value", "send the value alone, as JSON")
 
 
-def _after_reasoning(text: str, sought: Sought) -> tuple[int, list[_Braces]]:
-    """Return the offset at which the reasoning ends, and the objects after that. The text is scanned once."""
+def _after_reasoning(text: str, sought: Sought) -> _Scanned:
+    """Find where the reasoning ends, and the objects after that. The text is scanned once."""
     objects: list[_Braces] = []
     opening: re.Match[str] | None = None
     answer = offset = start = depth = 0
+    has_preamble = False
     while token := (_IN_OBJECT if depth else _IN_PROSE).search(text, offset):
         offset = token.end()
         if token[0] == "{":
@@ -147,13 +180,17 @@ def _after_reasoning(text: str, sought: Sought) -> tuple[int, list[_Braces]]:
                 objects.append(_Braces(start, offset))
         elif token["slash"] or token["closes"]:
             if opening is None or _tag_name(opening) == _tag_name(token):
+                # Only the first block may lack its opening tag, which the prompt then held.
+                if opening or answer:
+                    has_preamble |= _skip_frame(text, answer) < (opening or token).start()
                 answer, objects, opening, depth = offset, [], None, 0
         elif token["name"] or token["opens"]:
             opening, depth = opening or token, 0
     if opening:
         message = f"the reply is cut off in its reasoning, and a draft in the reasoning is not the {sought.noun}"
         raise UnreadableReply(opening.start(), message, f"reason more briefly, then {sought.resend}", "never closed")
-    return answer, [*objects, _Braces(start, len(text), is_closed=False)] if depth else objects
+    unclosed = [_Braces(start, len(text), is_closed=False)] if depth else []
+    return _Scanned(answer, objects + unclosed, has_preamble)
 
 
 def _tag_name(tag: re.Match[str]) -> str:
@@ -163,6 +200,12 @@ def _tag_name(tag: re.Match[str]) -> str:
 
 def _skip_space(text: str, offset: int) -> int:
     return len(text) - len(text[offset:].lstrip())
+
+
+def _skip_frame(text: str, offset: int) -> int:
+    frame = _FRAME.match(text, offset)
+    assert frame
+    return frame.end()
 
 
 def _with_brackets(text: str, answer: int, start: int) -> int:

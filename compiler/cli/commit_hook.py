@@ -32,7 +32,7 @@ def is_checkout() -> bool:
 def plans_to_check(options: Options) -> list[str]:
     """Return the plans that were passed and, if a config may have changed, all others. No config or schema is one."""
     try:
-        tracked, changed = git_paths(Path(), "ls-files", "-z"), [*options.plans, *_changed_files()]
+        tracked, changed = _listed("ls-files", "-z"), [*options.plans, *_changed_files()]
     except GitError as error:
         raise UsageError(f"--pre-commit: {error}") from None
     configs = {Path(name) for name in (*tracked, *changed, CONFIG_NAME) if Path(name).name == CONFIG_NAME}
@@ -53,9 +53,13 @@ def _changed_files() -> list[str]:
     start, end = (os.environ.get(f"PRE_COMMIT_{side}_REF") for side in ("FROM", "TO"))
     if start and end:
         # The two trees are compared directly, since a shallow clone may lack their merge base.
-        return git_paths(Path(), "diff", "-z", "--name-only", "--no-renames", "--end-of-options", f"{start}..{end}")
-    entries = git_paths(Path(), "status", "-z", "--porcelain", "--no-renames", "--untracked-files=no")
+        return _listed("diff", "-z", "--name-only", "--no-renames", "--end-of-options", f"{start}..{end}")
+    entries = _listed("status", "-z", "--porcelain", "--no-renames", "--untracked-files=no")
     return [entry[3:] for entry in entries]
+
+
+def _listed(*arguments: str) -> list[str]:
+    return git_paths(Path(), *arguments, as_hook=True)
 
 
 def _real(path: str | Path) -> Path:

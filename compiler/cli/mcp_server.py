@@ -9,7 +9,8 @@ from typing import Annotated, Any, Final, TypeAlias
 
 from mcp.server.mcpserver import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
-from mcp.types import ToolAnnotations
+from mcp.shared.exceptions import MCPError
+from mcp.types import INVALID_PARAMS, ToolAnnotations
 from pydantic import BaseModel, BeforeValidator, Field
 
 from plan_compiler.api import ExecutionPlanCompiler
@@ -45,7 +46,7 @@ InputsArgument: TypeAlias = Annotated[
 
 
 class CheckResult(BaseModel):
-    """This is the compiler's verdict on one plan."""
+    """The compiler's verdict on one plan."""
 
     ok: bool = Field(description="Whether the plan is accepted as it was sent.")
     config: str = Field(description="The config that the plan was judged against.")
@@ -105,7 +106,11 @@ def _server(options: Options) -> MCPServer:
     @server.prompt()
     def architect(goal: str) -> str:
         """Write a plan for a goal, and check it."""
-        return f"{architect_prompt(goal)}\nCheck your plan with the tool `check_plan` until it is accepted."
+        try:
+            return f"{architect_prompt(goal)}\nCheck your plan with the tool `check_plan` until it is accepted."
+        except ToolError as error:
+            # For a prompt, this is the one exception whose text the SDK passes on.
+            raise MCPError(code=INVALID_PARAMS, message=str(error)) from None
 
     return server
 

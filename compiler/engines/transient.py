@@ -1,4 +1,4 @@
-"""This module tells which errors may pass by themselves, and how long the other side has asked to be left alone.
+"""Tell which errors may pass by themselves, and how long the other side has asked to be left alone.
 
 It knows the errors of HTTP clients and providers by their attributes and names, so it imports none of those libraries.
 Frameworks wrap these errors, so each function follows `__cause__`.
@@ -45,7 +45,7 @@ _TRANSIENT_CLASSES: Final = _RATE_LIMIT_CLASSES | {
     *("ChunkedEncodingError", "Timeout", "requests.RetryError"),  # requests
     *("ClientConnectionError", "ClientPayloadError"),  # aiohttp
     *("ConnectionClosedError", "ReadTimeoutError", "ResponseStreamingError", "urllib3.ProtocolError"),  # botocore
-    *("ModelConnectionError", "ModelServerError", "ModelUnavailableError"),  # pydantic-ai
+    *("ModelConnectionError", "ModelRequestTimeout", "ModelServerError", "ModelUnavailableError"),  # pydantic-ai
     *("IncompleteRead", "gaierror"),  # urllib
 }
 _PERMANENT_CLASSES: Final = frozenset({"ModelQuotaExceededError"})  # pydantic-ai

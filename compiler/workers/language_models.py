@@ -1,50 +1,46 @@
-"""A model does a step or drafts a plan. pydantic-ai speaks to its provider, and is imported on first use."""
+"""A model does a step or drafts a plan."""
 
 from __future__ import annotations
 
 import asyncio
 import os
 import re
+import time
 from collections.abc import Callable, Coroutine, Mapping, Sequence
-from contextlib import suppress
-from typing import TYPE_CHECKING, Any, Final, cast
+from typing import TYPE_CHECKING, Any, Final
 
 import attrs
 from attrs import frozen
 
-from plan_compiler.base.errors import TransientError
+from plan_compiler.base.errors import AskAgain, TransientError
 from plan_compiler.base.spelling import Misspelling
 from plan_compiler.base.words import clipped, quote
 from plan_compiler.engines.transient import is_rate_limit, is_transient, retry_after
 from plan_compiler.runtime.step import Step
-from plan_compiler.workers.failures import WorkerError, WorkerSetupError, redacted_answer, redacted_error
+from plan_compiler.workers.failures import WorkerError, WorkerSetupError
+from plan_compiler.workers.model_requests import Reply, in_shared_loop, request
+from plan_compiler.workers.redaction import Secrets
 
 if TYPE_CHECKING:
-    from pydantic_ai import ModelResponse
     from pydantic_ai.models import Model
-    from pydantic_ai.settings import ModelSettings
 
 # These providers name their own models, so a word that is a slip away from one of theirs is a mistake.
 _MAKERS: Final = ("anthropic", "google", "openai")
 _WORD: Final = re.compile(r"[a-z]{4,}")
 _LONGEST_REASON: Final = 1000
-# No engine tries the architect again, so the provider's SDK does.
+# Anthropic's and Bedrock's words for a reply that they could not hold to the response format.
+_MISSED_FORMAT: Final = ("schema_enforcement_failed", "malformed_model_output")
+# No engine tries the architect again, so `ask` does.
 _ARCHITECT_RETRIES: Final = 4
+_ARCHITECT_FIRST_PAUSE: Final = 0.5
+_ARCHITECT_LONGEST_PAUSE: Final = 60
 
 
 def model_work(
     model: str | Model, settings: Mapping[str, Any] | None = None
 ) -> Callable[[Step], Coroutine[None, None, str]]:
-    """The handler that this returns has one model do every step, and charges each try what it cost in US dollars."""
-    # The engine counts and spaces the tries, so the SDK must not make more of its own.
-    client = _ModelClient(model, {"max_retries": 0, **(settings or {})})
-
-    async def work(step: Step) -> str:
-        if not step.kind.llm_emitted:
-            raise WorkerError(f"the kind {quote(step.stage.kind)} has `llm_emitted = false`, so no model may do it")
-        return await client.reply(step.messages, step.response_format, step.charge)
-
-    return work
+    """Return a handler that has one model do every step, and charges each try what it cost in US dollars."""
+    return ModelWorker(model, settings or {}).work
 
 
 def model_ask(
@@ -53,25 +49,18 @@ def model_ask(
     settings: Mapping[str, Any] | None = None,
     on_cost: Callable[[float], object] = lambda _: None,
 ) -> Callable[[list[dict[str, str]]], str]:
-    """The `ask` that this returns is for `draft` and `redraft`. It calls `on_cost` with each reply's known cost."""
-    client = _ModelClient(model, {"max_retries": _ARCHITECT_RETRIES, **(settings or {})})
-
-    def ask(messages: list[dict[str, str]]) -> str:
-        # A thread with a loop of its own lets this work in a notebook too, where a loop is already running.
-        from anyio.from_thread import start_blocking_portal
-
-        with start_blocking_portal() as portal:
-            return str(portal.call(client.reply, messages, response_format, on_cost))
-
-    return ask
+    """Return an `ask` for `draft` and `redraft`. It calls `on_cost` with each reply's known cost."""
+    worker = ModelWorker(model, settings or {})
+    return lambda messages: worker.ask(messages, response_format, on_cost)
 
 
 @frozen
-class _ModelClient:
-    """A client asks one model for replies. Making one checks all that can be checked without a request."""
+class ModelWorker:
+    """One model with its settings. Making one checks all that can be checked without a request."""
 
     model: str | Model
     settings: Mapping[str, Any] = attrs.field(repr=False)
+    secrets: Secrets = attrs.field(factory=Secrets)
 
     def __attrs_post_init__(self) -> None:
         if isinstance(self.model, str):
@@ -82,64 +71,86 @@ class _ModelClient:
     def name(self) -> str:
         return quote(self.model if isinstance(self.model, str) else self.model.model_name)
 
-    async def reply(
-        self, messages: Sequence[Mapping[str, str]], schema: Mapping[str, Any] | None, charge: Callable[[float], object]
+    async def work(self, step: Step) -> str:
+        if not step.kind.llm_emitted:
+            raise WorkerError(f"the kind {quote(step.stage.kind)} has `llm_emitted = false`, so no model may do it")
+        # The engine counts and spaces the tries, so the SDK must not make more of its own.
+        asking = self._request(step.messages, step.response_format, {"max_retries": 0, **self.settings})
+        reply = await asyncio.wrap_future(in_shared_loop(asking))
+        # With no charge a try costs what its kind does, except that a transient failure is free.
+        if (price := reply.price) is not None or not reply.is_whole:
+            step.charge(step.kind.cost if price is None else price)
+        return self._answer_in(reply)
+
+    def ask(
+        self,
+        messages: Sequence[Mapping[str, str]],
+        schema: Mapping[str, Any] | None,
+        charge: Callable[[float], object],
+        before_request: Callable[[], object] = lambda: None,
     ) -> str:
-        """This returns the text of a whole reply. A refusal and a cut-off reply are charged too, and then raise."""
+        """Block until there is a reply. One with no answer in it is empty, which has the architect asked again."""
+        retries = 0
+        while True:
+            before_request()
+            pending = in_shared_loop(self._request(messages, schema, {**self.settings, "max_retries": 0}))
+            try:
+                if (price := (reply := pending.result()).price) is not None:
+                    charge(price)
+                return self._answer_in(reply)
+            except AskAgain:
+                return ""
+            except TransientError as error:
+                pause = error.retry_after or _ARCHITECT_FIRST_PAUSE * 2**retries
+                if retries >= self.settings.get("max_retries", _ARCHITECT_RETRIES) or pause > _ARCHITECT_LONGEST_PAUSE:
+                    raise
+            finally:
+                # Ctrl-C ends the wait, and must end the request too.
+                pending.cancel()
+            time.sleep(pause)
+            retries += 1
+
+    async def _request(
+        self, messages: Sequence[Mapping[str, str]], schema: Mapping[str, Any] | None, settings: Mapping[str, Any]
+    ) -> Reply:
         from pydantic_ai.exceptions import ModelSchemaTooComplexError
 
         try:
             try:
-                response = await self._request(messages, schema)
+                return await request(self.model, messages, schema, settings)
             except ModelSchemaTooComplexError:
                 # The messages describe the answer too, and the reply is checked just the same.
-                response = await self._request(messages, None)
+                return await request(self.model, messages, None, settings)
         except Exception as error:  # An SDK also raises plain errors, as for a setting of the wrong type.
             raise self._without_keys(error) from None
-        with suppress(LookupError, ValueError):
-            charge(float(response.cost().total_price if response.usage.cost is None else response.usage.cost))
-        return self._whole_text(response)
 
-    async def _request(self, messages: Sequence[Mapping[str, str]], schema: Mapping[str, Any] | None) -> ModelResponse:
-        from pydantic_ai import ModelRequest, ModelResponse, TextPart
-        from pydantic_ai.direct import model_request
-        from pydantic_ai.models import ModelRequestParameters, infer_model
-        from pydantic_ai.output import OutputObjectDefinition
-
-        history = [
-            ModelResponse([TextPart(message["content"])])
-            if message["role"] == "assistant"
-            else ModelRequest.user_text_prompt(message["content"])
-            for message in messages
-        ]
-        # An HTTP client belongs to one event loop, and engines call handlers in several, so each request has its own.
-        async with await asyncio.to_thread(infer_model, self.model) as model:
-            parameters = ModelRequestParameters()
-            if schema is not None and model.profile.get("supports_json_schema_output"):
-                shape = OutputObjectDefinition(dict(schema), name="answer", strict=True)
-                parameters = ModelRequestParameters(output_mode="native", output_object=shape)
-            settings = cast("ModelSettings", self.settings)
-            return await model_request(model, history, model_settings=settings, model_request_parameters=parameters)
-
-    def _whole_text(self, response: ModelResponse) -> str:
-        details = response.provider_details or {}
-        stated = details.get("finish_reason") or details.get("block_reason") or "no reason given"
-        match response.finish_reason:
-            case "content_filter":
-                written = f", after writing: {response.text}" if response.text else ""
-                reason = redacted_error(str(details.get("refusal") or f"the provider says {stated}{written}"))
-                raise WorkerError(f"{self.name} refused: {clipped(reason, _LONGEST_REASON)}")
-            case "length":
-                raise WorkerError(
-                    f"the reply of {self.name} was cut off after {response.usage.output_tokens:,} tokens; "
-                    "raise `max_tokens` in its `settings`, or the server's context size"
-                )
-            case "error":
-                raise WorkerError(f"{self.name} stopped with an error: {clipped(str(stated))}")
-        return redacted_answer(response.text or "")
+    def _answer_in(self, reply: Reply) -> str:
+        """Return the answer of a whole reply. Any other raises."""
+        response, ending = reply.response, clipped(str(reply.ending or "no reason given"))
+        if response.finish_reason == "content_filter":
+            written = f", after writing: {response.text}" if response.text else ""
+            reason = (response.provider_details or {}).get("refusal") or f"the provider says {ending}{written}"
+            raise WorkerError(f"{self.name} refused: {clipped(self.secrets.in_error(str(reason)), _LONGEST_REASON)}")
+        if response.finish_reason == "length":
+            raise WorkerError(
+                f"the reply of {self.name} was cut off after {response.usage.output_tokens:,} tokens; "
+                "raise `max_tokens` in its `settings`, or the server's context size"
+            )
+        if reply.ending in _MISSED_FORMAT:
+            raise AskAgain("The reply did not fit the response format. Send the whole answer again.")
+        if response.finish_reason == "error":
+            raise WorkerError(f"{self.name} stopped with an error: {ending}")
+        if response.state == "suspended":
+            # The provider may still be at work on it, so another try would be paid for twice.
+            raise WorkerError(f"{self.name} left its reply to be finished later ({ending}), which no worker waits for")
+        if not reply.is_whole:
+            raise TransientError(f"the reply of {self.name} may not be whole ({ending})")
+        if (answer := reply.answer) is None:
+            raise AskAgain("The reply had no answer, or its reasoning never ended. Send the whole answer again.")
+        return str(self.secrets.in_answer(answer))
 
     def _without_keys(self, error: Exception) -> Exception:
-        """This returns an error that an engine treats like the given one, whose text may hold the key."""
+        """Return an error that an engine treats like the given one, whose text may hold the key."""
         from pydantic_ai.exceptions import ModelHTTPError
 
         text = str(error)
@@ -149,7 +160,7 @@ class _ModelClient:
                 error = ModelHTTPError(status, self.name)
             case {"error": {"message": str(text)} | str(text)}:
                 pass
-        reason = f"{self.name}: {clipped(' '.join(redacted_error(text).split()), _LONGEST_REASON)}"
+        reason = f"{self.name}: {clipped(' '.join(self.secrets.in_error(text).split()), _LONGEST_REASON)}"
         if not is_transient(error):
             return WorkerError(reason)
         return (RateLimitError if is_rate_limit(error) else TransientError)(reason, retry_after=retry_after(error))
@@ -198,7 +209,7 @@ def _require_no_misspelt_key(settings: Mapping[str, Any]) -> None:
 
 
 def meant_model(name: str) -> str | None:
-    """This mends a misspelt word in a model's name. A name that is only unfamiliar may be that of a newer model."""
+    """Mend a misspelt word in a model's name. A name that is only unfamiliar may be that of a newer model."""
     from pydantic_ai.models import known_model_names
 
     maker, _, model = name.partition(":")

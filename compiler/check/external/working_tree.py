@@ -1,4 +1,4 @@
-"""This module asks git what has changed in a working tree since a revision, and where it cannot tell."""
+"""Ask git what has changed in a working tree since a revision, and where it cannot tell."""
 
 import os
 import unicodedata

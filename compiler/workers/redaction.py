@@ -1,0 +1,79 @@
+"""Keep the environment's secrets out of what a run stores."""
+
+import os
+import re
+from collections.abc import Callable
+from functools import lru_cache, partial
+from typing import Final
+
+from attrs import frozen
+
+from plan_compiler.base.json_values import Json
+
+_SECRET_NAME: Final = re.compile(r"(API_?KEY|ACCESS_KEY|PRIVATE_KEY|SECRET(_KEY)?|TOKEN|PASSWORD)$", re.IGNORECASE)
+# A short value may be an ordinary word, such as `postgres`. Replacing that is harmless in an error, not in an answer.
+_IN_AN_ERROR: Final = re.compile(r".{6}", re.DOTALL)
+_IN_AN_ANSWER: Final = re.compile(r".{16}|(?=.{8}).*[^\w./ -]", re.DOTALL | re.ASCII)
+# JSON inside JSON doubles each backslash. This allows for three levels.
+_ESCAPE: Final = r"\\{1,8}"
+_SPACE: Final = rf"(?:\s|{_ESCAPE}[nrt])++"
+
+
+@frozen
+class Secrets:
+    """The values of the environment variables that are named like secrets, or that are among `names`.
+
+    Each gives way to its variable's name in square brackets.
+    """
+
+    names: frozenset[str] = frozenset()
+
+    def in_error(self, text: str) -> str:
+        return self._redactor(_IN_AN_ERROR)(text)
+
+    def in_answer(self, value: Json) -> Json:
+        """Return a text, or a copy of a JSON value, without secrets."""
+        return _with_strings(value, self._redactor(_IN_AN_ANSWER))
+
+    def _redactor(self, is_telling: re.Pattern[str]) -> Callable[[str], str]:
+        found = {value.strip(): name for name, value in os.environ.items() if self._covers(name)}
+        # The longest goes first, since one secret may hold another.
+        values = sorted(filter(is_telling.match, found), key=len, reverse=True)
+        return partial(_replaced, [(_spellings(value), f"[{found[value]}]") for value in values])
+
+    def _covers(self, name: str) -> bool:
+        return name in self.names or bool(_SECRET_NAME.search(name))
+
+
+def _replaced(replacements: list[tuple[re.Pattern[str], str]], text: str) -> str:
+    for secret, name in replacements:
+        text = name.join(secret.split(text))
+    return text
+
+
+def _with_strings(value: Json, change: Callable[[str], str]) -> Json:
+    if isinstance(value, dict):
+        return {_with_strings(key, change): _with_strings(item, change) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_with_strings(item, change) for item in value]
+    return change(value) if isinstance(value, str) else value
+
+
+@lru_cache(maxsize=256)
+def _spellings(secret: str) -> re.Pattern[str]:
+    """Match a secret as it stands, as JSON or Python's `repr` escapes it, and with its lines indented."""
+    return re.compile(_SPACE.join("".join(map(_escaped_or_not, word)) for word in secret.split()))
+
+
+def _escaped_or_not(char: str) -> str:
+    if char.isascii() and char.isalnum():
+        return char
+    units = char.encode("utf-16-be", "surrogatepass").hex(" ", 2).split()
+    octets = char.encode(errors="surrogateescape").hex(" ").split()
+    escapes = (
+        "".join(f"{_ESCAPE}u{unit}" for unit in units),
+        "".join(f"{_ESCAPE}x{octet}" for octet in octets),
+        rf"{_ESCAPE}(?:x{ord(char):02x}|U{ord(char):08x})",
+    )
+    plain = _ESCAPE if char == "\\" else f"(?:{_ESCAPE})?{char}" if char in "\"'/" else re.escape(char)
+    return f"(?:(?i:{'|'.join(escapes)})|{plain})"
