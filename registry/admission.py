@@ -4,11 +4,11 @@ Whatever is admitted fresh, `admit_stored` returns unchanged, so a run replays a
 """
 
 import json
-from itertools import islice
-from typing import TypeAlias
+from itertools import chain, islice
+from typing import Final, TypeAlias
 
 from plan_compiler.base.files import MAX_BYTES, unique_keys
-from plan_compiler.base.json_values import Json, NotJson, comparable, plain_copy
+from plan_compiler.base.json_values import MAX_DEPTH, Json, NotJson, plain_copy
 from plan_compiler.base.replies import Sought, UnreadableReply, find_list_or_scalar, find_object, require_alone
 from plan_compiler.registry.answers import Reading, read_answer, with_listed_case
 from plan_compiler.registry.demands import Demands, read_numbers
@@ -16,6 +16,9 @@ from plan_compiler.registry.pydantic_models import as_data, validated
 from plan_compiler.registry.schema import Schema
 from plan_compiler.registry.validation import MOST_PROBLEMS, NO_BRANCH, Refused, problems
 from plan_compiler.schemas import published
+
+# Admission holds several copies of each object and list, so `{},` takes 200 times the memory of its text.
+MAX_CONTAINERS: Final = 1_000_000
 
 # The stage keys that only a config declares, by the index of their stage.
 _ExtraKeys: TypeAlias = dict[int, dict[str, Json]]
@@ -30,7 +33,9 @@ def admit_reply(schema: Schema, answer: object, demands: Demands) -> Json:
 def admit_fresh(schema: Schema, artifact: object, demands: Demands) -> Json:
     """Admit an answer or an input that is given now."""
     never_defaulted = demands.stated + demands.lists
-    data, extra_keys = _without_extra_keys(schema, _copy(as_data(artifact, never_defaulted)))
+    data = as_data(artifact, never_defaulted)
+    _require_few_containers(data)
+    data, extra_keys = _without_extra_keys(schema, _copy(data))
     try:
         answer = _read(schema, data, demands)
     except Refused:
@@ -44,7 +49,8 @@ def admit_fresh(schema: Schema, artifact: object, demands: Demands) -> Json:
         if not isinstance(artifact, schema.model):
             answer = _read(schema, _copy(as_data(made, never_defaulted, answer.given)), demands)
     read_numbers(schema.shape, answer.filled, demands)
-    if comparable(admit_stored(schema, answer.filled)) != comparable(answer.filled):
+    # Reading back adds and drops values but alters none, so it does not matter here that Python takes 1 for true.
+    if admit_stored(schema, answer.filled) != answer.filled:
         raise Refused([((), "it fits several forms of a union, so it would not be read back as it was given")])
     return _with_extra_keys(answer.filled, extra_keys)
 
@@ -86,6 +92,16 @@ def _read(schema: Schema, data: Json, demands: Demands) -> Reading:
     if invalid or unsound:
         raise Refused(dict.fromkeys(invalid + unsound))
     return answer._replace(filled=filled)
+
+
+def _require_few_containers(data: object) -> None:
+    level, left = [data] if isinstance(data, dict | list) else [], MAX_CONTAINERS
+    for _ in range(MAX_DEPTH):
+        if (left := left - len(level)) < 0:
+            raise Refused([((), f"it has more than {MAX_CONTAINERS:,} objects and lists")])
+        members = chain.from_iterable(each.values() if isinstance(each, dict) else each for each in level)
+        if not (level := list(islice((each for each in members if isinstance(each, dict | list)), left + 1))):
+            return
 
 
 def _copy(data: object) -> Json:

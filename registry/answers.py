@@ -7,12 +7,20 @@ from typing import Final, NamedTuple
 from attrs import frozen
 
 from plan_compiler.base.conditions import FieldTest, is_met
-from plan_compiler.base.json_values import ABSENT, LENGTH, Json, comparable, is_number, lookup
+from plan_compiler.base.json_values import ABSENT, LENGTH, MAX_VALUES, Json, comparable, is_number, lookup
 from plan_compiler.registry.demands import EACH_ITEM, ITEM, Demands, beneath, declares, gate_tests, leads_to
 from plan_compiler.registry.gate import Gate
 from plan_compiler.registry.kinds import Kind
 from plan_compiler.registry.shapes import Shape, Variant
-from plan_compiler.registry.validation import NO_BRANCH, Problem, conform, missing, stands_for_absent, stands_for_empty
+from plan_compiler.registry.validation import (
+    NO_BRANCH,
+    Problem,
+    Refused,
+    conform,
+    missing,
+    stands_for_absent,
+    stands_for_empty,
+)
 from plan_compiler.schemas import validator_for
 
 _AMBIGUOUS: Final = "only a default would tell which of several forms this is; give every field of the one you mean"
@@ -47,6 +55,7 @@ def read_answer(shape: Shape, value: Json, demands: Demands) -> Reading:
     """Read a value by the branch of the shape that it means. The result is still to be validated."""
     # The branches of a recursive union share their children; without this the work doubles at each level.
     done: dict[tuple[Shape, int, _DemandedPaths], Reading] = {}
+    defaults_left = MAX_VALUES
 
     def by_shape(shape: Shape, value: Json, paths: _DemandedPaths) -> Reading:
         if not isinstance(value, dict | list) or not shape.parts:
@@ -57,6 +66,7 @@ def read_answer(shape: Shape, value: Json, demands: Demands) -> Reading:
         return done[key]
 
     def by_branch(branch: Variant, union: list[Variant], value: Json, paths: _DemandedPaths) -> Reading:
+        nonlocal defaults_left
         if branch.values is not None:
             return Reading(value, value)
         if isinstance(value, list):
@@ -74,6 +84,9 @@ def read_answer(shape: Shape, value: Json, demands: Demands) -> Reading:
         given = {name: part.given for name, part in parts.items()}
         left_out = {name: branch.child(name) for name in branch.declared if name not in given}
         defaults = {name: conform(s, s.default).value for name, s in left_out.items() if s.default is not ABSENT}
+        # A short text of empty objects must not fill the memory with their defaults.
+        if (defaults_left := defaults_left - len(defaults)) < 0:
+            raise Refused([((), f"with its defaults filled in, there are more than {MAX_VALUES:,} values")])
         own = [
             *(missing(_shown(path)) for path in sorted(paths.stated) if _first_key(path, branch) in defaults),
             *(_no_list(path) for path in sorted(paths.lists) if _lacks_list(path, branch, given)),

@@ -149,10 +149,13 @@ def serving(monkeypatch):
             for header in getattr(reply, "headers", {}).items():
                 self.send_header(*header)
             self.end_headers()
+            for chunk in chunks:
+                time.sleep(getattr(reply, "pause", 0))
+                self.wfile.write(chunk)
+
+        def handle(self):
             with suppress(ConnectionError):
-                for chunk in chunks:
-                    time.sleep(getattr(reply, "pause", 0))
-                    self.wfile.write(chunk)
+                super().handle()
 
         def log_message(self, *_):
             pass

@@ -38,7 +38,7 @@ class Workers:
         self.registry: Final = ExecutionPlanCompiler(registry).registry
         self.folder: Final = Path(self.registry.source).absolute().parent
         self._tables: Mapping[str, Mapping[str, Any]] = self.registry.workers.get("kinds", {})
-        self._secrets: Final = Secrets()
+        self._secrets: Final = Secrets.of(self.registry)
         #: The architect's replies have cost this many US dollars, as far as its prices are known.
         self.drafting_cost = 0.0
 

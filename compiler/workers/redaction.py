@@ -8,7 +8,8 @@ from typing import Final
 
 from attrs import frozen
 
-from plan_compiler.base.json_values import Json
+from plan_compiler.base.json_values import MAX_DEPTH, Json
+from plan_compiler.registry import Registry
 
 _SECRET_NAME: Final = re.compile(r"(API_?KEY|ACCESS_KEY|PRIVATE_KEY|SECRET(_KEY)?|TOKEN|PASSWORD)$", re.IGNORECASE)
 # A short value may be an ordinary word, such as `postgres`. Replacing that is harmless in an error, not in an answer.
@@ -27,6 +28,12 @@ class Secrets:
     """
 
     names: frozenset[str] = frozenset()
+
+    @classmethod
+    def of(cls, registry: Registry) -> "Secrets":
+        """Include each variable that a person's `notify` names as `${NAME}`."""
+        urls = (person.notify or "" for person in registry.people.values())
+        return cls(frozenset(name for url in urls for name in re.findall(r"\$\{([^{}]+)}", url)))
 
     def in_error(self, text: str) -> str:
         return self._redactor(_IN_AN_ERROR)(text)
@@ -51,12 +58,15 @@ def _replaced(replacements: list[tuple[re.Pattern[str], str]], text: str) -> str
     return text
 
 
-def _with_strings(value: Json, change: Callable[[str], str]) -> Json:
-    if isinstance(value, dict):
-        return {_with_strings(key, change): _with_strings(item, change) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_with_strings(item, change) for item in value]
-    return change(value) if isinstance(value, str) else value
+def _with_strings(value: Json, change: Callable[[str], str], depth: int = MAX_DEPTH) -> Json:
+    if isinstance(value, str):
+        return change(value)
+    # What is nested more deeply is never admitted, and so never stored.
+    if isinstance(value, dict) and depth:
+        return {_with_strings(key, change): _with_strings(item, change, depth - 1) for key, item in value.items()}
+    if isinstance(value, list | tuple) and depth:
+        return [_with_strings(item, change, depth - 1) for item in value]
+    return value
 
 
 @lru_cache(maxsize=256)

@@ -124,3 +124,15 @@ def test_a_project_inside_a_larger_repository(tmp_path):
     head = commit_all(tmp_path)
     write_files(tmp_path / "app", WORK | {"../beside.py": "x"})
     assert findings(folder, since=head) == ["../beside.py was added, but T-001 does not list it"]
+
+
+def test_a_git_hooks_variables_do_not_mislead_it_in_a_linked_worktree(project, spec, tmp_path, monkeypatch):
+    git(project, "worktree", "add", "-q", str(linked := tmp_path / "linked"))
+    write_files(linked, WORK)
+    own_folder = git(linked, "rev-parse", "--absolute-git-dir")
+    monkeypatch.chdir(linked)
+    for variables in ({"GIT_DIR": own_folder, "GIT_INDEX_FILE": f"{own_folder}/index"}, {"GIT_INDEX_FILE": "lock"}):
+        with monkeypatch.context() as hook:
+            for name, value in variables.items():
+                hook.setenv(name, value)
+            assert findings(linked / spec.relative_to(project)) == []

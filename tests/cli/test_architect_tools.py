@@ -10,6 +10,7 @@ import jsonpatch
 import jsonschema
 import pytest
 from mcp import Client, StdioServerParameters
+from mcp.shared.exceptions import MCPError
 from plans import ROOT, chain, stage, write_files
 from systems import posix_only
 
@@ -124,6 +125,9 @@ def test_the_server_follows_its_config_and_its_flags(project):
         assert (await check(chain(stage("a")))).structured_content["diagnostics"][0]["code"] == "unknown-kind"
         write_files(project, {"own.toml": "not toml ["})
         assert "own.toml: does not parse" in (await check(TICKET)).content[0].text
+        for goal, cause in (("Ship it", r"own\.toml: does not parse"), (" ", "the goal is blank")):
+            with pytest.raises(MCPError, match=cause):
+                await client.get_prompt("architect", {"goal": goal})
 
     config = 'kinds.analysis.schema = {type = "object"}\nkinds.log.schema = {type = "object"}'
     write_files(project, {"own.toml": config})

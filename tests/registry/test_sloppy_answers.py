@@ -222,3 +222,17 @@ def test_langchain_takes_a_response_format_as_it_is(name, title):
     call = AIMessage("", tool_calls=[{"name": title, "args": {"summary": None, "verdict": "pass"}, "id": "1"}])
     run.advance("a#1", Model(messages=iter([call])).with_structured_output(run.ready[0].response_format).invoke("Go"))
     assert (run.artifacts["a"], [tool["name"] for tool in offered]) == ({"verdict": "pass"}, [title])
+
+
+def test_millions_of_empty_objects_are_refused_before_they_are_copied(monkeypatch):
+    monkeypatch.setattr("plan_compiler.registry.admission.plain_copy", None)
+    with pytest.raises(InvalidArtifact, match="more than 1,000,000 objects and lists"):
+        stored(record(all={"type": "array", "items": REVIEW}), {"all": [{}] * 3_900_000})
+
+
+def test_defaults_are_counted_as_they_are_filled_in(monkeypatch):
+    monkeypatch.setattr("plan_compiler.registry.answers.MAX_VALUES", 100)
+    schema = {"type": "array", "items": record(a={"default": 1}, b={"default": 2})}
+    assert len(stored(schema, [{}] * 50)) == 50
+    with pytest.raises(InvalidArtifact, match="with its defaults filled in, there are more than 100 values"):
+        stored(schema, [{}] * 51)

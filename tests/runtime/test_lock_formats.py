@@ -134,6 +134,10 @@ def test_provenance_follows_head(project, tmp_path, monkeypatch):
     assert commit() == second
     third = commit_all(tmp_path / "other")
     assert commit() == third != second
+    monkeypatch.setenv("GIT_DIR", str(project / ".git"))
+    assert commit() == third
+    monkeypatch.setenv("PATH", "")
+    assert commit() is None
 
 
 def test_a_lock_has_a_line_for_each_stage():

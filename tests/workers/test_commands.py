@@ -2,6 +2,10 @@
 
 import asyncio
 import json
+import os
+import re
+import signal
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -12,6 +16,7 @@ from plans import chain, stage
 from systems import posix_only
 
 from plan_compiler import Kind, Registry, compile
+from plan_compiler.base.errors import NotStarted
 from plan_compiler.engines.langgraph import build_graph
 from plan_compiler.workers import Workers, WorkerSetupError
 from plan_compiler.workers.commands import CommandWorker
@@ -178,3 +183,199 @@ def test_a_worker_that_the_plan_does_not_use_is_no_obstacle():
     unused = {"command": ["no-such-program"], "tries": 1}
     workers = Workers(Registry(kinds, workers={"kinds": {"note": {"person": True}, "notes": unused, "a": unused}}))
     assert workers.runner(workers.compiler.compile(chain(stage("a", kind="note")))).run()["status"] == "waiting"
+
+
+def step_of(kind="paid"):
+    return compile(chain(stage("a", kind)), registry=Registry(KINDS)).start().ready[0]
+
+
+def worker_of(program):
+    return CommandWorker(python(f"import signal, time\n{program}")["command"], Path())
+
+
+def wait_until(is_so):
+    deadline = time.monotonic() + 30
+    while not is_so():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+async def stopped(worker, step, times=1):
+    """Cancel the step once its command has made the file `ready`, and give the ended task."""
+    running = asyncio.create_task(worker(step))
+    await asyncio.to_thread(wait_until, Path("ready").exists)
+    for _ in range(times):
+        running.cancel()
+        await asyncio.sleep(0.02)
+    await asyncio.wait([running])
+    return running
+
+
+def on_sigterm(action):
+    return f"def stop(*_):\n    {action}\nsignal.signal(15, stop); open('ready', 'w'); time.sleep(600)"
+
+
+PAYS_WHEN_STOPPED = on_sigterm("time.sleep(0.2); open('paid', 'a').write('x'); print('{\"ref\": 7}'); sys.exit(0)")
+
+
+@pytest.mark.parametrize("times", [1, 3])
+def test_a_receipt_that_comes_while_a_command_is_stopped_is_kept(times):
+    ended = asyncio.run(stopped(worker_of(PAYS_WHEN_STOPPED), step_of(), times))
+    assert (Path("paid").read_text(), ended.result()) == ("x", '{"ref": 7}')
+
+
+def test_so_is_one_that_comes_while_the_loop_shuts_down():
+    async def leave():
+        running = asyncio.create_task(worker_of(PAYS_WHEN_STOPPED)(step_of()))
+        await asyncio.to_thread(wait_until, Path("ready").exists)
+        return running
+
+    assert asyncio.run(leave()).result() == '{"ref": 7}'
+
+
+@pytest.mark.parametrize("action", ["sys.exit(0)", "print('Half a'); sys.exit(1)"])
+def test_a_stopped_command_that_is_silent_or_fails_has_not_answered(action):
+    assert asyncio.run(stopped(worker_of(on_sigterm(action)), step_of("text"))).cancelled()
+
+
+def test_a_command_that_ends_while_its_runner_is_suspended_keeps_its_receipt():
+    program = "sys.stdin.read(); open('new', 'w').write(str(os.getpid())); os.rename('new', 'ids'); print('{}')"
+
+    async def suspend():
+        running = asyncio.create_task(worker_of(program)(step_of()))
+        while not Path("ids").exists():
+            await asyncio.sleep(0)
+            time.sleep(0.3)
+        # The loop stands still until the command has ended, and its time limit is then the first thing that it sees.
+        wait_until(lambda: not living_processes())
+        running.cancel()
+        return await running
+
+    assert asyncio.run(suspend()) == "{}"
+
+
+# It keeps its child in another group, and ends it on SIGTERM, as a coding agent does.
+AGENT = """
+import os, signal, subprocess, sys, time
+sys.stdin.read()
+child = subprocess.Popen(["sleep", "60"], start_new_session=True)
+signal.signal(15, lambda *_: (time.sleep(0.3), child.kill(), sys.exit(1)))
+open("new", "w").write(f"{os.getpid()} {child.pid}"); os.rename("new", "ids"); open("ready", "w")
+time.sleep(60)
+"""
+IN_A_SCRIPT = ["sh", "-c", '"$0" -c "$1"; echo over', sys.executable, AGENT]
+
+
+def test_an_agent_in_a_script_has_time_to_end_its_own_children():
+    asyncio.run(stopped(CommandWorker(IN_A_SCRIPT, Path()), step_of()))
+    wait_until(lambda: not living_processes())
+
+
+@pytest.mark.parametrize("words", [IN_A_SCRIPT, ["sh", "-c", f"read _; {STUBBORN[2]}"]], ids=["agent", "stubborn"])
+def test_a_killed_runner_leaves_nothing_running(words):
+    program = f"""
+from plan_compiler import Registry
+from plan_compiler.workers import Workers
+workers = Workers(Registry({{"k": {{}}}}, workers={{"kinds": {{"k": {{"command": {words!r}}}}}}}))
+workers.runner(workers.compiler.compile({chain(stage("a", "k"))!r})).run()
+"""
+    with subprocess.Popen([sys.executable, "-c", program]) as runner:
+        wait_until(Path("ids").exists)
+        runner.send_signal(signal.SIGKILL)
+    wait_until(lambda: not living_processes())
+
+
+def test_a_cause_on_standard_output_is_in_the_failure():
+    reason = runner_for(python("print('Not logged in'); sys.exit('Warning: old version')")).run()["reason"]
+    assert reason.endswith("status 1: Not logged in\nWarning: old version")
+
+
+def wrapping(output, field, status=0):
+    return python(f"open('calls', 'a').write('x'); print({json.dumps(output)!r}); sys.exit({status})", answer=field)
+
+
+@pytest.mark.parametrize(
+    ("kind", "output", "field", "answer"),
+    [
+        ("note", {"type": "result", "result": 'Done:\n```json\n{"n": 1}\n```'}, "result", {"n": 1}),
+        ("note", {"result": "Done", "structured_output": {"n": 1}}, "structured_output", {"n": 1}),
+        ("text", {"reply": {"text": "Dear team"}}, "reply.text", "Dear team"),
+    ],
+)
+def test_a_worker_names_where_its_answer_lies(kind, output, field, answer):
+    result = runner_for(wrapping(output, field), kind).run()
+    assert (result["artifacts"], Path("calls").read_text()) == ({"a": answer}, "x")
+
+
+@pytest.mark.parametrize(
+    ("output", "status", "words"),
+    [
+        ({"subtype": "error_max_turns"}, 0, "an answer in `result`.*error_max_turns"),
+        ({"result": None}, 0, "an answer in `result`"),
+        ([{"result": "{}"}], 0, "not a JSON object"),
+        ({"result": "Not logged in", "usage": "x" * 3000}, 1, "status 1: Not logged in$"),
+    ],
+)
+def test_a_wrapper_with_no_answer_fails_at_once(output, status, words):
+    result = runner_for(wrapping(output, "result", status)).run()
+    assert re.search(words, result["reason"]) and Path("calls").read_text() == "x"
+
+
+def test_status_75_says_that_nothing_was_done_so_even_a_payment_is_tried_again():
+    program = "if json.load(sys.stdin)['attempt'] < 3: sys.exit(75)\nopen('paid', 'a').write('x'); print('{}')"
+    result = runner_for(python(program, backoff_seconds=0.001), "paid").run()
+    assert (result["status"], Path("paid").read_text()) == ("done", "x")
+    assert runner_for(python(program, backoff_seconds=0.001)).run()["spent"] == 2
+
+
+def test_a_command_that_cannot_start_says_so_and_costs_nothing():
+    Path("pay").write_text("#!/no/such/shell\n")
+    Path("pay").chmod(0o755)
+    with pytest.raises(NotStarted, match="cannot be started"):
+        asyncio.run(CommandWorker(["./pay"], Path.cwd())(step_of()))
+    result = runner_for({"command": ["./pay"]}).run()
+    assert (result["status"], result["spent"]) == ("failed", 0)
+
+
+def test_a_command_is_told_its_step_in_the_environment():
+    assert runner_for({"command": ["printenv", "PLAN_RUN_STEP"]}, "text").run()["artifacts"] == {"a": "a#1"}
+    assert "PLAN_RUN_STEP" not in os.environ
+
+
+SECRETS = [
+    "-----BEGIN KEY-----\nMIIEsesame/+abc\nQWxhZGRpbg==\n-----END KEY-----\n",
+    "-----BEGIN KEY-----\r\nMIIEsesame\r\n-----END KEY-----",
+    'open"sesame',
+    "\u00f6ffne-sesame",
+    "back\\slash'<sesame>\U0001f511",
+]
+ECHOES = [
+    "print(json.dumps({'k': key}))",
+    "print(json.dumps({key: 1}, ensure_ascii=False).replace('/', '\\\\/').replace('<', '\\\\u003C'))",
+    "print(json.dumps({'k': json.dumps({'inner': key})}))",
+    "sys.exit(json.dumps(key))",
+    "print(key.replace('\\n', '\\n    ')); sys.exit(1)",
+    "raise ValueError([key, key.encode(), ascii(key)])",
+]
+
+
+@pytest.mark.parametrize("echo", ECHOES)
+@pytest.mark.parametrize("secret", SECRETS)
+def test_a_secret_is_not_stored_however_it_is_escaped(monkeypatch, caplog, secret, echo):
+    monkeypatch.setenv("SHOP_PASSWORD", secret)
+    result = runner_for(python(f"key = os.environ['SHOP_PASSWORD']; {echo}")).run()
+    assert "sesame" not in json.dumps(result) + caplog.text and "[SHOP_PASSWORD]" in json.dumps(result)
+    assert (result["status"] == "done") == echo.startswith("print(json")
+
+
+def test_what_a_person_is_notified_by_is_a_secret_too(monkeypatch):
+    monkeypatch.setenv("MARY_URL", url := "slack://T0123/B0123/sesame")
+    monkeypatch.setenv("SHOP_TOKEN", token := "tok-0123456789-sesame")
+    people = {"mary": {"roles": ["manager"], "notify": "${MARY_URL}"}}
+    tables = {"text": {"command": ["printenv", "MARY_URL"]}, "note": python("sys.exit(os.environ['MARY_URL'])")}
+    workers = Workers(Registry(KINDS, people=people, workers={"kinds": tables}))
+    result = workers.runner(workers.compiler.compile(chain(stage("a", "text"), stage("b", "note")))).run()
+    assert result["artifacts"] == {"a": "[MARY_URL]"} and result["reason"].endswith("[MARY_URL]")
+    answer = {"why": [f"See {url}", 1, None], token: True}
+    assert workers.redacted(answer) == {"why": ["See [MARY_URL]", 1, None], "[SHOP_TOKEN]": True}
+    assert workers.redacted(json.dumps(answer)) == json.dumps(workers.redacted(answer))

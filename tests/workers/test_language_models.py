@@ -11,17 +11,21 @@ from genai_prices import Usage, calc_price
 from genai_prices.data_snapshot import get_snapshot
 from mock_providers import ADDRESSES, KEY, TOKENS_IN, TOKENS_OUT, HttpError, Reply, serving
 from plans import chain, stage
+from pydantic_ai import ModelResponse, RequestUsage
+from pydantic_ai.models import infer_model
 from pydantic_ai.models.test import TestModel
 
 from plan_compiler import ExecutionPlanCompiler, Kind, Policy, Registry, compile
 from plan_compiler.engines.local import Runner
-from plan_compiler.workers import WorkerError, WorkerSetupError, model_ask, model_work
+from plan_compiler.workers import WorkerError, WorkerSetupError, model_ask, model_requests, model_work
 from plan_compiler.workers.language_models import meant_model
 
 pytestmark = pytest.mark.filterwarnings("ignore:Model .* is deprecated by its provider")
 
 CLAUDE = "anthropic:claude-sonnet-5-5"
 MODELS = ["openai:gpt-6.1-sol", "openai-chat:gpt-4o", CLAUDE, "google:gemini-3.5-flash-lite"]
+# At the mock's loopback address, a model of the chat API counts as a local one, which has no price.
+PRICED = [model for model in MODELS if "chat" not in model]
 NOTE = {"type": "object", "properties": {"remark": {"type": "string"}}, "required": ["remark"]}
 REGISTRY = Registry({"note": Kind(NOTE, cost=5), "text": {"type": "string"}, "paid": Kind(NOTE, llm_emitted=False)})
 ANSWER = {"remark": "Fine"}
@@ -45,7 +49,7 @@ def test_a_step_is_sent_with_its_format_and_charged_its_price(provider, model):
     provider.replies = [ANSWER]
     result = run(model, settings={"max_tokens": 1234})
     assert (result["status"], result["artifacts"]) == ("done", {"a": ANSWER})
-    assert 0 < result["spent"] < 0.01
+    assert 0 < result["spent"] < 0.01 if model in PRICED else result["spent"] == 5
     (body,) = map(json.dumps, provider.requests)
     # The message holds the schema too, but there its quotes are escaped.
     assert '"required": ["remark"]' in body and "Say how it is." in body and "1234" in body
@@ -63,6 +67,21 @@ def test_the_price_is_that_of_every_try(provider):
 def test_a_model_with_no_known_price_costs_what_its_kind_does(provider):
     provider.replies = [ANSWER]
     assert run("openai-chat:home-made")["spent"] == 5
+
+
+@pytest.mark.parametrize(
+    ("host", "is_priced"),
+    [
+        *((host, True) for host in ("api.openai.com", "gateway.example.com")),
+        *((host, False) for host in ("localhost:8080", "[::1]", "192.168.1.9", "llama", "host.docker.internal")),
+    ],
+)
+def test_a_chat_model_has_the_hosted_price_unless_its_address_is_local(provider, host, is_priced):
+    usage = RequestUsage(input_tokens=TOKENS_IN, output_tokens=TOKENS_OUT)
+    response = ModelResponse(
+        [], usage=usage, model_name="gpt-4o", provider_name="openai", provider_url=f"https://{host}"
+    )
+    assert bool(model_requests.Reply(response, infer_model("openai-chat:gpt-4o")).price) == is_priced
 
 
 def test_a_model_that_takes_no_format_is_sent_none(provider):
@@ -92,7 +111,8 @@ def test_a_refusal_or_a_cut_off_reply_fails_the_stage_and_is_charged(provider, m
     provider.replies = [reply]
     result = run(model)
     assert (result["status"], len(provider.requests)) == ("failed", 1)
-    assert re.search(words, result["reason"]) and 0 < result["spent"] < 0.01
+    assert re.search(words, result["reason"])
+    assert 0 < result["spent"] < 0.01 if model in PRICED else result["spent"] == 5
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -147,7 +167,7 @@ def test_an_architect_mends_its_draft(provider, model):
     provider.replies, costs = ["I cannot.", PLAN], []
     compiler = ExecutionPlanCompiler(REGISTRY)
     draft = compiler.draft("Report", model_ask(model, compiler.response_format(), on_cost=costs.append))
-    assert ([each.id for each in draft.plan.stages], len(costs)) == (["a"], 2)
+    assert ([each.id for each in draft.plan.stages], len(costs)) == (["a"], 2 if model in PRICED else 0)
     first, second = map(json.dumps, provider.requests)
     assert '"edges": {' in first and "I cannot." in second and "The plan was rejected" in second
 

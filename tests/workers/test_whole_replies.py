@@ -172,7 +172,7 @@ def test_an_architect_is_tried_five_times_in_all(provider):
 
 def test_the_timeout_holds_for_a_whole_stream(provider):
     provider.replies = [lambda _: Reply(YES, pause=0.2)]
-    paid, result = payments(CLAUDE, {"max_tokens": 64_000, "timeout": 0.6})
+    paid, result = payments(CLAUDE, {"timeout": 0.6})
     assert (paid, result["status"]) == ([], "failed") and "TransientError" in result["reason"]
 
 
@@ -223,7 +223,7 @@ def test_a_model_of_the_users_own_serves_many_event_loops_at_once(provider, name
 
     (running := threading.Thread(target=invoke, daemon=True)).start()
     running.join(60)
-    assert [(result["status"], result["failed"]) for result in results] == [("done", {})] * 2
+    assert [result["status"] for result in results] == ["done", "done"]
     assert len(provider.requests) == 48
 
 

@@ -1,4 +1,4 @@
-"""This module reads what `--input` names, and finds the kind of an input for which no plan exists yet."""
+"""Read what `--input` names, and find the kind of an input for which no plan exists yet."""
 
 import json
 from collections.abc import Iterable, Mapping
@@ -8,7 +8,7 @@ from pathlib import Path
 from attrs import frozen
 
 from plan_compiler.base.errors import InvalidArtifact
-from plan_compiler.base.files import MAX_BYTES, NotText, decode, read_capped, unique_keys
+from plan_compiler.base.files import MAX_BYTES, NotText, decode, odd_character, read_capped, unique_keys
 from plan_compiler.base.json_values import Json
 from plan_compiler.base.words import names, one_of, quote
 from plan_compiler.cli.console import UsageError
@@ -29,27 +29,38 @@ def text_in(content: bytes, source: str) -> str:
 
 
 def value_in(text: str, kind: Kind, source: str) -> Json:
-    """The text is JSON, except that for a kind that is a string it may be that string as it stands."""
+    """Read JSON. For a kind that is a string, the text may also be that string as it stands."""
     try:
         value = json.loads(text, object_pairs_hook=unique_keys)
     except (ValueError, RecursionError) as error:
         if kind.schema.is_string:
             return text
-        raise UsageError(f"{source} does not parse as JSON: {error}") from None
+        raise UsageError(f"{source} does not parse as JSON: {error}{odd_character(error)}") from None
     return text if kind.schema.is_string and not isinstance(value, str) else value
 
 
 @frozen
 class InputFile:
-    """One `--input SLOT[:KIND]=FILE` has been read."""
+    """One `--input SLOT[:KIND]=FILE` that has been read."""
 
     slot: str
     stated_kind: str
     path: str
     text: str
 
+    def value_as(self, kind: Kind) -> Json:
+        if kind.schema.is_string or not self.path.lower().endswith((".csv", ".tsv")):
+            return value_in(self.text, kind, self.path)
+        # Few runs start from a spreadsheet, so the others do not load its reader.
+        from plan_compiler.cli.run.spreadsheets import BadSheet, artifact_in
+
+        try:
+            return artifact_in(self.text, kind.schema.unicode_shape)
+        except BadSheet as error:
+            raise UsageError(f"{self.path}: {error}") from None
+
     def kind_in(self, registry: Registry) -> str:
-        """Its kind is the one stated, or the one named like its slot, or else the only one that the file fits."""
+        """Return the kind that is stated, or the one named like its slot, or else the only one that the file fits."""
         if name := self.stated_kind or (self.slot if self.slot in registry.kinds else ""):
             if name not in registry.kinds:
                 raise UsageError(f"--input {self.slot}: {quote(name)} is no kind; use {one_of(registry.kinds)}")
@@ -68,7 +79,7 @@ class InputFile:
     def _require_fit(self, name: str, registry: Registry) -> None:
         kind = registry.kinds[name]
         with refusals_for(self.slot, name):
-            admit_fresh(kind.schema, value_in(self.text, kind, self.path), demands_on(name, kind, registry.gates, ()))
+            admit_fresh(kind.schema, self.value_as(kind), demands_on(name, kind, registry.gates, ()))
 
 
 def read_input_files(arguments: Iterable[str]) -> dict[str, InputFile]:
@@ -85,7 +96,7 @@ def read_input_files(arguments: Iterable[str]) -> dict[str, InputFile]:
 
 
 def inputs_for(plan: CompiledPlan, files: Mapping[str, InputFile]) -> dict[str, Json]:
-    """This returns the plan's inputs, once each is known to be there and to fit its kind."""
+    """Return the plan's inputs, once each is known to be there and to fit its kind."""
     kinds = {entry.name: entry.kind for entry in plan.inputs}
     for slot, file in files.items():
         if slot not in kinds:
@@ -96,6 +107,6 @@ def inputs_for(plan: CompiledPlan, files: Mapping[str, InputFile]) -> dict[str, 
             )
     if missing := [slot for slot in kinds if slot not in files]:
         raise UsageError(f"the plan needs the input {names(missing)}; give each with --input SLOT=FILE")
-    inputs = {slot: value_in(file.text, plan.kinds[kinds[slot]], file.path) for slot, file in files.items()}
+    inputs = {slot: file.value_as(plan.kinds[kinds[slot]]) for slot, file in files.items()}
     plan.start(inputs)
     return inputs
