@@ -5,8 +5,9 @@ import re
 import unicodedata
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from datetime import date
+from datetime import datetime
 from decimal import Decimal
+from functools import cached_property
 from typing import Final
 
 from attrs import frozen
@@ -24,40 +25,51 @@ _NUMBERS: Final = {
     mark: re.compile(
         rf"[-+]?(?=[{mark}]?[0-9])"
         rf"(?:[0-9]{{0,300}}|[1-9][0-9]{{0,2}}([{other}'\u2019\s])[0-9]{{3}}(?:\1[0-9]{{3}}){{0,9}})"
-        rf"(?:[{mark}][0-9]+)?(?:[eE]-[0-9]{{1,2}})?"
+        rf"(?:[{mark}][0-9]+)?(?:[eE][-+][0-9]{{1,2}})?"
     )
     for mark, other in ((".", ","), (",", "."))
 }
-# A spreadsheet shows a long number so, and saves only the digits that it shows.
-_ROUNDED: Final = re.compile(r"[-+]?[0-9]([.,][0-9]+)?E\+[0-9]+")
+# A spreadsheet shows a long number so, even an account's, and saves only the digits that it shows.
+_SCIENTIFIC: Final = re.compile(r"[-+]?[0-9](?:[.,]([0-9]+))?E\+([0-9]{2})")
+_DATE_FORMS: Final = (
+    *("%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y"),
+    *("%d %b %Y", "%d-%b-%Y", "%b %d, %Y", "%d %B %Y", "%B %d, %Y"),
+)
 
 
 class BadCell(ValueError):
     """A cell does not fit its field, or could mean two things."""
 
 
-@frozen
+@frozen(slots=False)
 class Notation:
-    """How the numbers of one column are written."""
+    """How one column's numbers and dates are written, as far as all of its cells together tell."""
 
-    #: Whether a point is known to be the decimal mark, as in `1.234`.
-    has_decimal_point: bool
-    currencies: frozenset[str]
+    cells: Collection[str]
+    delimiter: str
 
-    @classmethod
-    def of(cls, cells: Collection[str], delimiter: str) -> "Notation":
-        marks = {mark for cell in cells if len(readings := _readings(cell)) == 1 for mark in readings}
+    @cached_property
+    def has_decimal_point(self) -> bool:
+        """Whether a point is known to be the decimal mark, as in `1.234`."""
+        marks = {mark for cell in self.cells if len(readings := _readings(cell)) == 1 for mark in readings}
         # Where a comma is the decimal mark, spreadsheets put semicolons between the cells.
-        has_decimal_point = "," not in marks and ("." in marks or delimiter == ",")
-        return cls(has_decimal_point, frozenset(filter(_is_currency, set("".join(cells)))))
+        return "," not in marks and ("." in marks or self.delimiter == ",")
+
+    @cached_property
+    def currencies(self) -> list[str]:
+        return sorted(filter(_is_currency, set("".join(self.cells))))
+
+    @cached_property
+    def date_forms(self) -> Sequence[str]:
+        """The forms that every cell has. If there is none, each cell must tell by itself."""
+        shared = [form for form in _DATE_FORMS if all(_dates(cell, [form]) for cell in self.cells if cell)]
+        return shared or _DATE_FORMS
 
 
 def value_of(cell: str, shapes: Sequence[Shape], is_required: bool, notation: Notation) -> Json:
-    """Return a cell's value, or ABSENT for an empty one that may be left out. With no shapes, it is text."""
+    """Return a cell's value, or ABSENT for an empty one that may be left out."""
     if not cell and not is_required:
         return ABSENT
-    if not shapes:
-        return cell
     branches = [branch for shape in shapes for branch in shape.branches]
     value = with_listed_case(shapes, _typed(cell, branches, notation))
     found = [next(problems(shape, conform(shape, value).value), None) for shape in shapes]
@@ -76,20 +88,18 @@ def _typed(cell: str, branches: Sequence[Variant], notation: Notation) -> Json:
         return cell
     # An id that may be text keeps its leading zeros.
     is_padded = "string" in types and re.match(r"0[0-9]", cell)
-    if types & {"integer", "number"} and not is_padded:
-        if _ROUNDED.fullmatch(cell):
-            raise BadCell(f"{quote(cell)} may have lost digits; format the column to show the whole number")
-        if readings := _readings(cell):
-            return _number(cell, readings, notation, is_whole="number" not in types)
+    if (scientific := _SCIENTIFIC.fullmatch(cell)) and len(scientific[1] or "") < int(scientific[2]):
+        raise BadCell(f"{quote(cell)} may have lost digits; format the column to show them all")
+    if types & {"integer", "number"} and not is_padded and (readings := _readings(cell)):
+        return _number(cell, readings, notation, is_whole="number" not in types)
     if "boolean" in types and cell.casefold() in (("true", "false") if "string" in types else _TRUTH):
         return _TRUTH[cell.casefold()]
     if types & {"array", "object"} and cell.startswith(("[", "{")):
         with suppress(ValueError, RecursionError):
             return plain_copy(json.loads(cell, object_pairs_hook=unique_keys))
     texts = [branch for branch in branches if "string" in branch.types]
-    if texts and all("date" in branch.stated("format") for branch in texts) and not _is_date(cell):
-        raise BadCell(f"{quote(cell)} is not a date as year-month-day, such as 2025-12-31")
-    return cell
+    is_date = texts and all("date" in branch.stated("format") for branch in texts)
+    return _date(cell, notation) if is_date else cell
 
 
 def _readings(cell: str) -> dict[str, Decimal]:
@@ -109,11 +119,11 @@ def _readings(cell: str) -> dict[str, Decimal]:
 
 def _number(cell: str, readings: dict[str, Decimal], notation: Notation, is_whole: bool) -> float:
     if len(notation.currencies) > 1:
-        raise BadCell(f"the column mixes the currencies {names(sorted(notation.currencies))}")
+        raise BadCell(f"the column mixes the currencies {names(notation.currencies)}")
     number, *others = dict.fromkeys(readings.values())
     if others and ("," in cell or is_whole or not notation.has_decimal_point):
-        grouped, fraction = sorted((number, *others), key=abs, reverse=True)
-        raise BadCell(f"{quote(cell)} could mean {grouped} or {fraction}; write {grouped}, or {fraction}0")
+        advice = "write it with no mark between the thousands, or with other than three decimals"
+        raise BadCell(f"{quote(cell)} could mean {number.normalize():f} or {others[0].normalize():f}; {advice}")
     return int(number) if number == number.to_integral_value() else float(number)
 
 
@@ -121,8 +131,16 @@ def _is_currency(char: str) -> bool:
     return unicodedata.category(char) == "Sc"
 
 
-def _is_date(cell: str) -> bool:
-    try:
-        return date.fromisoformat(cell).isoformat() == cell
-    except ValueError:
-        return False
+def _date(cell: str, notation: Notation) -> str:
+    if len(found := _dates(cell, notation.date_forms)) != 1:
+        problem = f"could mean {' or '.join(sorted(found))}" if found else "is not a date"
+        raise BadCell(f"{quote(cell)} {problem}; write it as year-month-day, such as 2025-12-31")
+    return found.pop()
+
+
+def _dates(cell: str, forms: Sequence[str]) -> set[str]:
+    found = set()
+    for form in forms:
+        with suppress(ValueError):
+            found.add(datetime.strptime(cell, form).date().isoformat())
+    return found

@@ -1,6 +1,7 @@
 """Read what `--input` names, and find the kind of an input for which no plan exists yet."""
 
 import json
+import sys
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -10,7 +11,7 @@ from attrs import frozen
 from plan_compiler.base.errors import InvalidArtifact
 from plan_compiler.base.files import MAX_BYTES, NotText, decode, odd_character, read_capped, unique_keys
 from plan_compiler.base.json_values import Json
-from plan_compiler.base.words import names, one_of, quote
+from plan_compiler.base.words import names, one_of, printable, quote
 from plan_compiler.cli.console import UsageError
 from plan_compiler.registry import Kind, Registry
 from plan_compiler.registry.admission import admit_fresh
@@ -48,16 +49,20 @@ class InputFile:
     path: str
     text: str
 
-    def value_as(self, kind: Kind) -> Json:
+    def value_as(self, kind: Kind, *, quietly: bool = False) -> Json:
         if kind.schema.is_string or not self.path.lower().endswith((".csv", ".tsv")):
             return value_in(self.text, kind, self.path)
         # Few runs start from a spreadsheet, so the others do not load its reader.
         from plan_compiler.cli.run.spreadsheets import BadSheet, artifact_in
 
         try:
-            return artifact_in(self.text, kind.schema.unicode_shape)
+            artifact, left_out = artifact_in(self.text, kind.schema.unicode_shape)
         except BadSheet as error:
             raise UsageError(f"{self.path}: {error}") from None
+        if left_out and not quietly:
+            note = f"{self.path}: left out, since the kind has no such field: {names(left_out)}"
+            print(printable(note), file=sys.stderr)
+        return artifact
 
     def kind_in(self, registry: Registry) -> str:
         """Return the kind that is stated, or the one named like its slot, or else the only one that the file fits."""
@@ -79,7 +84,7 @@ class InputFile:
     def _require_fit(self, name: str, registry: Registry) -> None:
         kind = registry.kinds[name]
         with refusals_for(self.slot, name):
-            admit_fresh(kind.schema, self.value_as(kind), demands_on(name, kind, registry.gates, ()))
+            admit_fresh(kind.schema, self.value_as(kind, quietly=True), demands_on(name, kind, registry.gates, ()))
 
 
 def read_input_files(arguments: Iterable[str]) -> dict[str, InputFile]:

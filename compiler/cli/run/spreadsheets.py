@@ -20,6 +20,7 @@ from plan_compiler.cli.run.cells import BadCell, Notation, value_of
 from plan_compiler.registry.shapes import Shape
 
 MAX_ROWS: Final = 100_000
+MAX_COLUMNS: Final = 1000
 _DELIMITERS: Final = ",;\t|"
 # A title and notes may stand above the headings.
 _MOST_ROWS_ABOVE: Final = 20
@@ -41,29 +42,28 @@ class _Column:
     heading: str
     #: The path of its field in an item.
     keys: tuple[str, ...]
-    #: What the field may hold. There is none if the kind does not declare it.
     shapes: Sequence[Shape]
     is_required: bool
 
 
-def artifact_in(text: str, kind: Shape) -> Json:
-    """Return the artifact whose list has an object for each row."""
+def artifact_in(text: str, kind: Shape) -> tuple[Json, list[str]]:
+    """Return the artifact whose list has an object for each row, and the headings of the columns that it leaves out."""
     field, item = _the_list(kind)
     delimiter, header = _find_header(text, item)
     columns = _columns(header, item)
     rows = list(_data_rows(text, delimiter, header))
     items: list[dict[str, Json]] = [{} for _ in rows]
     for place, column in columns.items():
-        notation = Notation.of([row.cells[place] for row in rows], delimiter)
+        notation = Notation({row.cells[place] for row in rows}, delimiter)
         for row, found in zip(rows, items, strict=True):
             try:
                 _put(found, column.keys, value_of(row.cells[place], column.shapes, column.is_required, notation))
             except BadCell as error:
                 raise BadSheet(f"row {row.number}, column {quote(column.heading)}: {error}") from None
-    if field is None:
-        return items
-    _put(artifact := {}, field.split("."), items)
-    return artifact
+    artifact: Json = items
+    for key in reversed(field.split(".") if field else ()):
+        artifact = {key: artifact}
+    return artifact, [heading for place, heading in enumerate(header.cells) if heading and place not in columns]
 
 
 def _the_list(kind: Shape) -> tuple[str | None, Shape]:
@@ -93,10 +93,12 @@ def _find_header(text: str, item: Shape) -> tuple[str, _Row]:
     for delimiter in _DELIMITERS:
         with suppress(BadSheet):
             for row in islice(_rows(text, delimiter), _MOST_ROWS_ABOVE + 1):
-                candidates.append((len(known.keys() & map(_plain, row.cells)), delimiter, row))
+                candidates.append((len(known.keys() & map(_plain, row.cells[:MAX_COLUMNS])), delimiter, row))
     matched, delimiter, header = max(candidates, key=lambda found: found[0], default=(0, "", _Row(0, [])))
     if not matched:
         raise BadSheet(f"no row of headings was found; name the columns after the fields {names(item.fields())}")
+    if len(header.cells) > MAX_COLUMNS:
+        raise BadSheet(f"it has more than {MAX_COLUMNS:,} columns")
     for row in islice(_rows(text, delimiter), header.number - 1):
         if len(header.cells) > 1 and sum(map(bool, row.cells)) > max(2, len(header.cells) // 2):
             raise BadSheet(f"row {row.number} looks like data, but the headings are below it, in row {header.number}")
@@ -113,30 +115,29 @@ def _plain(heading: str) -> str:
 
 
 def _columns(header: _Row, item: Shape) -> dict[int, _Column]:
-    """Return each column that has a heading, by its place. One that names no field is kept as text."""
+    """Return, by its place, each column that names a field, or that the schema's `additionalProperties` takes."""
     known, declared = _fields_by_heading(item), item.fields()
     headings = {place: heading for place, heading in enumerate(header.cells) if heading}
     fields = {place: name if name in declared else known.get(_plain(name), name) for place, name in headings.items()}
     absent = [field for field in declared if not any(_overlap(field, other) for other in fields.values())]
-    seen: dict[str, str] = {}
+    open_branches = [branch for branch in item.branches if any(branch.stated("additionalProperties"))]
+    columns: dict[int, _Column] = {}
     for place, field in fields.items():
         where = f"row {header.number}, column {quote(headings[place])}"
-        if twin := next((heading for other, heading in seen.items() if _overlap(field, other)), None):
-            raise BadSheet(f"{where}: the column {quote(twin)} fills the same field")
-        seen[field] = headings[place]
         if field in declared:
-            continue
-        # Its values would be passed over, and a default might take their place.
-        if meant := _resembling(field, absent):
+            keys, shapes = tuple(field.split(".")), item.declaring(field)
+        elif meant := _resembling(field, absent):
+            # Its values would be passed over, and a default might take their place.
             raise BadSheet(f"{where}: it names no field; if it is {quote(meant)}, head it so, and else rename it")
-        if not any(branch.child(field).branches for branch in item.branches):
-            raise BadSheet(f"{where}: it names no field; the fields are {names(declared)}")
+        elif open_branches:
+            keys, shapes = (field,), [branch.child(field) for branch in open_branches]
+        else:
+            continue
+        if twin := next((column for at, column in columns.items() if _overlap(field, fields[at])), None):
+            raise BadSheet(f"{where}: the column {quote(twin.heading)} fills the same field")
+        columns[place] = _Column(headings[place], keys, shapes, _is_required(item, keys))
     if lacking := [field for field in absent if _is_required(item, field.split("."))]:
         raise BadSheet(f"row {header.number}: no column is headed {names(lacking)}")
-    columns = {}
-    for place, field in fields.items():
-        keys = tuple(field.split(".")) if field in declared else (field,)
-        columns[place] = _Column(headings[place], keys, item.declaring(field), _is_required(item, keys))
     return columns
 
 
@@ -166,7 +167,7 @@ def _data_rows(text: str, delimiter: str, header: _Row) -> Iterator[_Row]:
             raise BadSheet(f"it has more than {MAX_ROWS:,} rows or {MAX_VALUES:,} cells")
         if not any(row.cells) or row.cells == header.cells:
             continue
-        if _plain(label := next(filter(None, row.cells))) in _TOTALS and not all(row.cells):
+        if _plain(label := next(filter(None, row.cells))) in _TOTALS and (width <= 2 or not all(row.cells)):
             raise BadSheet(f"row {row.number} starts with {quote(label)}, so it may be a sum and no item; delete it")
         # With a cell too many or too few, nothing tells which of the others have moved.
         if len(row.cells) != width:
