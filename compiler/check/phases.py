@@ -7,7 +7,7 @@ from typing import Final
 from plan_compiler.base.codes import Code
 from plan_compiler.check.analysis.budget import Budget
 from plan_compiler.check.analysis.reachability import Runs, analyse
-from plan_compiler.check.names import fields, groups, races, slot_names, stages, takes
+from plan_compiler.check.names import fields, gate_inputs, groups, races, slot_names, stages, takes
 from plan_compiler.check.names.namespace import Scope
 from plan_compiler.check.runs import (
     ceilings,
@@ -42,6 +42,7 @@ NAMES_CHECKS: Final[tuple[Callable[[Scope], Iterable[Fault]], ...]] = (
     groups.shared_stages,
     groups.per_item_slots,
     takes.wrong_inputs,
+    gate_inputs.uncleared_inputs,
     races.racing_writes,
     races.kinds_run_at_once,
     races.racing_gates,

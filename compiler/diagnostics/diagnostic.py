@@ -25,6 +25,8 @@ class Diagnostic:
         self.stage: Final = fault.stage
         self.label: Final = fault.label
         self.related: Final = fault.related
+        #: Lines that a person could add to the config, if the plan is right as it is.
+        self.config: Final = fault.config or None
         self._fault, self._document, self._find_fix = fault, document, find_fix
         self._root, self._keys, self._plain_help = document.root, fault.keys, fault.help
 

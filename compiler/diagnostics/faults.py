@@ -60,6 +60,8 @@ class Cause(StrEnum):
     REJECTED = auto()
     #: No check that lists the slot has passed since it was written.
     UNSEEN = auto()
+    #: A slot that a check of the subject took, and that the guarded stage takes too, has been written since the pass.
+    CHANGED = auto()
 
 
 @frozen
@@ -67,7 +69,7 @@ class Doubt:
     """A doubt is one reason why a gate bars a run, with what it is about."""
 
     cause: Cause
-    #: This is the check that objected or, for a crash, the first stage that writes the failed check's slot.
+    #: The check that objected, or the first stage that writes the slot of a failed check or the slot that changed.
     stage: str = ""
     #: This is the subject, or the slot of the work.
     slot: str = ""
@@ -107,6 +109,8 @@ class Fault:
     warns: bool | None = None
     #: The fault is about these stages too, as it is about each stage of a loop.
     related: tuple[str, ...] = ()
+    #: Lines of TOML that would let the plan stay as it is. They are for a person, so feedback leaves them out.
+    config: str = ""
 
     @property
     def is_warning(self) -> bool:

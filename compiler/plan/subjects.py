@@ -1,22 +1,23 @@
 """The subjects of a gate with `given` are the slots that its checks judge and its guarded stages act on."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
-
-import networkx as nx
 
 from plan_compiler.base.conditions import FieldTest
 from plan_compiler.plan.branches import Branch
 from plan_compiler.plan.flow import Flow
-from plan_compiler.plan.model import Stage
-from plan_compiler.registry import Gate
+from plan_compiler.plan.model import Input, Stage
+from plan_compiler.plan.parameters import bind, list_depth
+from plan_compiler.plan.trust import has_a_trusted_key, trusted_slots
+from plan_compiler.registry import Gate, Kind
 
 
 class Subjects:
-    """This says what the wiring of a plan alone says about one gate's subjects."""
+    """What the wiring of a plan alone says about one gate's subjects."""
 
-    def __init__(self, flow: Flow, gate: Gate) -> None:
-        self._flow, self._gate = flow, gate
+    def __init__(self, flow: Flow, gate: Gate, kinds: Mapping[str, Kind]) -> None:
+        self._flow, self.gate, self._kinds = flow, gate, kinds
+        self._bindings: dict[str, Mapping[str, tuple[str, ...]]] = {}
         self._of_given_kind = dict.fromkeys(slot for slot, kind in flow.slots.kinds.items() if kind == gate.given)
         #: With `items`, these reachable groups go through the list of each slot of the given kind.
         self.loops_over: dict[str, list[Stage]] = {}
@@ -34,13 +35,55 @@ class Subjects:
         """Return the slot whose list the subject is an item of, or None if the gate has no `items`."""
         return self._lists.get(subject)
 
-    def is_restated(self, subject: str) -> bool:
-        """Return whether some stage writes the subject, or its list, from a slot of the given kind, by any chain."""
-        return (self.list_of(subject) or subject) in self._derived
+    def passed_by(self, check: Stage) -> list[str]:
+        """Return the subjects that a pass of the check is about: its only one, or those that it takes with `many`."""
+        listed = self.listed_by(check)
+        if len(listed) == 1 and not list_depth(self._flow, check, listed[0]):
+            return listed
+        many = {slot for name, slots in self._binding(check).items() if self._is_many(check, name) for slot in slots}
+        return [slot for slot in listed if slot in many]
 
     def exemption(self, subject: str) -> FieldTest | None:
-        """Return the test by which the subject needs no check. A restatement has none: a model could shrink it."""
-        return None if self._gate.unless is None or self.is_restated(subject) else self._gate.exemption(subject)
+        """Return the test by which the subject needs no check, if `unless` can ever spare it."""
+        is_input = subject in self.slots and isinstance(self._flow.slots.declarers.get(subject), Input)
+        return self.gate.exemption(subject) if is_input else self.exemption_once_written(subject)
+
+    def exemption_once_written(self, subject: str) -> FieldTest | None:
+        """Return that test for a value that a stage or a `for_each` has put in the slot."""
+        return self.gate.exemption(subject) if self.gate.unless and subject in self._spared else None
+
+    def common_parameters(
+        self, guarded: Stage, subject: str
+    ) -> Iterator[tuple[Stage, str, tuple[str, ...], tuple[str, ...]]]:
+        """Yield each check of the subject with each parameter that both fill, the stage's slots and the check's.
+
+        The subjects in a `many` are left out, since each is cleared by itself.
+        """
+        for name, slots in self._binding(guarded).items():
+            for check, listed in self._listers.get((self.gate.kind, self.list_of(subject) or subject), ()):
+                if listed == subject and (checked := self._binding(check).get(name)):
+                    is_many = self._is_many(guarded, name) or self._is_many(check, name)
+                    yield check, name, tuple(s for s in slots if not (is_many and s in self.slots)), checked
+
+    @cached_property
+    def companions(self) -> dict[str, dict[str, None]]:
+        """Map each subject to the other slots that both a check of it and a guarded stage take, under one name.
+
+        A pass is about those too. The answers of checks are left out, and so is a slot of which the subject has many.
+        """
+        slots, found = self._flow.slots, dict[str, dict[str, None]]()
+        for guarded in (
+            stage for name in self._flow.order if (stage := self._flow.stages[name]).kind == self.gate.before
+        ):
+            for subject in self.listed_by(guarded):
+                common = (
+                    s for _, _, own, checked in self.common_parameters(guarded, subject) for s in own if s in checked
+                )
+                for slot in (s for s in common if s not in self.slots and slots.kinds.get(s) != self.gate.kind):
+                    home, inner = slots.homes.get(slot), slots.homes.get(subject)
+                    if slot in slots.writers and (home is None or (inner and inner.is_within(home))):
+                        found.setdefault(subject, {})[slot] = None
+        return found
 
     def beside(self, stage: Stage, kind: str | None) -> Iterator[tuple[Stage, Branch]]:
         """Yield each stage of that kind that can be at work on one of the stage's subjects while it is.
@@ -59,7 +102,7 @@ class Subjects:
 
     @cached_property
     def _listers(self) -> dict[tuple[str | None, str], list[tuple[Stage, str]]]:
-        """This maps a kind and a subject, or its list, to the stages that list it."""
+        """Map a kind and a subject, or its list, to the stages that list it."""
         found: dict[tuple[str | None, str], list[tuple[Stage, str]]] = {}
         for stage in map(self._flow.stages.__getitem__, self._flow.order):
             for subject in self.listed_by(stage):
@@ -67,9 +110,16 @@ class Subjects:
         return found
 
     @cached_property
-    def _derived(self) -> set[str]:
-        stages = self._flow.plan.stages
-        feeds: nx.DiGraph[str] = nx.DiGraph()
-        feeds.add_edges_from((slot, s.written_slot) for s in stages for slot in (*s.required_slots, *s.optional_needs))
-        first = {written for slot in self._of_given_kind if slot in feeds for written in feeds[slot]}
-        return {slot for layer in nx.bfs_layers(feeds, list(first)) for slot in layer}
+    def _spared(self) -> set[str]:
+        trusted = trusted_slots(self._flow, self._kinds)
+        is_keyed = has_a_trusted_key(self._flow, self._kinds, self.gate.before or "", trusted)
+        return set(self.slots) if is_keyed else trusted.intersection(self.slots)
+
+    def _binding(self, stage: Stage) -> Mapping[str, tuple[str, ...]]:
+        if stage.id not in self._bindings:
+            takes = self._kinds[stage.kind].takes
+            self._bindings[stage.id] = bind(self._flow, stage, takes).slots if takes else {}
+        return self._bindings[stage.id]
+
+    def _is_many(self, stage: Stage, parameter: str) -> bool:
+        return (self._kinds[stage.kind].takes or {})[parameter].many

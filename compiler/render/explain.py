@@ -54,7 +54,7 @@ def explain(
         "Stages": [line for stage in flow.plan.stages for line in _stage(stage, flow, kinds, reach, numbers)],
         "Groups": [line for name in flow.branches for line in _group(flow.stages[name], flow, kinds)],
         "Rules of the kinds": list(_kind_rules(flow, kinds)),
-        "Gates": [line for gate in gates for line in _gate(gate, flow)],
+        "Gates": [line for gate in gates for line in _gate(gate, flow, kinds)],
         "Loops": [_loop(loop, flow) for loop in flow.loops] or ["none"],
         "A run can end" if reach else "By the edges alone, a run can end": list(_ends(flow, reach)),
     }
@@ -121,8 +121,8 @@ def _kind_rules(flow: Flow, kinds: Mapping[str, Kind]) -> Iterator[str]:
             yield from (f"    {clause}" for clause in clauses)
 
 
-def _gate(gate: Gate, flow: Flow) -> list[str]:
-    return [gate_rule(gate), *(f"    {line}" for line in gate_subjects(gate, flow))]
+def _gate(gate: Gate, flow: Flow, kinds: Mapping[str, Kind]) -> list[str]:
+    return [gate_rule(gate), *(f"    {line}" for line in gate_subjects(gate, flow, kinds))]
 
 
 def _loop(loop: tuple[str, ...], flow: Flow) -> str:

@@ -27,7 +27,7 @@ def marked(view: PlanView) -> Picture:
     elif flow is None:
         return Picture({"note": Box(["the plan could not be read"], ["note"])})
     else:
-        picture = Picture.of(flow, view.gates)
+        picture = Picture.of(flow, view.gates, view.kinds)
         stranded = {found.stage for found in view.diagnostics if found.code == Code.UNREACHABLE_STAGE}
         # While a name is mistyped, what lies behind it may well be meant to run.
         if view.reach:

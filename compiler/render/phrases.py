@@ -98,9 +98,9 @@ def stages_of(kind: str | None, flow: Flow) -> list[str]:
     return [name for name, stage in flow.stages.items() if stage.is_step and stage.kind == kind]
 
 
-def gate_subjects(gate: Gate, flow: Flow) -> Iterator[str]:
+def gate_subjects(gate: Gate, flow: Flow, kinds: Mapping[str, Kind]) -> Iterator[str]:
     """Say, for each slot that a gate with `given` is about, which stages check it and which act on it."""
-    subjects = Subjects(flow, gate)
+    subjects = Subjects(flow, gate, kinds)
     listers: dict[tuple[str, str | None], list[str]] = {}
     for stage in flow.plan.stages if gate.given else ():
         for slot in subjects.listed_by(stage):
@@ -109,8 +109,8 @@ def gate_subjects(gate: Gate, flow: Flow) -> Iterator[str]:
         if guarded := listers.get((slot, gate.before)):
             checks = names(listers[slot, gate.kind]) if (slot, gate.kind) in listers else "no stage"
             line = f"{quote(slot)} is checked by {checks}, and acted on by {names(guarded)}"
-            if gate.unless and subjects.is_restated(slot):
-                line += f"; `unless` does not apply, since it is written from another {quote(gate.given or '')}"
+            if gate.unless and not subjects.exemption(slot):
+                line += "; `unless` does not apply, since a model could have written it"
             yield line
 
 

@@ -19,7 +19,7 @@ from plan_compiler.plan.flow import Flow
 from plan_compiler.plan.model import DONE, ENDS, Edge, Outcome, Stage
 from plan_compiler.plan.subjects import Subjects
 from plan_compiler.plan.wording import in_words
-from plan_compiler.registry import Gate
+from plan_compiler.registry import Gate, Kind
 from plan_compiler.render.nesting import as_meant
 from plan_compiler.render.phrases import awaited, gate_label, guarded_by, role, turns, when
 
@@ -58,10 +58,10 @@ class Picture:
     approach: dict[str, list[str]] = Factory(dict)
 
     @classmethod
-    def of(cls, flow: Flow, gates: Sequence[Gate] = ()) -> Picture:
+    def of(cls, flow: Flow, gates: Sequence[Gate] = (), kinds: Mapping[str, Kind] | None = None) -> Picture:
         picture = _PictureBuilder(flow).picture
         for gate in gates:
-            subjects = Subjects(flow, gate)
+            subjects = Subjects(flow, gate, kinds or {})
             for name in filter(picture.named.__contains__, guarded_by(gate, flow)):
                 lines = picture.boxes[picture.named[name]].lines
                 lines += wrap(gate_label(gate), _GATE_WIDTH, max_lines=3, placeholder="...")

@@ -42,7 +42,8 @@ def tally(report: Report | PlanView) -> str:
 def notes(found: Diagnostic) -> list[tuple[str, str]]:
     """Return the run, the help and the fix, each with its title."""
     parts = [("run", "\n".join(found.run)), ("help", found.help), ("fix", found.fix.description if found.fix else "")]
-    return [(title, text) for title, text in parts if text]
+    config = f"or, if the plan is right, add this to the config:\n{found.config}" if found.config else ""
+    return [(title, text) for title, text in (*parts, ("config", config)) if text]
 
 
 def in_full(found: Diagnostic) -> str:

@@ -122,7 +122,7 @@ class CompiledPlan(ExecutablePlan):
         from plan_compiler.render.picture import Picture
         from plan_compiler.render.svg import draw
 
-        return draw(Picture.of(self.flow, self.gates))
+        return draw(Picture.of(self.flow, self.gates, self.kinds))
 
 
 @frozen

@@ -125,7 +125,7 @@ class Interpreter:
     ) -> None:
         self._flow, self._on_due, self._moves_at_once = flow, on_due, moves_at_once
         self.main = Frame(flow.main, SlotStore(flow, kinds, dict(inputs)))
-        self._monitor, self._is_watched = Monitor(flow, gates or (), self.main.store), gates is not None
+        self._monitor, self._is_watched = Monitor(flow, kinds, tuple(gates or ()), self.main.store), gates is not None
         #: This is the monitor's reason, once it has refused a stage or the end.
         self.refusal: str | None = None
         self._yet_to_replay, self._had_ended_done = set(recorded) - {DONE}, DONE in recorded

@@ -1,8 +1,8 @@
 """The runtime monitor, which stops a run before a stage starts without a need or gets past a gate.
 
-The compiler proves that neither can happen, so this module is a second line of defence. It shares no code with the
-analysis. It follows the one order of steps that a run really has, and states `docs/gate-rules.md` directly:
-`WorkWatcher` for the gates without `given`, and `SubjectWatcher` for those with it.
+The compiler proves that neither can happen, so this is a second line of defence, and the only one for an older lock.
+It takes from `plan/` what the wiring alone decides, and shares nothing else with the analysis. It follows the one order
+of steps that a run really has: `WorkWatcher` for the gates without `given`, and `SubjectWatcher` for those with it.
 
 A step counts as started from the moment that it is offered. It may really start later, so the monitor also stops a run
 in which a gate closes on a guarded step that is still open. That takes a `race`, which the compiler rejects.
@@ -10,14 +10,15 @@ in which a gate closes on a guarded step that is still open. That takes a `race`
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 
 from plan_compiler.base.codes import Code
 from plan_compiler.base.words import names, quote
 from plan_compiler.plan.flow import Flow
+from plan_compiler.plan.gate_wiring import miswirings
 from plan_compiler.plan.model import Stage
-from plan_compiler.registry import Gate
+from plan_compiler.registry import Gate, Kind
 from plan_compiler.runtime.stores import SlotStore
 from plan_compiler.runtime.subject_watcher import SubjectWatcher
 from plan_compiler.runtime.watching import Clearance, WatchedLoop, WatchedStep
@@ -27,13 +28,13 @@ from plan_compiler.runtime.work_watcher import WorkWatcher
 class Monitor:
     """The interpreter tells the monitor what happens, and asks it before it starts a stage or ends `done`."""
 
-    def __init__(self, flow: Flow, gates: Iterable[Gate], inputs: SlotStore) -> None:
-        kinds = {stage.kind for stage in flow.plan.stages}
+    def __init__(self, flow: Flow, kinds: Mapping[str, Kind], gates: Sequence[Gate], inputs: SlotStore) -> None:
         self._watchers = [
-            (SubjectWatcher if gate.given else WorkWatcher)(gate, flow, inputs)
+            SubjectWatcher(gate, flow, kinds, inputs) if gate.given else WorkWatcher(gate, flow, inputs)
             for gate in gates
-            if gate.before is None or gate.before in kinds
+            if gate.before is None or gate.before in flow.slots.kinds.values()
         ]
+        self._miswired = {found.stage.id: found.message for found in miswirings(flow, kinds, gates)}
 
     def refusal(self, stage: Stage, store: SlotStore) -> str | None:
         """Return why the stage may not start, or None if it may."""
@@ -41,6 +42,8 @@ class Monitor:
             return (
                 f"{Code.MISSING_INPUT}: stage {quote(stage.id)} needs {names(missing)}, which this run has not filled"
             )
+        if stage.id in self._miswired:
+            return f"{Code.WRONG_INPUT}: {self._miswired[stage.id]}"
         for watcher in self._watchers:
             if watcher.gate.before == stage.kind and (cause := next(watcher.causes(stage, store), None)):
                 return f"{Code.GATE_BYPASSED}: a gate bars stage {quote(stage.id)}, because {cause}"

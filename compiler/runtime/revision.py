@@ -11,7 +11,6 @@ from plan_compiler.base.errors import InvalidArtifact, RunError
 from plan_compiler.base.json_values import Json, comparable
 from plan_compiler.base.words import literal, names, quote
 from plan_compiler.plan.model import DONE, ForEach
-from plan_compiler.plan.subjects import Subjects
 from plan_compiler.registry.admission import admit_fresh
 from plan_compiler.registry.schema import Schema
 from plan_compiler.registry.validation import Refused
@@ -96,7 +95,6 @@ class _Adoption:
         for step in old.record.steps:
             if old.is_open(step) and old.record.may_have_acted(step):
                 self._same_step(old.offered_step(step), "has been tried")
-        self._require_restatements_to_stay()
         for step in [question.step for question in old.questions.values()]:
             if not self._is_same_question(step):
                 new.withdraw(step, at)
@@ -153,25 +151,6 @@ class _Adoption:
                 f"{subject}, and a gate counts what it acted on, so it must still get {lost}", stage.id
             )
         return after
-
-    def _require_restatements_to_stay(self) -> None:
-        """Refuse to exempt a subject that a step has already written from what it restates.
-
-        Otherwise dropping that step's `needs` would let the 400 that it made of 4,000 meet a gate's `unless`.
-        """
-        steps = (step for step in self._old.due_since(0) if self._old.record.may_have_acted(step.id))
-        writers = {step.stage.produces: step for step in steps}
-        for gate in (gate for gate in self._plan.gates if gate.unless):
-            before, after = Subjects(self._old.plan.flow, gate), Subjects(self._plan.flow, gate)
-            exempt = (after.list_of(slot) or slot for slot in after.slots if after.exemption(slot))
-            cut_loose = [slot for slot in writers if before.is_restated(slot) and not after.is_restated(slot)]
-            # A subject that the run's own plan exempted cannot have come from such a slot.
-            if cut_loose and any(
-                slot not in self._old.plan.flow.slots.kinds or before.is_restated(slot) for slot in exempt
-            ):
-                step, given = writers[cut_loose[0]], quote(gate.given or "")
-                effect = "so its stage must keep those needs, or a restatement could meet a gate's `unless`"
-                raise HistoryChanged(f"step {quote(step.id)} has worked from a {given}, {effect}", step.stage.id)
 
     def _is_same_question(self, step: str) -> bool:
         """Tell whether nothing has changed that the step's question could rest on."""

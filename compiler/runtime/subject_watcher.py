@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-import networkx as nx
 from attrs import Factory, define
 
 from plan_compiler.base.words import quote
 from plan_compiler.plan.flow import Flow
 from plan_compiler.plan.model import Stage
-from plan_compiler.registry import Gate
+from plan_compiler.plan.subjects import Subjects
+from plan_compiler.registry import Gate, Kind
 from plan_compiler.runtime.stores import SlotStore
 from plan_compiler.runtime.watching import Clearance, Place, WatchedLoop, WatchedStep, place_of
+
+
+@define(eq=False)
+class _Value:
+    """What a slot holds between two writes."""
+
+    has_changed: bool = False
 
 
 @define
@@ -24,6 +32,8 @@ class _Record:
     is_spared: bool = False
     #: The ids of the steps that have passed it.
     passed_by: set[str] = Factory(set)
+    #: Each companion that a pass rested on has the values that the latest pass saw, one for each item.
+    passed_with: dict[str, set[_Value]] = Factory(dict)
     is_objected_to: bool = False
     #: These are the slots of the checks that failed on it.
     crashes: set[Place] = Factory(set)
@@ -40,20 +50,17 @@ class _Record:
 class SubjectWatcher:
     """A gate with `given` keeps a record of each filled subject, and judges a stage by those that it lists."""
 
-    def __init__(self, gate: Gate, flow: Flow, inputs: SlotStore) -> None:
-        self.gate = gate
+    def __init__(self, gate: Gate, flow: Flow, kinds: Mapping[str, Kind], inputs: SlotStore) -> None:
+        self.gate, self._wiring = gate, Subjects(flow, gate, kinds)
         self._given = {slot for slot, kind in flow.slots.kinds.items() if kind == gate.given}
-        loops = (stage.for_each for stage in flow.plan.stages if stage.for_each)
-        #: With `items`, each subject has the slot that holds its list.
-        self._list_of = {e.as_: e.artifact for e in loops if e.artifact in self._given and e.field == gate.items}
-        self._subjects = set(self._list_of) if gate.items else self._given
-        self._restated = _written_from(self._given, flow.plan.stages) if gate.unless else set()
+        self._subjects = set(self._wiring.slots)
         self._records: dict[Place, _Record] = {}
+        self._values: defaultdict[Place, _Value] = defaultdict(_Value)
         self._inherited: dict[str, _Record] = {}
         self._failed_steps: set[str] = set()
         for entry in flow.plan.inputs:
             if entry.name in self._given:
-                self._write(entry.name, inputs)
+                self._write(entry.name, inputs, is_input=True)
 
     def causes(self, stage: Stage, store: SlotStore) -> Iterator[str]:
         """Yield each reason why the gate bars a guarded stage."""
@@ -71,6 +78,9 @@ class SubjectWatcher:
                 yield f"a check of {quote(slot)} has failed"
             if not record.is_cleared:
                 yield f"no check has passed {quote(slot)}"
+            for other, seen in record.passed_with.items():
+                if other in stage.listed and any(value.has_changed for value in seen):
+                    yield f"{quote(other)} has changed since a check passed {quote(slot)} with it"
 
     def clearances(self, stage: Stage, store: SlotStore) -> Iterator[Clearance]:
         for slot, record in self._listed_records(stage, store):
@@ -105,6 +115,8 @@ class SubjectWatcher:
                 record.open_steps.pop(step.id, None)
             if not has_succeeded:
                 self._failed_steps.add(step.id)
+        if has_succeeded or stage.failure_empties_slot:
+            self._values.pop(place_of(stage.produces, store), _Value()).has_changed = True
         if stage.produces in self._given and has_succeeded:
             self._write(stage.produces, store)
         elif not store.holds_anything(stage.produces):
@@ -142,6 +154,10 @@ class SubjectWatcher:
                     is_cleared=all(record.is_cleared for record in records),
                     is_spared=all(record.is_spared for record in records),
                     passed_by={check for record in records for check in record.passed_by},
+                    passed_with={
+                        other: {value for record in records for value in record.passed_with.get(other, ())}
+                        for other in self._wiring.companions.get(slot, ())
+                    },
                     is_objected_to=any(record.is_objected_to for record in known),
                     crashes={crash for record in records for crash in record.crashes},
                     uses={use for record in known for use in record.uses},
@@ -154,19 +170,20 @@ class SubjectWatcher:
                 record.crashes.add(place_of(check.produces, store))
                 continue
             record.crashes -= {Place(check.produces, outer) for outer in store.lineage}
-            if store.holds(self.gate.test(check.produces)):
-                record.is_cleared = True
-                record.passed_by.add(step.id)
-            else:
+            if not store.holds(self.gate.test(check.produces)):
                 record.is_objected_to = True
                 if whole := self._list_record(slot, store):
                     whole.is_objected_to = True
+            elif slot in self._wiring.passed_by(check):
+                record.is_cleared = True
+                record.passed_by.add(step.id)
+                companions = filter(check.listed.__contains__, self._wiring.companions.get(slot, ()))
+                record.passed_with |= {other: {self._values[place_of(other, store)]} for other in companions}
 
-    def _write(self, slot: str, store: SlotStore) -> _Record:
+    def _write(self, slot: str, store: SlotStore, is_input: bool = False) -> _Record:
         """Start a new record for a subject, or a list, that has just been written."""
-        unless = self.gate.exemption(slot)
-        can_be_exempt = slot in self._subjects and self._list_of.get(slot, slot) not in self._restated
-        is_spared = bool(unless and can_be_exempt and store.holds(unless))
+        unless = self._wiring.exemption(slot) if is_input else self._wiring.exemption_once_written(slot)
+        is_spared = unless is not None and store.holds(unless)
         record = _Record(is_cleared=is_spared, is_spared=is_spared)
         self._records[place_of(slot, store)] = record
         return record
@@ -177,13 +194,4 @@ class SubjectWatcher:
         return [(slot, record) for slot in subjects if (record := self._records.get(place_of(slot, store)))]
 
     def _list_record(self, subject: str, store: SlotStore) -> _Record | None:
-        return self._records.get(place_of(self._list_of[subject], store)) if subject in self._list_of else None
-
-
-def _written_from(sources: set[str], stages: Iterable[Stage]) -> set[str]:
-    """Return the slots that some stage writes from one of the sources, through any chain of listed slots and items."""
-    graph: nx.DiGraph[str] = nx.DiGraph(
-        (slot, stage.written_slot) for stage in stages for slot in stage.required_slots + stage.optional_needs
-    )
-    first = {target for source in sources if source in graph for target in graph[source]}
-    return {slot for layer in nx.bfs_layers(graph, list(first)) for slot in layer}
+        return self._records.get(place_of(items, store)) if (items := self._wiring.list_of(subject)) else None

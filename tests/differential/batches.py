@@ -1,4 +1,4 @@
-"""This command compares the compiler with the model on a range of seeds, and goes on past a disagreement.
+"""Compare the compiler with the model on a range of seeds, and goes on past a disagreement.
 
 Run it in `tests/`, as in `python -m differential.batches 0 100000`. With `--shrink`, it also prints the smallest part
 of each such plan that it can find to disagree in the same way.
@@ -12,15 +12,22 @@ import re
 import sys
 import time
 from collections import Counter
+from pathlib import Path
 
 from differential.comparison import Effort, compare
 from differential.flat_plans import flat_plan
 from differential.group_plans import group_plan
+from differential.kind_keys import draw_keys
+
+TALLY_EVERY = 1000
 
 
 def draw(seed):
-    """Return the plan and the gates of a seed. One plan in seven has edges that may lead anywhere."""
-    return (group_plan if seed % 7 else flat_plan)(random.Random(seed))
+    """Return the plan, the gates and the kinds' keys of a seed. One plan in seven has edges that may lead anywhere."""
+    rng = random.Random(seed)
+    has_keys = rng.random() < 0.4
+    plan, gates = group_plan(rng, has_keys) if seed % 7 else flat_plan(rng)
+    return plan, gates, draw_keys(rng, plan, gates) if has_keys else {}
 
 
 def effort_for(seed, every):
@@ -28,10 +35,10 @@ def effort_for(seed, every):
     return Effort.EVERYTHING if seed % every == 0 else Effort.TRACES if seed % every < 10 else Effort.VERDICT
 
 
-def disagreement(plan, gates, most_states, effort, seen):
+def disagreement(plan, gates, keys, most_states, effort, seen):
     """Return what the compiler and the model disagree on, if anything, and add what was checked to `seen`."""
     try:
-        seen.update(compare(plan, gates, most_states, effort))
+        seen.update(compare(plan, gates, keys, most_states, effort))
     except Exception as error:
         return f"{type(error).__name__}: {error}"
     return None
@@ -66,19 +73,20 @@ def _without_stage(plan, stage, target):
     return rest
 
 
-def shrunk(plan, gates, most_states, problem):
+def shrunk(plan, gates, keys, most_states, problem):
     def sort_of(text):
         return re.sub(r"\[\(.*?\)\]|`.*|: \(.*", "", text or "")[:70]
 
-    def persists(plan, gates):
-        return sort_of(disagreement(plan, gates, most_states, effort, Counter())) == sort_of(problem)
+    def persists(plan, gates, keys):
+        return sort_of(disagreement(plan, gates, keys, most_states, effort, Counter())) == sort_of(problem)
 
-    effort = next(level for level in Effort if disagreement(plan, gates, most_states, level, Counter()))
+    effort = next(level for level in Effort if disagreement(plan, gates, keys, most_states, level, Counter()))
 
-    gates = next((fewer for fewer in [[], *([gate] for gate in gates)] if persists(plan, fewer)), gates)
-    while smaller := next((each for each in smaller_plans(plan) if persists(each, gates)), None):
+    gates = next((fewer for fewer in [[], *([gate] for gate in gates)] if persists(plan, fewer, keys)), gates)
+    keys = {} if persists(plan, gates, {}) else keys
+    while smaller := next((each for each in smaller_plans(plan) if persists(each, gates, keys)), None):
         plan = smaller
-    return plan, gates
+    return plan, gates, keys
 
 
 def table(seen):
@@ -102,21 +110,31 @@ def main():
     parser.add_argument("--states", type=int, default=400, help="the most states to list for one plan")
     parser.add_argument("--every", type=int, default=60, help="make the costly checks on one plan in this many")
     parser.add_argument("--shrink", action="store_true", help="print a small plan for each disagreement")
+    parser.add_argument("--tally", type=Path, help="keep the counts in this file, and go on from the seed that it has")
     options = parser.parse_args()
-    seen, disagreeing = Counter(), []
+    tally = {"start": options.start, "next": options.start, "seconds": 0, "seen": {}, "disagreeing": []}
+    if options.tally and options.tally.exists():
+        tally = json.loads(options.tally.read_text())
+        if tally["start"] != options.start:
+            parser.error(f"{options.tally} counts from seed {tally['start']}")
+    seen, disagreeing, earlier = Counter(tally["seen"]), tally["disagreeing"], tally["seconds"]
     # States are many and hold no cycles, so frequent collections would only cost time.
     gc.freeze()
     gc.set_threshold(100_000)
-    for seed in range(options.start, options.stop):
-        plan, gates = draw(seed)
-        if problem := disagreement(plan, gates, options.states, effort_for(seed, options.every), seen):
+    for seed in range(tally["next"], options.stop):
+        drawn = draw(seed)
+        if problem := disagreement(*drawn, options.states, effort_for(seed, options.every), seen):
             disagreeing.append(seed)
             print(f"seed {seed}: {problem}", flush=True)
             if options.shrink:
-                print(json.dumps(shrunk(plan, gates, options.states, problem)), flush=True)
-        if seed % 5000 == 4999:
-            print(f"at seed {seed + 1}, after {time.process_time():.0f} s", file=sys.stderr, flush=True)
-    print(f"{table(seen)}\n\nCPU time: {time.process_time():.0f} s\ndisagreeing seeds: {disagreeing or 'none'}")
+                print(json.dumps(shrunk(*drawn, options.states, problem)), flush=True)
+        if (seed + 1) % TALLY_EVERY == 0 or seed + 1 == options.stop:
+            tally |= {"next": seed + 1, "seconds": earlier + time.process_time(), "seen": seen}
+            print(f"to seed {seed + 1}: {len(disagreeing)} disagree, {tally['seconds']:.0f} s", flush=True)
+            if options.tally:
+                (draft := options.tally.with_suffix(".draft")).write_text(json.dumps(tally))
+                draft.replace(options.tally)
+    print(f"{table(seen)}\n\nCPU time: {tally['seconds']:.0f} s\ndisagreeing seeds: {disagreeing or 'none'}")
     return 1 if disagreeing else 0
 
 

@@ -4,8 +4,9 @@ import json
 import random
 from collections import Counter
 from enum import IntEnum, auto
-from functools import cache
+from functools import lru_cache
 
+from attrs import evolve
 from plans import diagnostics, patched
 from shortcuts import ONLY_ABSTRACT, SETTINGS
 
@@ -13,12 +14,13 @@ from differential.enumerator import Enumeration, TooManyStates
 from differential.lockstep import Lockstep, Stepper
 from differential.outline import Outline, needs_of
 from differential.replay import is_move, replay
+from differential.wiring import Wiring
 from differential.world import ARTIFACTS, CONCURRENT, ITEM_KINDS, SCHEMAS
 from plan_compiler import Gate, InvalidArtifact, Kind, Registry, compile
 from plan_compiler.plan.flow import Flow
 from plan_compiler.plan.structure import structure
 
-OF_NAMES = ("shared-stage", "race", "deadlock", "per-item-slot")
+OF_NAMES = ("shared-stage", "race", "deadlock", "per-item-slot", "wrong-input")
 OF_RUNS = (
     "missing-input",
     "unhandled-outcome",
@@ -41,14 +43,20 @@ class Effort(IntEnum):
     EVERYTHING = auto()
 
 
-@cache
-def _registry(gates):
-    return Registry(KINDS, gates=[Gate(**gate) for gate in json.loads(gates)])
+@lru_cache(maxsize=2000)
+def _registry(config):
+    gates, keys = json.loads(config)
+    kinds = KINDS | {name: evolve(KINDS[name], **stated) for name, stated in keys.items()}
+    return Registry(kinds, gates=[Gate(**gate) for gate in gates])
 
 
-def compare(plan, gates, most_states=float("inf"), effort=Effort.EVERYTHING):
+def registry_of(gates, keys):
+    return _registry(json.dumps([gates, keys]))
+
+
+def compare(plan, gates, keys, most_states=float("inf"), effort=Effort.EVERYTHING):
     """Fail on any disagreement, and return a count of what was checked."""
-    comparison = Comparison(plan, gates)
+    comparison = Comparison(plan, gates, keys)
     comparison.check_verdict(most_states)
     comparison.check_monitor()
     if effort >= Effort.TRACES:
@@ -62,9 +70,9 @@ def compare(plan, gates, most_states=float("inf"), effort=Effort.EVERYTHING):
 
 
 class Comparison:
-    def __init__(self, plan, gates):
-        self.plan, self.gates, self.outline = plan, gates, Outline(plan, ITEM_KINDS)
-        self.registry, self.flow = _registry(json.dumps(gates)), Flow(structure(plan))
+    def __init__(self, plan, gates, keys):
+        self.plan, self.gates, self.outline = plan, gates, Outline(plan, ITEM_KINDS, keys)
+        self.registry, self.flow = registry_of(gates, keys), Flow(structure(plan))
         self.found = diagnostics(plan, self.registry)
         self.errors = {entry.code for entry in self.found if entry.severity == "error"}
         self.rng = random.Random(json.dumps(plan))
@@ -79,7 +87,7 @@ class Comparison:
 
     def check_verdict(self, most_states):
         """The compiler and the enumerator find the same faults at the same places."""
-        if of_names := self.outline.faults(self.gates, CONCURRENT):
+        if of_names := faults_of_names(self.outline, self.gates):
             assert self.errors - {"unreachable-stage"} == of_names, f"found {self.errors}, expected {of_names}"
             return
         assert self.errors <= {*OF_RUNS, "endless-loop"}, f"found {self.errors}"
@@ -223,11 +231,19 @@ class Comparison:
         return found.code, found.stage, detail
 
 
+def faults_of_names(outline, gates):
+    found = outline.faults(gates, CONCURRENT)
+    return found | {"wrong-input"} if not outline.has_shared_stage and Wiring(outline).has_wrong_input(gates) else found
+
+
 def features_of(outline, gates):
     """Return the names of what the plan and its gates use, so that a batch can show that it has tried each."""
     stages = outline.stages.values()
     found = {key for part in (*gates, *stages) for key in part}
     found &= {"parallel", "for_each", "at_least", "op", "given", "items", "unless", "repeatable", "per_item", "never"}
+    parameters = [parameter for keys in outline.keys.values() for parameter in keys.get("takes", {}).values()]
+    found |= {key for keys in outline.keys.values() for key in keys}
+    found |= {f"takes.{key}" for parameter in parameters for key in parameter.keys() - {"kind"}}
     if any(outline.waits.values()):
         found.add("a branch that waits")
     if any(outline.kinds[stage["for_each"]["artifact"]] == "oddments" for stage in stages if "for_each" in stage):

@@ -16,14 +16,14 @@ OTHER_KINDS = ["note", "note", "measure", "agenda"]
 DEEPEST = 3
 
 
-def group_plan(rng):
-    """Return a plan whose only faults of names are about groups, and its gates. The author has the first in mind."""
+def group_plan(rng, has_keys):
+    """Return a plan and its gates, of which the author has the first in mind. With keys, kinds may take more."""
     sorts = [[REVIEWED], GATES[:8], GATES[3:8], GATES, SUBJECT_GATES, SUBJECT_GATES, SUBJECT_GATES + ODD_SUBJECT_GATES]
     gates = [rng.choice(rng.choice(sorts)) for _ in range(rng.choice([0, 1, 1, 1, 1, 1, 1, 2]))]
     gate = gates[0] if gates else REVIEWED
     # A plan that lacks the gate's kinds says little of the gate, and a long one costs as much as many short ones.
     for _ in range(4):
-        author = Author(rng, gate)
+        author = Author(rng, gate, has_keys)
         plan, kinds = author.plan(), {gate[key] for key in ("before", "after", "given") if key in gate}
         if kinds <= set(author.kinds.values()) and (len(plan["stages"]) < 9 or rng.random() < 0.25):
             break
@@ -37,20 +37,22 @@ def stated_test(slot, test):
 class View:
     """A view is what the author has in mind at one point of a flow."""
 
-    def __init__(self, slots=(), lists=(), locked=(), unreviewed=(), approved=()):
+    def __init__(self, slots=(), lists=(), locked=(), unreviewed=(), approved=(), outer=()):
         #: These slots are written by now. Some are lists of per-item values, and some must not be written.
         self.slots, self.lists, self.locked = list(slots), set(lists), set(locked)
         #: This work awaits a review, and these reviews have a verdict that no edge has tested.
         self.unreviewed, self.untested = list(unreviewed), []
         #: This work has been reviewed and awaits its release.
         self.approved = list(approved)
+        #: These slots are from outside the innermost `for_each`.
+        self.outer = set(outer)
 
     def copy(self):
-        return View(self.slots, self.lists, self.locked, self.unreviewed, self.approved)
+        return View(self.slots, self.lists, self.locked, self.unreviewed, self.approved, self.outer)
 
 
 class Author:
-    def __init__(self, rng, gate):
+    def __init__(self, rng, gate, has_keys=False):
         self.rng, self.gate, self.slip_rate = rng, gate, rng.choice([0, 0, 0, 0.03, 0.08, 0.2])
         #: A careful author seldom adds an edge or a need without a reason.
         self.daring = rng.choice([0.15, 0.3, 0.5, 1])
@@ -60,6 +62,11 @@ class Author:
         self.verdict = gate if gate.get("kind") == "review" else PASSED
         #: Many edges make this one test of an input, so that how one branch ends goes with what another does.
         self.pivot = None
+        #: A mender writes little but work and reviews, rewrites often, and goes on after objections and failures.
+        self.mends = gate.get("after") == "change" and gate.get("kind") == "review" and self.chance(0.5)
+        self.steps_left += 2 * self.mends
+        #: Where kinds say what they take, checks and guarded stages may both be given more than the subject.
+        self.has_keys, self.accompanies = has_keys, has_keys and "given" in gate and self.chance(0.6)
 
     def plan(self):
         view = View()
@@ -68,6 +75,8 @@ class Author:
             self.pivot = field_test(self.add_input(view, kind), *self.rng.choice(TESTS[kind]))
         if self.chance(0.2) and "items" not in self.gate:
             view.unreviewed.append(self.add_input(view, self.work))
+        if self.accompanies:
+            self.add_input(view, "measure")
         start = self.flow(view, 0)
         for stage in self.stages:
             if "produces" in stage and self.slips():
@@ -114,13 +123,17 @@ class Author:
             if depth < DEEPEST and (not has_group or self.steps_left > 0) and self.chance(0.18 if has_group else 0.5):
                 loops = [self.for_each] * (9 if "items" in self.gate else 3)
                 write, has_group = self.rng.choice([self.parallel, self.parallel, self.wide_graph, *loops]), True
-                if write == self.for_each and self.chance(0.15 if depth else 0.4):
+                if write == self.for_each and self.chance(0.7 if self.mends else 0.15 if depth else 0.4):
                     add(self.step(view, "agenda"))
                 add(write(view, depth))
             else:
                 add(self.add_stage("r", router=True) if self.chance(0.1) else self.step(view))
+        if self.mends and not depth:
+            view.unreviewed = [slot for slot in view.slots if self.kinds[slot] == self.work and self.chance(0.9)]
         if view.unreviewed and not (self.chance(0.2 if "given" in self.gate else 0.5) if depth else self.slips()):
             add(self.step(view, "review"))
+        if self.accompanies and view.approved and self.chance(0.2):
+            add(self.step(view, "measure"))
         if "before" in self.gate and view.approved and self.chance(0.6 if depth else 0.95):
             add(self.step(view, self.gate["before"]))
         if depth and self.pivot and self.chance(0.3):
@@ -133,6 +146,8 @@ class Author:
     def next_kind(self, view):
         if view.unreviewed and self.chance(0.5):
             return "review"
+        if self.mends:
+            return self.rng.choice(["change", "change", "change", "review", "review", "agenda"])
         is_clear = view.approved and not view.untested and ("given" in self.gate or not view.unreviewed)
         is_bound = "before" in self.gate and not is_clear
         releases = ["release"] * (3 if not is_bound or self.slips() else 0)
@@ -150,13 +165,20 @@ class Author:
         if kind == "review":
             wanted += [slot for slot in view.unreviewed if not self.slips()]
             view.approved, view.unreviewed = view.approved + view.unreviewed, []
+        if "given" in self.gate and kind in (self.gate["before"], "review"):
+            wanted, needed = self.for_the_gate(view, kind, wanted, needed)
+        elif self.mends and kind == "review":
+            wanted += [slot for slot in view.slots if self.kinds[slot] == self.work and self.chance(0.6)]
         wanted = list(dict.fromkeys(needed + wanted))
         stage["needs"] = [slot for slot in wanted if slot in needed or self.dares(1) or self.chance(0.3)]
         stage["optional_needs"] = [slot for slot in wanted if slot not in stage["needs"]]
         same_kind = [slot for slot in view.slots if self.kinds[slot] == kind and not slot.endswith("_item")]
         writable = [slot for slot in same_kind if slot not in view.locked | view.lists or self.slips()]
-        if writable and self.chance(0.4):
+        if writable and self.chance(0.7 if (self.mends and kind != "review") or kind == "measure" else 0.4):
             stage |= {"produces": self.rng.choice(writable), "overwrites": True}
+            is_wanted = not self.slips() if stage["produces"] in view.outer else self.chance(0.4)
+            if kind == self.work and stage["produces"] not in wanted and is_wanted:
+                stage[self.rng.choice(["needs", "optional_needs"])].append(stage["produces"])
         else:
             stage |= {"produces": f"{stage['id']}_out", "kind": kind}
             self.kinds[stage["produces"]] = kind
@@ -164,6 +186,15 @@ class Author:
         view.unreviewed += [stage["produces"]] * (kind == self.work and "items" not in self.gate)
         view.untested += [stage["produces"]] * (kind == "review")
         return stage
+
+    def for_the_gate(self, view, kind, wanted, needed):
+        """Return the slots that a check or a guarded stage lists, and those among them that it needs."""
+        if kind != "review" and not self.has_keys and not self.slips():
+            wanted = [slot for slot in wanted if self.kinds[slot] == "review"]
+        if self.accompanies:
+            wanted = [slot for slot in wanted if self.kinds[slot] != "measure"]
+            needed = [*needed, [slot for slot in view.slots if self.kinds[slot] == "measure"][-self.slips()]]
+        return wanted, needed
 
     def parallel(self, view, depth, widths=(1, 2, 2, 2, 2, 3), waiting=0.3, write=None):
         stage, before, firsts = self.add_stage("p"), view.copy(), []
@@ -217,6 +248,7 @@ class Author:
         odds = 0.8 if "before" in self.gate and not self.gate.keys() & {"given", "per_item"} else 0.5
         each = {"artifact": slot, "field": field, "as": f"{stage['id']}_item", "in_order": self.chance(odds)}
         self.kinds[each["as"]] = ITEM_KINDS[self.kinds[slot], field]
+        inner.outer = set(view.slots)
         inner.slots.append(each["as"])
         inner.unreviewed += [each["as"]] * (field == self.gate.get("items"))
         if "given" in self.gate and not self.gate.get("repeatable") and not self.slips():
@@ -229,6 +261,10 @@ class Author:
         view.slots += own
         view.lists |= set(own) - {entry["name"] for entry in self.inputs}
         view.unreviewed, view.approved = inner.unreviewed, list(dict.fromkeys(view.approved + inner.approved))
+        if "given" in self.gate and not self.has_keys and not self.slips():
+            view.unreviewed, view.approved = (
+                [s for s in slots if s not in own] for slots in (view.unreviewed, view.approved)
+            )
         return stage
 
     def wire(self, row, place, view, verdicts, depth):
@@ -253,6 +289,8 @@ class Author:
                 # These tests cover every verdict, so the last edge is a spare that no run takes.
                 others = (field_test(verdicts[0], "verdict", None, value) for value in ("fail", "unsure"))
                 ways[1:] = [*((ways[1][0], test) for test in others), (self.rng.choice(["done", "failed"]), None)]
+            if self.mends and place < len(row) - 2 and self.chance(0.6):
+                ways = [(self.rng.choice(["done", beyond]) if depth else beyond, self.passed(verdicts)), (onward, None)]
         elif (onward.startswith("rev") or self.dares(0.5)) and (test := self.exemption(view)) and self.chance(0.8):
             ways = [(beyond, test), (onward, None)]
         elif (self.chance(0.8) if "router" in stage else self.dares(0.25)) and (test := self.condition(view)):
@@ -264,6 +302,8 @@ class Author:
             ways = []
         if verdicts and "produces" in stage and self.chance(0.12):
             ways.append((self.deputy(stage, ways), {"type": "stage_failed"}))
+        elif self.mends and "router" not in stage and self.chance(0.15 if "produces" in stage else 0.5):
+            ways.append((self.rng.choice([onward, *names[: place + 1]]), {"type": "stage_failed"}))
         elif self.dares(self.slip_rate if "router" in stage else 0.15 if "produces" in stage else 0.5):
             ways.append((self.rng.choice([onward, elsewhere()]), {"type": "stage_failed"}))
         if self.dares(0.15):

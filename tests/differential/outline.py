@@ -32,8 +32,9 @@ def listed_by(stage):
 class Outline:
     """A branch is the pair of its group and its first stage. A stage's home is the branches around it, outside in."""
 
-    def __init__(self, plan, item_kinds):
-        self.plan = plan
+    def __init__(self, plan, item_kinds, keys=None):
+        #: `keys` has what the config says of each kind, besides its schema.
+        self.plan, self.keys = plan, keys or {}
         self.stages = {stage["id"]: stage for stage in plan["stages"]}
         self.start = plan.get("start", plan["stages"][0]["id"])
         self.edges, self.targets = defaultdict(list), defaultdict(list)
@@ -71,13 +72,6 @@ class Outline:
             return {slot: slot for slot in given}
         loops = [self.stages[group]["for_each"] for group in self.loop_of.values()]
         return {e["as"]: e["artifact"] for e in loops if e["artifact"] in given and e["field"] == gate["items"]}
-
-    def restated_from(self, kind):
-        def written_from(slot):
-            return [slot_of(stage) for stage in self.stages.values() if slot in listed_by(stage)]
-
-        sources = self.subjects_of({"given": kind})
-        return closure([slot for source in sources for slot in written_from(source)], written_from)
 
     def catches(self, group):
         return "at_least" in self.stages[group] or bool(self.edges[group, "failed"])

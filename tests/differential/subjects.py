@@ -6,6 +6,7 @@ from differential.conditions import passes
 from differential.doubts import is_within, joined
 from differential.machine import WAITING, item_of
 from differential.outline import listed_by, needs_of
+from differential.wiring import Wiring
 
 # Only these marks pass from an item to its list, and from there to the items of later loops.
 CARRIED = ("objected", "used")
@@ -15,9 +16,13 @@ class Mark(NamedTuple):
     what: str
     slot: str
     item: tuple
-    #: A crash has the slot of the check that failed, and that slot's item.
+    #: A crash has the slot of the check that failed, and that slot's item. A mark about a companion has that slot.
     check_slot: str = ""
     check_item: tuple = ()
+
+
+def _counts_against(mark, stage):
+    return mark.check_slot in listed_by(stage) if mark.what == "changed" else mark.what != "passed with"
 
 
 class Subjects:
@@ -28,10 +33,14 @@ class Subjects:
 
     def __init__(self, gate, outline):
         self.gate, self.outline = gate, outline
-        self.subjects, self.restated = outline.subjects_of(gate), outline.restated_from(gate["given"])
+        wiring, self.subjects = Wiring(outline), outline.subjects_of(gate)
+        self.spared, self.companions = wiring.spared(gate), wiring.companions(gate)
+        self.passed_by = {name: wiring.passed_by(gate, name) for name in outline.homes}
 
     def opening(self, inputs):
-        return frozenset(mark for slot, value in inputs.items() for mark in self._fresh((slot, ()), value))
+        return frozenset(
+            mark for slot, value in inputs.items() for mark in self._fresh((slot, ()), value, is_input=True)
+        )
 
     def concerns(self, name):
         return self.outline.kind_of(name) in (self.gate["kind"], self.gate["before"], self.gate["given"])
@@ -46,7 +55,9 @@ class Subjects:
         rivals = [other for other in state.busy if self._is_guarded(state, other) and not self.gate.get("repeatable")]
         return (
             self.subjects.keys().isdisjoint(needs_of(state.stage(thread)))
-            or any((mark.slot, mark.item) in listed for mark in state.doubts)
+            or any(
+                (mark.slot, mark.item) in listed and _counts_against(mark, state.stage(thread)) for mark in state.doubts
+            )
             or any(listed & self._listed(state, other) for other in rivals)
         )
 
@@ -65,10 +76,19 @@ class Subjects:
                     for mark in state.doubts
                     if mark[:4] == ("crashed", *place, own[0]) and is_within(own[1], mark.check_item)
                 }
-                if passes(self.gate, artifact):
-                    state.doubts -= {Mark("unpassed", *place)}
-                else:
+                if not passes(self.gate, artifact):
                     self._mark(state, "objected", place, item)
+                elif place[0] in self.passed_by[state.at[thread]]:
+                    others = [slot for slot in listed_by(state.stage(thread)) if (place[0], slot) in self.companions]
+                    state.doubts -= {Mark("unpassed", *place), *(Mark("changed", *place, slot) for slot in others)}
+                    state.doubts |= {Mark("passed with", *place, slot) for slot in others}
+        if artifact is not None or own[0] not in needs_of(state.stage(thread)):
+            passed = [
+                m
+                for m in state.doubts
+                if (m.what, m.check_slot) == ("passed with", own[0]) and is_within(m.item, own[1])
+            ]
+            state.doubts = state.doubts.difference(passed) | {mark._replace(what="changed") for mark in passed}
         if artifact is not None or not state.holds_something(own):
             state.doubts = frozenset(mark for mark in state.doubts if (mark.slot, mark.item) != own)
         if artifact is not None:
@@ -99,9 +119,9 @@ class Subjects:
         places = (state.place(slot, item_of(thread)) for slot in listed_by(state.stage(thread)))
         return {place for place in places if place[0] in self.subjects and state.holds_something(place)}
 
-    def _fresh(self, place, value):
+    def _fresh(self, place, value, is_input=False):
         slot, unless = place[0], self.gate.get("unless")
-        if slot not in self.subjects or (unless and passes(unless, value) and self.subjects[slot] not in self.restated):
+        if slot not in self.subjects or (unless and passes(unless, value) and (is_input or slot in self.spared)):
             return frozenset()
         return frozenset({Mark("unpassed", *place)})
 

@@ -3,10 +3,10 @@
 from collections import Counter
 
 from differential.batches import draw, effort_for
-from differential.comparison import OF_NAMES, OF_RUNS, compare
+from differential.comparison import OF_NAMES, OF_RUNS, compare, faults_of_names
 from differential.enumerator import Enumeration, TooManyStates
 from differential.outline import Outline
-from differential.world import ARTIFACTS, CONCURRENT, ITEM_KINDS
+from differential.world import ARTIFACTS, ITEM_KINDS
 
 PLANS = 800
 MOST_STATES = 1000
@@ -20,6 +20,7 @@ CHECKED = (
     "runs repeated in other orders",
 )
 FEATURES = ("parallel", "for_each", "at_least", "op", "given", "items", "unless", "repeatable", "per_item")
+FEATURES += ("takes", "takes.items", "takes.optional", "takes.many", "once", "llm_emitted")
 
 
 def test_random_plans():
@@ -38,9 +39,9 @@ def test_random_plans():
 
 def test_the_orders_that_the_enumerator_leaves_out_change_nothing():
     fewer_states = 0
-    for plan, gates in map(draw, range(150)):
-        outline = Outline(plan, ITEM_KINDS)
-        if outline.faults(gates, CONCURRENT):
+    for plan, gates, keys in map(draw, range(150)):
+        outline = Outline(plan, ITEM_KINDS, keys)
+        if faults_of_names(outline, gates):
             continue
         try:
             full, reduced = (Enumeration(outline, gates, ARTIFACTS, MOST_STATES, reduces) for reduces in (False, True))

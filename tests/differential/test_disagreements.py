@@ -13,7 +13,7 @@ def compared(stages, *edges, gates=(), **inputs):
         "stages": stages,
         "edges": [{"from": a, "to": b, "condition": next(iter(test), None)} for a, b, *test in edges],
     }
-    return comparison.compare(plan, list(gates))
+    return comparison.compare(plan, list(gates), {})
 
 
 def parallel(name, *firsts):

@@ -1,4 +1,4 @@
-"""This module finds the places at which a run can get past one gate.
+"""Find the places at which a run can get past one gate.
 
 Gates never steer a run, so each can be followed by itself. Any one doubt bars a run, so each doubt can be as well.
 The abstract interpreter first rules out most doubts, or all. Only those that it leaves open are followed exactly.
@@ -36,7 +36,7 @@ class Bypass:
     """Some run gets past the gate into a guarded stage, or along an edge to `done`."""
 
     where: str | Edge
-    #: This is one doubt that such a run has. The counterexample may show another.
+    #: One doubt that such a run has. The counterexample may show another.
     doubt: Doubt
     counterexample: Counterexample
 
@@ -45,7 +45,8 @@ def bypasses(
     flow: Flow, registry: Registry, budget: Budget, gate: Gate, unproven_needs: Mapping[str, Collection[str]]
 ) -> list[Bypass]:
     """Return the gate's bypasses. Past the budget it returns those found so far, or raises if there are none."""
-    model: GateModel = SubjectGateModel(flow, gate) if gate.given else WorkGateModel(flow, gate, unproven_needs)
+    kinds = registry.kinds
+    model = SubjectGateModel(flow, gate, kinds) if gate.given else WorkGateModel(flow, gate, unproven_needs)
     search = BypassSearch(flow, registry, budget, gate, model)
     try:
         search.rule_out()

@@ -1,4 +1,4 @@
-"""This is the model of a gate with `given`, which holds doubts about each subject. See `docs/gates.md`.
+"""The model of a gate with `given`, which holds doubts about each subject. See `docs/gate-rules.md`.
 
 A stage that lists a subject waits for its writer, and a guarded stage beside a check of its subject is a race. Checks
 beside each other commute: an objection is never cleared, only a write leaves a subject unseen, and a crash is cleared
@@ -8,7 +8,7 @@ A per-item subject has one region for each `for_each` around it: the innermost i
 further out gathers the items that have ended.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from enum import StrEnum, auto
 from functools import cache
 from typing import Final
@@ -34,11 +34,11 @@ from plan_compiler.plan.branches import Branch
 from plan_compiler.plan.flow import Flow
 from plan_compiler.plan.model import Stage
 from plan_compiler.plan.subjects import Subjects
-from plan_compiler.registry import Gate
+from plan_compiler.registry import Gate, Kind
 
 
 class _Memo(StrEnum):
-    """These are the meanings of the facts that bar nothing by themselves."""
+    """The meanings of the facts that bar nothing by themselves."""
 
     #: The subject is filled or, seen from outside its group, some item has filled it.
     PRESENT = auto()
@@ -47,6 +47,8 @@ class _Memo(StrEnum):
     LIST_USE = auto()
     #: The `for_each` has been entered in this visit to a parallel group around it.
     ENTERED = auto()
+    #: A check has passed the subject together with one of its companions.
+    PASSED_WITH = auto()
 
 
 #: With `items`, these doubts about an item stand against the items of later loops over its list.
@@ -55,8 +57,8 @@ _NO_SUBJECT: Final = GateFlag(Fact(Cause.NO_SUBJECT))
 
 
 class SubjectGateModel:
-    def __init__(self, flow: Flow, gate: Gate) -> None:
-        self._flow, self._gate, self._subjects = flow, gate, Subjects(flow, gate)
+    def __init__(self, flow: Flow, gate: Gate, kinds: Mapping[str, Kind]) -> None:
+        self._flow, self._gate, self._subjects = flow, gate, Subjects(flow, gate, kinds)
         self._carried = [cause for cause in _CARRIED if cause is not Cause.USED or not gate.repeatable]
         # These are the facts that can hold of each subject.
         self._facts: dict[str, dict[Fact, None]] = {
@@ -68,6 +70,13 @@ class SubjectGateModel:
             for slot in self._subjects.listed_by(check):
                 loops = [Region(body.start, end) for body in self._own_loops(check, slot) for end in (False, True)]
                 self._facts[slot] |= dict.fromkeys(self._crash(check, slot, loop) for loop in (MAIN, *loops))
+        self._accompanied: dict[str, list[str]] = {}
+        for slot, companions in self._subjects.companions.items():
+            for other in companions:
+                self._accompanied.setdefault(other, []).append(slot)
+                self._facts[slot] |= dict.fromkeys(
+                    self._of_pair(m, slot, other) for m in (_Memo.PASSED_WITH, Cause.CHANGED)
+                )
         users = () if gate.repeatable else self._guarded
         self.visible_branches = {
             b for stage in users if self._has_rival(stage) for b in flow.branch_of[stage.id].lineage
@@ -80,6 +89,11 @@ class SubjectGateModel:
         if set(guarded.needs).isdisjoint(slots):
             return Barrier([_NO_SUBJECT])
         facts = (fact for slot in slots for fact in self._facts[slot] if isinstance(fact.meaning, Cause))
+        # A change to a companion bars only the stages that are given it.
+        given = {
+            self._of_pair(Cause.CHANGED, slot, other) for slot in slots for other in self._companions(guarded, slot)
+        }
+        facts = (fact for fact in facts if fact.meaning is not Cause.CHANGED or fact in given)
         return Barrier([*(self._flag(fact, branch) for fact in facts), *self._used_beside(guarded)])
 
     def effects(self, transition: Transition) -> Iterator[Effect]:
@@ -88,7 +102,7 @@ class SubjectGateModel:
             case Occasion.RUN_STARTS:
                 yield GuardedAssignment(sets=[_NO_SUBJECT])
                 for entry in flow.plan.inputs:
-                    yield from self._write(entry.name, flow.main, fills=True)
+                    yield from self._write(entry.name, flow.main, fills=True, is_input=True)
             case Occasion.STAGE if transition.is_step:
                 has_succeeded = transition.outcome == "succeeded"
                 for slot in self._subjects.listed_by(stage):
@@ -98,6 +112,7 @@ class SubjectGateModel:
                         yield from self._raise(Cause.USED, stage, slot, ALWAYS)
                 if has_succeeded or stage.failure_empties_slot:
                     yield from self._write(stage.produces, flow.branch_of[stage.id], has_succeeded)
+                    yield from self._change(stage.produces, flow.branch_of[stage.id])
             case Occasion.GROUP_STARTS | Occasion.LIST_REFUSED:
                 yield from self._enter_list(stage) if stage.for_each else self._enter_parallel(stage)
             case Occasion.ITEM_STARTS:
@@ -108,7 +123,7 @@ class SubjectGateModel:
                 (body,) = flow.branches[stage.id]
                 yield from self._move_crashes(body, has_ended=True)
 
-    def _write(self, slot: str, branch: Branch, fills: bool) -> Iterator[Effect]:
+    def _write(self, slot: str, branch: Branch, fills: bool, is_input: bool = False) -> Iterator[Effect]:
         """Yield what a write does: all that stood about the old value goes, and a new one has not been checked."""
         if slot in self._subjects.loops_over:
             yield GuardedAssignment(clears=(GateFlag(Fact(meaning, slot=slot)) for meaning in _CARRIED.values()))
@@ -116,15 +131,31 @@ class SubjectGateModel:
             present, unseen = (self._flag(Fact(m, slot=slot), branch) for m in (_Memo.PRESENT, Cause.UNSEEN))
             yield GuardedAssignment(clears=(self._flag(fact, branch) for fact in self._facts[slot]))
             if fills:
-                exemption = self._subjects.exemption(slot)
+                exemption = self._subjects.exemption(slot) if is_input else self._subjects.exemption_once_written(slot)
                 yield GuardedAssignment(sets=[present])
                 yield GuardedAssignment(Negation(exemption) if exemption else ALWAYS, sets=[unseen])
+
+    def _change(self, companion: str, branch: Branch) -> Iterator[Effect]:
+        """Yield how a write takes back the passes that rested on the old value, also in the items that have ended."""
+        depth = len([*self._loops_of(companion)])
+        for slot in self._accompanied.get(companion, ()):
+            regions = [MAIN, *(Region(body.start) for body in self._loops_of(slot) if branch.is_within(body))]
+            for region in regions[depth:]:
+                passed, changed = (
+                    GateFlag(self._of_pair(m, slot, companion), region) for m in (_Memo.PASSED_WITH, Cause.CHANGED)
+                )
+                yield GuardedAssignment(AnySet([passed]), sets=[changed])
 
     def _answer(self, check: Stage, slot: str) -> Iterator[Effect]:
         branch, passes = self._flow.branch_of[check.id], self._gate.test(check.produces)
         loops = MAIN, *(Region(body.start) for body in self._own_loops(check, slot))
         yield GuardedAssignment(clears=(self._flag(self._crash(check, slot, loop), branch) for loop in loops))
-        yield GuardedAssignment(passes, clears=[self._flag(Fact(Cause.UNSEEN, slot=slot), branch)])
+        if slot in self._subjects.passed_by(check):
+            companions = self._companions(check, slot)
+            seen = Fact(Cause.UNSEEN, slot=slot), *(self._of_pair(Cause.CHANGED, slot, other) for other in companions)
+            yield GuardedAssignment(passes, clears=(self._flag(fact, branch) for fact in seen))
+            if pairs := [self._flag(self._of_pair(_Memo.PASSED_WITH, slot, other), branch) for other in companions]:
+                yield GuardedAssignment(Conjunction((passes, self._is_present(slot, branch))), sets=pairs)
         yield from self._raise(Cause.OBJECTION, check, slot, Negation(passes))
 
     def _fail(self, check: Stage, slot: str) -> Iterator[Effect]:
@@ -237,6 +268,12 @@ class SubjectGateModel:
 
     def _crash(self, check: Stage, slot: str, loop: Region) -> Fact:
         return Fact(Cause.CRASH, self._flow.slots.writers[check.produces][0], slot, loop)
+
+    def _companions(self, stage: Stage, slot: str) -> list[str]:
+        return [other for other in self._subjects.companions.get(slot, ()) if other in stage.listed]
+
+    def _of_pair(self, meaning: StrEnum, slot: str, companion: str) -> Fact:
+        return Fact(meaning, self._flow.slots.writers[companion][0], slot)
 
     def _is_present(self, slot: str, branch: Branch) -> Formula:
         return AnySet([self._flag(Fact(_Memo.PRESENT, slot=slot), branch)])

@@ -114,7 +114,7 @@ def make_need_optional(fault: Fault, scope: Scope) -> Iterator[Fix]:
     flow, name, slot = scope.flow, fault.stage or "", str(fault.subject)
     guards = (gate for gate in scope.registry.gates if gate.given and gate.before == flow.stages[name].kind)
     # A guarded stage must keep its subject among its needs.
-    if flow.stages[name].for_each or any(slot in Subjects(flow, gate).slots for gate in guards):
+    if flow.stages[name].for_each or any(slot in Subjects(flow, gate, scope.registry.kinds).slots for gate in guards):
         return
     if _is_a_list_with_gaps(scope, name, slot):
         reason = "which gives null for an item that left it empty"

@@ -1,6 +1,6 @@
-"""These functions propose fixes for a plan that all but meets a gate."""
+"""Propose fixes for a plan that all but meets a gate."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Final
 
 from attrs import evolve
@@ -10,9 +10,10 @@ from plan_compiler.base.json_values import COMPARISONS, Json, Keys, at, is_numbe
 from plan_compiler.base.words import listing, names, quote
 from plan_compiler.check.names.namespace import Scope, once_per_plan
 from plan_compiler.diagnostics.faults import Cause, Doubt, Fault, TraceStep
-from plan_compiler.diagnostics.fix import Fix, add, replace
+from plan_compiler.diagnostics.fix import Fix, add, remove, replace
 from plan_compiler.plan.flow import Flow
-from plan_compiler.plan.model import Stage
+from plan_compiler.plan.gate_wiring import Breach
+from plan_compiler.plan.model import FAILED, Stage
 from plan_compiler.plan.subjects import Subjects
 from plan_compiler.plan.wording import in_words
 from plan_compiler.registry import Gate
@@ -36,9 +37,29 @@ def meet_the_gate(fault: Fault, scope: Scope) -> Iterator[Fix]:
     elif causes and causes <= {Cause.UNSEEN, Cause.REJECTED}:
         unseen = [doubt.slot for doubt in trace.doubts]
         if gate.given:
-            yield from _list_the_subject(flow, gate, flow.stages[fault.stage or ""], unseen, succeeded)
+            subjects = Subjects(flow, gate, scope.registry.kinds)
+            yield from _list_the_subject(flow, subjects, flow.stages[fault.stage or ""], unseen, succeeded)
+            yield from _check_every_value(flow, subjects, unseen[0], steps)
         else:
             yield from _list_the_work(flow, gate, unseen, succeeded)
+    elif causes & {Cause.EMPTIED, Cause.OBJECTION}:
+        yield from _after_failed_work(flow, gate, Cause.EMPTIED in causes, steps)
+
+
+def list_what_was_cleared(fault: Fault, scope: Scope) -> Iterator[Fix]:
+    """Propose fixes for a `wrong-input` that a gate raises."""
+    if not isinstance(fault.subject, tuple):
+        return
+    (breach, slot, checked), stage = fault.subject, scope.flow.stages[fault.stage or ""]
+    if breach is Breach.BLIND_OVERWRITE:
+        key = "needs" if _is_filled_before(scope.flow, slot) else "optional_needs"
+        patch = [add(("stages", scope.flow.index[stage.id], key), [*getattr(stage, key), slot])]
+        yield Fix(f"add {quote(slot)} to `{key}` of {quote(stage.id)}", patch)
+    elif breach is Breach.UNCLEARED:
+        yield Fix(f"take {quote(slot)} from {quote(stage.id)}", _relisted(scope.flow, stage, {slot: None}))
+    elif breach is Breach.OTHER_SLOT and len(checked) == 1:
+        description = f"give {quote(stage.id)} {quote(checked[0])} in place of {quote(slot)}"
+        yield Fix(description, _relisted(scope.flow, stage, {slot: checked[0]}))
 
 
 def mark_the_deputy(fault: Fault, scope: Scope) -> Iterator[Fix]:
@@ -71,7 +92,7 @@ def _tighten_thresholds(scope: Scope, gate: Gate, steps: Sequence[TraceStep]) ->
 @once_per_plan
 def _loose_tests(scope: Scope, gate: Gate) -> dict[Keys, tuple[str, FieldCompare]]:
     """Map the place of each comparison that is looser than the gate's to its edge's stage and its tightened form."""
-    found, subjects = {}, Subjects(scope.flow, gate)
+    found, subjects = {}, Subjects(scope.flow, gate, scope.registry.kinds)
     for edge in scope.plan.edges:
         for keys, test in tests_in(edge.condition, ("edges", edge.index, "condition")):
             if isinstance(test, FieldCompare):
@@ -119,11 +140,7 @@ def _overwrite_the_failed_check(
             continue
         index, old = flow.index[deputy.id], deputy.produces
         patch = [replace(scope.slot_keys(index), slot), add(("stages", index, "overwrites"), True)]
-        for place, stage in enumerate(scope.plan.stages):
-            for key in ("needs", "optional_needs"):
-                if old in (listed := getattr(stage, key)):
-                    renamed = dict.fromkeys(slot if name == old else name for name in listed)
-                    patch.append(replace(("stages", place, key), list(renamed)))
+        patch += (step for stage in scope.plan.stages for step in _relisted(flow, stage, {old: slot}))
         for edge in scope.plan.edges:
             for keys, _ in tests_in(edge.condition, ("edges", edge.index, "condition")):
                 if at(scope.data, keys).get("artifact") == old:
@@ -133,17 +150,78 @@ def _overwrite_the_failed_check(
 
 
 def _list_the_subject(
-    flow: Flow, gate: Gate, guarded: Stage, unseen: list[str], succeeded: Sequence[Stage]
+    flow: Flow, subjects: Subjects, guarded: Stage, unseen: list[str], succeeded: Sequence[Stage]
 ) -> Iterator[Fix]:
     """Give the subjects to the latest check of the run, unless that check is about a subject that is not acted on."""
-    check = next((stage for stage in reversed(succeeded) if stage.kind == gate.kind), None)
-    if check is None or not (slots := [slot for slot in unseen if slot not in check.listed]):
+    check = next((stage for stage in reversed(succeeded) if stage.kind == subjects.gate.kind), None)
+    if check is None:
         return
-    if not set(Subjects(flow, gate).listed_by(check)) <= set(guarded.listed):
+    slots = [slot for slot in unseen if slot not in check.listed]
+    others = [slot for slot in subjects.listed_by(check) if slot not in guarded.listed]
+    if others and not slots:
+        description = f"take {names(others)} from {quote(check.id)}, so that its pass is about {names(unseen)} alone"
+        yield Fix(description, _relisted(flow, check, dict.fromkeys(others)))
+    if others or not slots:
         return
     for key in ("needs", "optional_needs"):
         patch = [add(("stages", flow.index[check.id], key), [*getattr(check, key), *slots])]
         yield Fix(f"add {names(slots)} to `{key}` of {quote(check.id)}, so that the check is given its subject", patch)
+
+
+def _check_every_value(flow: Flow, subjects: Subjects, slot: str, steps: Sequence[TraceStep]) -> Iterator[Fix]:
+    """Close the way round the check that a test of the `unless` field opens, for a subject that is never spared."""
+    if (unless := subjects.gate.unless) is None or subjects.exemption(slot):
+        return
+    for step in reversed(steps):
+        if step.edge and step.outcome == "succeeded" and (slot, unless.field) in flow.fields_tested_by(step.stage):
+            others = [edge for edge in flow.edges(step.stage) if edge is not step.edge]
+            # The last edge that is left has to take the values that this one took.
+            opened = [remove(("edges", edge.index, "condition")) for edge in others[-1:] if edge.index in flow.tests]
+            edge = f"the edge from {quote(step.stage)} to {quote(step.edge.target)}"
+            if others:
+                yield Fix(
+                    f"remove {edge}, so that {quote(slot)} is always checked",
+                    [*opened, remove(("edges", step.edge.index))],
+                )
+
+
+def _after_failed_work(flow: Flow, gate: Gate, is_emptied: bool, steps: Sequence[TraceStep]) -> Iterator[Fix]:
+    """Have the latest work that failed keep its slot, or else end its run."""
+    failures = (
+        step for step in reversed(steps) if step.outcome == "failed" and flow.stages[step.stage].kind == gate.after
+    )
+    if (step := next(failures, None)) is None:
+        return
+    work = flow.stages[step.stage]
+    if is_emptied:
+        patch = [
+            *_relisted(flow, work, {work.produces: None}),
+            add(("stages", flow.index[work.id], "needs"), [*work.needs, work.produces]),
+        ]
+        yield Fix(
+            f"have {quote(work.id)} need {quote(work.produces)}, so that its failure leaves the work there", patch
+        )
+    if step.edge and step.edge.target != FAILED:
+        description = f"lead the failure of {quote(work.id)} to `failed`, since it mends nothing"
+        yield Fix(description, [replace(("edges", step.edge.index, "to"), FAILED)])
+
+
+def _relisted(flow: Flow, stage: Stage, changes: Mapping[str, str | None]) -> list[dict[str, Json]]:
+    """Return the patch that renames some of the slots that a stage lists, and drops those that map to None."""
+    lists = {"needs": stage.needs, "optional_needs": stage.optional_needs}
+    return [
+        replace(
+            ("stages", flow.index[stage.id], key), [*dict.fromkeys(filter(None, (changes.get(s, s) for s in listed)))]
+        )
+        for key, listed in lists.items()
+        if not changes.keys().isdisjoint(listed)
+    ]
+
+
+def _is_filled_before(flow: Flow, slot: str) -> bool:
+    """Return whether the slot is an input, or one whose first writer no run goes on without."""
+    owner = flow.slots.declarers[slot]
+    return not isinstance(owner, Stage) or not flow.edges(owner.id, "failed")
 
 
 def _list_the_work(flow: Flow, gate: Gate, unseen: list[str], succeeded: Sequence[Stage]) -> Iterator[Fix]:

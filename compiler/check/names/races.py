@@ -1,4 +1,4 @@
-"""These rules say what may run at once: no result may depend on the order of steps, and no branch may wait for ever."""
+"""What may run at once: no result may depend on the order of steps, and no branch may wait for ever."""
 
 from collections.abc import Iterator
 from itertools import pairwise
@@ -66,7 +66,7 @@ def racing_gates(scope: Scope) -> Iterator[Fault]:
 
 
 def _gate_races(scope: Scope, gate: Gate) -> Iterator[Fault]:
-    flow, subjects = scope.flow, Subjects(scope.flow, gate)
+    flow, subjects = scope.flow, Subjects(scope.flow, gate, scope.registry.kinds)
     company = flow.concurrent_with(lambda stage: stage.kind in (gate.kind, gate.after))
     for stage in (stage for name in flow.order if (stage := flow.stages[name]).kind == gate.before):
         rivals = subjects.beside(stage, gate.kind) if gate.given else company(stage.id)

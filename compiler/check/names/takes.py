@@ -29,7 +29,7 @@ def wrong_inputs(scope: Scope) -> Iterator[Fault]:
     for index, stage in enumerate(scope.plan.stages):
         takes = kinds[stage.kind].takes if stage.is_step and stage.kind in kinds else None
         # A slot whose type is unknown has a fault of its own, and may be the one that was meant.
-        if takes is not None and all(_has_a_type(scope, slot) for slot in stage.listed):
+        if takes is not None and all(has_a_type(scope, slot) for slot in stage.listed):
             yield from _faults(scope, index, takes)
 
 
@@ -38,7 +38,7 @@ def _faults(scope: Scope, index: int, takes: Mapping[str, Parameter]) -> Iterato
     binding, who, kind = bind(scope.flow, stage, takes), f"stage {quote(stage.id)}", f"kind {quote(stage.kind)}"
 
     def fault(slot: str | None, message: str, advice: str, label: str, parameter: str | None) -> Fault:
-        keys = _place(index, stage, slot)
+        keys = place_among_needs(index, stage, slot)
         return Fault(Code.WRONG_INPUT, keys, message, advice, stage.id, label, subject=Misfit(slot, parameter))
 
     unfilled = [name for name, slots in binding.slots.items() if not slots and not takes[name].optional]
@@ -77,11 +77,11 @@ def _faults(scope: Scope, index: int, takes: Mapping[str, Parameter]) -> Iterato
 
 
 @once_per_plan
-def _has_a_type(scope: Scope, slot: str) -> bool:
+def has_a_type(scope: Scope, slot: str) -> bool:
     return slot not in contested_slots(scope) and scope.flow.slots.shape(slot, scope.registry.kinds) is not None
 
 
-def _place(index: int, stage: Stage, slot: str | None) -> Keys:
+def place_among_needs(index: int, stage: Stage, slot: str | None) -> Keys:
     if slot is None:
         return ("stages", index, "needs" if stage.needs else "id")
     key, listed = ("needs", stage.needs) if slot in stage.needs else ("optional_needs", stage.optional_needs)

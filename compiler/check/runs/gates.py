@@ -1,4 +1,4 @@
-"""This rule reports each place at which a run can get past a gate, and says which doubt stood there."""
+"""Report each place at which a run can get past a gate, and say which doubt stood there."""
 
 from collections.abc import Iterator, Sequence
 from functools import cache, partial
@@ -10,10 +10,11 @@ from plan_compiler.base.limits import MOST_DETAILED
 from plan_compiler.base.words import clipped, literal, one_of, quote
 from plan_compiler.check.analysis.bypasses import Bypass, bypasses
 from plan_compiler.check.analysis.reachability import Runs
+from plan_compiler.check.config_lines import lines_to_trust, takes_lines
 from plan_compiler.check.runs.thresholds import at_thresholds
 from plan_compiler.diagnostics.faults import Cause, Doubt, Fault, Refusal, Trace, TraceInput, TraceStep
 from plan_compiler.plan.flow import Flow
-from plan_compiler.plan.model import Edge
+from plan_compiler.plan.model import Edge, Stage
 from plan_compiler.plan.subjects import Subjects
 from plan_compiler.plan.wording import gate_in_words, in_words, with_article
 from plan_compiler.registry import Gate
@@ -35,8 +36,8 @@ def bypassed_gates(runs: Runs) -> Iterator[Fault]:
             raise
         is_rejected |= bool(found)
         if gate.given:
-            subjects = Subjects(flow, gate)
-            faults = (_of_a_subject(flow, gate, subjects, one, n < MOST_DETAILED) for n, one in enumerate(found))
+            subjects = Subjects(flow, gate, runs.registry.kinds)
+            faults = (_of_a_subject(runs, subjects, one, n < MOST_DETAILED) for n, one in enumerate(found))
             yield from at_thresholds(faults, flow, gate, subjects.exemption)
         else:
             yield from at_thresholds((_of_work(flow, gate, one) for one in found), flow, gate)
@@ -57,7 +58,7 @@ def _of_work(flow: Flow, gate: Gate, bypass: Bypass) -> Fault:
         Code.GATE_BYPASSED,
         keys,
         f"a run can {passing} {unmet}",
-        _how_to_check_work(gate),
+        _how_to_check_work(gate) + _how_to_settle(gate, bypass.doubt),
         stage,
         "guarded by a gate",
         subject=(gate, where) if isinstance(where, Edge) else gate,
@@ -78,6 +79,18 @@ def _how_to_check_work(gate: Gate) -> str:
         f"the config demands {gate_in_words(gate)} before {guarded}: run such a stage on the way{own}{given}, and go "
         f"on only along an edge that tests {in_words(gate.test(''), '')}. Each {quote(gate.kind)} that "
         "ran must have passed, so lead the other outcomes back for another try, or to `failed`"
+    )
+
+
+def _how_to_settle(gate: Gate, doubt: Doubt) -> str:
+    if doubt.cause is Cause.EMPTIED:
+        return f". A stage that fails empties its slot unless it needs it, so add {quote(doubt.slot)} to its `needs`"
+    if doubt.cause is not Cause.OBJECTION or gate.after is None:
+        return ""
+    rewrite = "" if gate.sees_all else " in overwriting a slot that the check was given"
+    return (
+        f". An objection stands until that check answers again (in a `for_each`, for the same list), or "
+        f"{with_article(gate.after)} stage succeeds{rewrite}"
     )
 
 
@@ -107,8 +120,9 @@ def _work_in_doubt(event: str, gate: Gate, flow: Flow, trace: Trace) -> str:
     return f"so {event}, though {causes[doubt.cause]}"
 
 
-def _of_a_subject(flow: Flow, gate: Gate, subjects: Subjects, bypass: Bypass, shows_values: bool) -> Fault:
+def _of_a_subject(runs: Runs, subjects: Subjects, bypass: Bypass, shows_values: bool) -> Fault:
     """Return the fault of a gate with `given`. The value that gets by is in the trace, so that is found at once."""
+    flow, gate = runs.flow, subjects.gate
     name, counterexample = str(bypass.where), cache(bypass.counterexample)
     trace = counterexample() if shows_values and (gate.unless or gate.op) else None
     doubt, steps = (trace.doubts[0], trace.steps) if trace else (bypass.doubt, ())
@@ -121,6 +135,7 @@ def _of_a_subject(flow: Flow, gate: Gate, subjects: Subjects, bypass: Bypass, sh
         name,
         "guarded by a gate",
         subject=gate,
+        config=_config_to_clear(runs, subjects, flow.stages[name], doubt) if doubt.cause is Cause.UNSEEN else "",
         trace=counterexample,
         ending=lambda run: (
             f"so {quote(name)} starts {_subject_in_doubt(flow, gate, subjects, run.doubts[0], run.steps)}"
@@ -143,6 +158,10 @@ def _subject_in_doubt(
         return (
             f"{on}, though the {kind} stage that writes {quote(flow.stages[doubt.stage].produces)} failed to check it"
         )
+    if doubt.cause is Cause.CHANGED:
+        return (
+            f"{on}, though {quote(flow.stages[doubt.stage].written_slot)} was written after a check had passed the two"
+        )
     if doubt.cause is Cause.OBJECTION:
         answers = (s for s in reversed(steps) if isinstance(s, TraceStep) and s.outcome == "succeeded")
         checks = (s for s in answers if flow.stages[s.stage].kind == gate.kind and slot in flow.stages[s.stage].listed)
@@ -150,8 +169,9 @@ def _subject_in_doubt(
         if check := next((step for step in checks if not _passes(gate.test(""), step)), None):
             return f"{on}, though {quote(check.stage)} objected to {it} with {_value(gate.field or '', check)}"
         return f"{on}, though {with_article(gate.kind or '')} stage has objected to {it}"
-    if gate.unless and subjects.is_restated(slot):
-        on += f" that was written from another {quote(gate.given or '')} and so is never exempt"
+    is_written = any(isinstance(step, TraceStep) and _written_by(flow, step) == slot for step in steps)
+    if gate.unless and not (subjects.exemption_once_written(slot) if is_written else subjects.exemption(slot)):
+        on += f"{',' if gate.items else ''} that a model could have written and so is never exempt"
     elif gate.unless and (exemption := gate.exemption("")):
         writes = (s for s in reversed(steps) if _written_by(flow, s) == slot and not _passes(exemption, s))
         on += (
@@ -159,7 +179,8 @@ def _subject_in_doubt(
             if (written := next(writes, None))
             else ""
         )
-    return f"{on}, though no {kind} stage that lists it has passed since it was written"
+    alone = " alone" if _check_of_several(flow, subjects, slot) else ""
+    return f"{on}, though no {kind} stage that lists it{alone} has passed since it was written"
 
 
 def _how_to_check_subject(flow: Flow, gate: Gate, subjects: Subjects, name: str, doubt: Doubt) -> str:
@@ -197,9 +218,38 @@ def _how_to_check_subject(flow: Flow, gate: Gate, subjects: Subjects, name: str,
             f"go on only along an edge that tests {passes}. An objection stands until {slot} is written again, so lead "
             "the other outcomes back to its writer, or to an end"
         )
-    exemption = subjects.exemption(doubt.slot)
-    skip = f"; only an edge that tests {in_words(exemption)} may skip that" if exemption else ""
+    if doubt.cause is Cause.CHANGED:
+        other = quote(flow.stages[doubt.stage].written_slot)
+        return f"write {other} before {slot} is checked, or lead the run through the check again after it"
+    if other_check := _check_of_several(flow, subjects, doubt.slot):
+        return (
+            f"a pass is about one thing, and {quote(other_check.id)} is given several. Run {check} stage that lists "
+            f"{slot} and no other subject, inside its loop if it has one, and go on only if {passes}"
+        )
+    skip = ""
+    if exemption := subjects.exemption(doubt.slot):
+        until = "" if subjects.exemption_once_written(doubt.slot) else f", and only until {slot} is overwritten"
+        skip = f"; only an edge that tests {in_words(exemption)} may skip that{until}"
+    elif gate.unless:
+        skip = f", whatever its {quote(gate.unless.field)}: `unless` spares nothing that a model could have written"
     return f"on the way, run {check} stage with {slot} in its `needs`, and go on only if {passes}{skip}"
+
+
+def _check_of_several(flow: Flow, subjects: Subjects, slot: str) -> Stage | None:
+    """Return a check that lists the subject, if none that does so can pass it."""
+    checks = [stage for stage in flow.plan.stages if stage.kind == subjects.gate.kind and slot in stage.listed]
+    return None if any(slot in subjects.passed_by(check) for check in checks) else next(iter(checks), None)
+
+
+def _config_to_clear(runs: Runs, subjects: Subjects, guarded: Stage, doubt: Doubt) -> str:
+    """Return the lines of config by which a check would pass the subject, or `unless` would spare it."""
+    flow, kinds, unless = runs.flow, runs.registry.kinds, subjects.gate.unless
+    if check := _check_of_several(flow, subjects, doubt.slot):
+        return takes_lines(flow, kinds, check, check.listed) if kinds[check.kind].takes is None else ""
+    is_relied_on = unless and (doubt.slot, unless.field) in flow.tested_fields
+    return (
+        lines_to_trust(flow, kinds, guarded, doubt.slot) if is_relied_on and not subjects.exemption(doubt.slot) else ""
+    )
 
 
 def _written_by(flow: Flow, entry: TraceInput | TraceStep) -> str | None:

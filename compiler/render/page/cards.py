@@ -59,7 +59,7 @@ def overview(view: PlanView, picture: Picture) -> Html:
         }
     )
     # Tasks have no kinds, so no gate is about any of them.
-    gates = [_gate(gate, None if view.tasks else flow, picture) for gate in view.gates]
+    gates = [_gate(gate, None if view.tasks else flow, view.kinds, picture) for gate in view.gates]
     stages = _links(view.tasks or (flow.stages if flow else ()), picture)
     sections: dict[str, Content] = {"Gates": gates, "Stages": stages}
     return joined([whole, ([tag("h2", title), body] for title, body in sections.items() if body)])
@@ -79,7 +79,7 @@ def cards(view: PlanView, picture: Picture) -> Iterator[Html]:
         yield tag("article", tag("h2", name), facts(content), data_card=picture.named[name], hidden=True)
 
 
-def _gate(gate: Gate, flow: Flow | None, picture: Picture) -> Html:
+def _gate(gate: Gate, flow: Flow | None, kinds: Mapping[str, Kind], picture: Picture) -> Html:
     """Return a gate under its title, with the stages of this plan that it is about."""
     rows: dict[str, Content] = {"Demands": prose(gate_rule(gate))}
     if flow:
@@ -88,7 +88,7 @@ def _gate(gate: Gate, flow: Flow | None, picture: Picture) -> Html:
             "Guards": _folded_links(guarded, picture) or "nothing in this plan",
             "After": _folded_links(work, picture) if guarded else None,
             "Checks": (_folded_links(checks, picture) or "no stage") if gate.kind and guarded else None,
-            "Subjects": bullets(map(prose, gate_subjects(gate, flow))),
+            "Subjects": bullets(map(prose, gate_subjects(gate, flow, kinds))),
         }
     return tag("section.gate", tag("h3", isolated(gate.title)), facts(rows))
 
