@@ -11,6 +11,10 @@ MAX_EDGES: Final = 100_000
 MAX_GROUP_DEPTH: Final = 100
 # This limits a router or a group on a cycle with no step, which the stepper goes round without a pause.
 MAX_IDLE_VISITS: Final = 10_000
+# Such cycles multiply where they nest, so this limits the visits of all of them together.
+MAX_IDLE_MOVES: Final = 100_000
+# Items multiply them again, and an older lock was never held to that, so a run ends after this many in a row.
+MAX_MOVES_WITHOUT_A_STEP: Final = 1_000_000
 
 # This limits a lock or a saved run. Written out in full, a plan is several times the size of its text.
 MAX_STORED_BYTES: Final = 256 * 1024 * 1024

@@ -1,4 +1,4 @@
-"""The interpreter defines what it means to run a plan.
+"""What it means to run a plan.
 
 Each pass through a branch is a frame, which moves from stage to stage by the flow's table of exits. A frame stops at a
 step until the caller gives its result, and at a group until the frames of that group have ended.
@@ -14,7 +14,9 @@ from typing import NamedTuple, TypeAlias
 
 from attrs import Factory, define, frozen
 
+from plan_compiler.base.codes import Code
 from plan_compiler.base.json_values import ABSENT, Json, lookup
+from plan_compiler.base.limits import MAX_MOVES_WITHOUT_A_STEP
 from plan_compiler.base.words import counted, literal, quote
 from plan_compiler.plan.branches import Branch
 from plan_compiler.plan.flow import Flow
@@ -30,7 +32,7 @@ FailureUpdates: TypeAlias = Mapping[str, str | None]
 
 
 class TraceEvent(NamedTuple):
-    """An event is one outcome of a stage, which may be a router or a group."""
+    """One outcome of a stage, which may be a router or a group."""
 
     stage: str
     frame: Frame
@@ -44,7 +46,7 @@ class TraceEvent(NamedTuple):
 
 @define(eq=False)
 class Frame:
-    """A frame is one pass through the main flow, through a parallel branch, or through a branch for one item."""
+    """One pass through the main flow, through a parallel branch, or through a branch for one item."""
 
     branch: Branch
     store: SlotStore
@@ -71,7 +73,7 @@ class Frame:
 
 @define(eq=False)
 class GroupVisit:
-    """A visit to a group holds the frames of its branches or items."""
+    """A visit to a group, with the frames of its branches or items."""
 
     id: str
     group: Stage
@@ -88,7 +90,7 @@ class GroupVisit:
 
 @frozen(eq=False)
 class ReadyStep:
-    """A ready step has all that it gets, and none of that depends on the order of other steps."""
+    """A step with all that it gets. None of that depends on the order of other steps."""
 
     id: str
     stage: Stage
@@ -106,7 +108,7 @@ class ReadyStep:
 
 
 class Interpreter:
-    """The interpreter runs a plan as far as it can without a result, and calls `on_due` with each step that is ready.
+    """Run a plan as far as it can go without a result, and call `on_due` with each step that is ready.
 
     It ends the run `failed` where the monitor finds a missing need, or a bar by one of `gates`. It never refuses what
     is in `recorded`: the ids of the steps that a saved run already has, and `done` if that run had ended so. With
@@ -130,6 +132,7 @@ class Interpreter:
         self.refusal: str | None = None
         self._yet_to_replay, self._had_ended_done = set(recorded) - {DONE}, DONE in recorded
         self.trail: list[TraceEvent] = []
+        self._moves_since_a_step = 0
         # Moves wait in a queue and not on the call stack, since any number of stages and items may pass without a step.
         self._queue: deque[Callable[[], None]] = deque([partial(self._enter, self.main, flow.plan.start)])
         self.settle()
@@ -176,6 +179,11 @@ class Interpreter:
         while self._queue and not self.main.end and moves < self._moves_at_once:
             self._queue.popleft()()
             moves += 1
+            self._moves_since_a_step += 1
+            if self._moves_since_a_step > MAX_MOVES_WITHOUT_A_STEP and not self.is_settled:
+                self.stop(f"{Code.LIMIT_EXCEEDED}: the run made over {MAX_MOVES_WITHOUT_A_STEP:,} moves without a step")
+        if not self._queue:
+            self._moves_since_a_step = 0
 
     def _refuse(self, reason: str | None) -> bool:
         """End the run for the monitor's reason, if it has given one, and return whether the run has ended."""
@@ -214,7 +222,7 @@ class Interpreter:
         inputs = {slot: value for slot, value in given if value is not ABSENT}
         clearances = self._monitor.clearances(stage, owner.store)
         step = ReadyStep(step_id, stage, inputs, owner.last_failure, owner, owner.is_handling, clearances)
-        owner.is_handling = False
+        owner.is_handling, self._moves_since_a_step = False, 0
         self._monitor.start_step(step)
         self._on_due(step)
         self._yet_to_replay.discard(step_id)

@@ -142,9 +142,19 @@ def test_the_prompt_states_a_gate_with_its_numbers_and_shows_a_plan_that_meets_i
     assert ("router" in json.dumps(compiler.response_format())) == ("unless" in keys)
 
 
-def test_a_check_of_one_of_two_subjects_is_given_the_other():
+def test_a_check_of_two_subjects_keeps_the_one_that_is_acted_on():
     def with_needs(*needs):
-        stages = [stage("other", "refund"), JUDGE | {"needs": list(needs)}, PAY | {"needs": ["claim", "other"]}]
+        stages = [stage("other", "refund"), JUDGE | {"needs": list(needs)}, PAY]
         return judged(("other", "judge"), ("judge", "pay", GOOD), ("judge", "failed"), stages=stages)
 
-    assert fixed(with_needs("claim"), gated()) == with_needs("claim", "other")
+    assert fixed(with_needs("claim", "other"), gated()) == with_needs("claim")
+
+
+@pytest.mark.parametrize(("op", "targets"), [("le", ("pay", "judge")), ("gt", ("judge", "pay"))])
+def test_a_subject_that_is_never_spared_is_always_checked(op, targets):
+    def with_edges(*edges):
+        stages = [stage("claim", "refund"), JUDGE, PAY]
+        return judged(*edges, ("judge", "pay", GOOD), ("judge", "failed"), stages=stages) | {"inputs": []}
+
+    sorting = ("claim", targets[0], compare("amount", op, 500)), ("claim", targets[1])
+    assert fixed(with_edges(*sorting), gated(unless=SMALL)) == with_edges(("claim", "judge"))

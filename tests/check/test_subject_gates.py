@@ -2,6 +2,7 @@
 
 import pytest
 import workloads
+from attrs import evolve
 from groups import for_each, parallel, router
 from plans import FAILS, chain, codes, compare, equals, errors, plan, stage
 
@@ -52,10 +53,14 @@ def test_a_rejection_names_the_subject_and_the_value_that_gets_by(limit):
     )
 
 
-def test_a_restatement_is_never_exempt():
-    tidy = stage("tidy", "refund", produces="r", overwrites=True, needs=["r"])
+@pytest.mark.parametrize("needs", [[], ["r"]])
+def test_an_input_is_spared_only_until_it_is_overwritten(needs):
+    tidy = stage("tidy", "refund", produces="r", overwrites=True, needs=needs)
     assert "never exempt" in message(paid_at_once_up_to(500, tidy))
-    assert codes(paid_at_once_up_to(500, tidy | {"needs": []}), REGISTRY) == []
+    later = paid_at_once_up_to(500)
+    later["stages"].append(tidy)
+    later["edges"] = [edge | {"to": "tidy"} if edge["to"] == "done" else edge for edge in later["edges"]]
+    assert codes(later | {"edges": [*later["edges"], {"from": "tidy", "to": "done"}]}, REGISTRY) == []
 
 
 def test_a_guarded_stage_must_need_a_subject():
@@ -118,7 +123,10 @@ def test_an_objection_in_a_loop_beside_another_stands_against_it(order):
     stages = [parallel("both", *order), invoices("one", "a", "i"), ask("a", "i"), invoices("two", "c", "k")]
     stages += [ask("c", "k"), pay("pay", "k", kind="transfer")]
     data = plan(stages, ("both", "pay"), ("pay", "done"), *if_approved("c", "done"), inputs=BATCH)
-    assert "objected" in message(data)
+    takes = {"invoices": {"kind": "batch", "items": "invoices", "many": True}}
+    kinds = REGISTRY.kinds | {"transfer": evolve(REGISTRY.kinds["transfer"], takes=takes)}
+    (found,) = errors(data, Registry(kinds, gates=REGISTRY.gates))
+    assert "objected" in found.message
 
 
 def test_the_help_for_a_second_loop_does_not_offer_to_lift_the_rule():
@@ -129,13 +137,13 @@ def test_the_help_for_a_second_loop_does_not_offer_to_lift_the_rule():
     assert "repeatable" not in found.help
 
 
-def test_drafts_of_a_loop_are_sent_back_into_it_and_keep_their_place_among_the_needs():
+def test_drafts_of_a_loop_are_sent_back_into_it():
     stages = [invoices("each", "write", "i") | {"at_least": 1}, stage("write", "draft")]
     stages += [stage("judge", "judgement", needs=["write"]), stage("publish", "publication", needs=["write"])]
     edges = [("write", "judge"), ("judge", "done", compare("score", "ge", 8)), ("judge", "failed")]
     found = errors(plan(stages, ("each", "publish"), ("publish", "done"), *edges, inputs=BATCH), REGISTRY)
-    assert [(one.code, one.fix) for one in found] == [("gate-bypassed", None), ("missing-input", None)]
-    assert "move `publish` into the loop" in found[0].help
+    assert [(one.code, one.fix) for one in found] == [("wrong-input", None)]
+    assert "move `publish` into the branch of `each`" in found[0].help
 
 
 def test_a_revision_cannot_move_a_payment_to_an_equal_item_of_another_list():

@@ -107,7 +107,7 @@ def test_only_a_value_that_meets_unless_needs_no_check(amount, status):
     assert refund_run(chain(pay()), amount).status == status
 
 
-def test_a_restatement_is_not_exempt():
+def test_what_a_model_wrote_is_not_exempt():
     data = chain(stage("sum", needs=["claim"]), stage("less", "refund", needs=["sum"]), pay(subject="less"))
     assert cause(refund_run(data, answers={"less#1": {"amount": 90}})) == "no check has passed `less`"
 
@@ -150,7 +150,8 @@ def test_an_objection_to_an_item_bars_later_loops_until_the_list_is_written_agai
     assert cause(run) == "a check has objected to `y`"
     stages.append(stage("anew", "work_list", produces="todo", overwrites=True))
     edges = ("one", "anew"), ("anew", "two"), ("two", "done")
-    assert item_run(stages, *edges, answers=refused | {"anew#1": todo(1)["todo"]}, **EXEMPT).status == "done"
+    run = item_run(stages, *edges, answers=refused | {"anew#1": todo(1)["todo"]}, **EXEMPT)
+    assert cause(run) == "no check has passed `y`"
 
 
 def test_two_loops_at_once_do_not_both_pay_a_list():
@@ -159,10 +160,10 @@ def test_two_loops_at_once_do_not_both_pay_a_list():
     assert (run.visits, cause(run)) == ({}, "step `both#1/one#1[0]/a#1` has already been given `y`")
 
 
-def test_at_least_outvotes_no_objection():
+def test_a_stage_that_is_given_more_than_was_cleared_is_not_offered():
     stages = [for_each("each", "ask") | {"at_least": 1}, ask(subject="task"), pay(subject="task")]
     run = item_run(stages, ("each", "pay"), ("pay", "done"), answers={"each#1[1]/ask#1": verdict("fail")})
-    assert cause(run) == "a check has objected to `task`"
+    assert run.reason.startswith("wrong-input: guarded stage `pay` lists `task` from outside its group")
 
 
 def saved_by_an_older_release(compiled, inputs, *log):
@@ -212,7 +213,7 @@ def long_run(registry, count, in_order):
         router("pass"),
         stage("look", "review_report", needs=["edit", "task"]),
         for_each("two", "ask", item="other", max_items=count, in_order=in_order),
-        stage("ask", "review_report", needs=["other", "edit", "task"]),
+        stage("ask", "review_report", needs=["other", "edit", *([] if registry.gates[0].given else ["task"])]),
         stage("pay", "release", needs=["other"]),
     ]
     edges = ("one", "two"), ("two", "done"), ("edit", "inner"), ("inner", "look"), ("ask", "pay")

@@ -211,31 +211,6 @@ PAYMENTS = Registry(
 CLAIM = [{"name": "claim", "kind": "refund"}]
 
 
-def test_a_revision_cannot_pass_a_restatement_off_as_an_original():
-    run = built(chain(stage("redo", "refund", needs=["claim"]), inputs=CLAIM), PAYMENTS).start(
-        {"claim": {"amount": 4000}}
-    )
-    run.advance("redo#1", {"amount": 400})
-    stages = [stage("redo", "refund"), stage("pay", "transfer", needs=["redo"])]
-    small = plan(stages, ("redo", "pay", compare("amount", "le", 500)), ("redo", "failed"), ("pay", "done"))
-    assert "`redo#1` has worked from a `refund`" in refusal(small, run, PAYMENTS)
-
-
-def test_a_revision_cannot_free_an_approval_that_a_payment_has_used():
-    def paying(*payments):
-        stages = [
-            stage("ok", "approval", needs=["claim", "other"]),
-            *(stage(n, "transfer", needs=[s]) for n, s in payments),
-        ]
-        names = [name for name, _ in payments]
-        edges = [("ok", names[0], equals("ok", True)), ("ok", "failed"), *zip(names, [*names[1:], "done"], strict=True)]
-        return plan(stages, *edges, inputs=[*CLAIM, {"name": "other", "kind": "refund"}])
-
-    run = built(paying(("pay", "claim")), PAYMENTS).start({"claim": {"amount": 4000}, "other": {"amount": 900}})
-    answered(run, ("ok", {"ok": True}), ("pay", {}))
-    assert "must still get `claim`" in refusal(paying(("pay", "other"), ("again", "claim")), run, PAYMENTS)
-
-
 def test_a_saved_run_is_not_a_run():
     saved = run_of(ABC).to_dict()
     with pytest.raises(TypeError, match="resume"):

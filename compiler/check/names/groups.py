@@ -1,11 +1,11 @@
-"""These checks see that each stage lies in one branch, and that each slot is used only where it has one value."""
+"""Check that each stage lies in one branch, and that each slot is used only where it has one value."""
 
 from collections.abc import Iterator
 
 from plan_compiler.base.codes import Code
 from plan_compiler.base.conditions import Validated, tests_in
 from plan_compiler.base.json_values import LENGTH, Keys
-from plan_compiler.base.limits import MAX_GROUP_DEPTH, MAX_IDLE_VISITS
+from plan_compiler.base.limits import MAX_GROUP_DEPTH, MAX_IDLE_MOVES, MAX_IDLE_VISITS
 from plan_compiler.base.words import quote
 from plan_compiler.check.names.namespace import Scope
 from plan_compiler.diagnostics.faults import Fault
@@ -20,12 +20,31 @@ def groups_past_limits(scope: Scope) -> Iterator[Fault]:
         message = f"group {quote(group.id)} lies inside {MAX_GROUP_DEPTH} others, so its branches were not checked"
         keys: Keys = ("stages", flow.index[group.id], "id")
         yield Fault(Code.LIMIT_EXCEEDED, keys, message, "list independent branches in one group", group.id)
+    busiest = [max(loop, key=lambda name: flow.limits.get(name, 0)) for loop in flow.idle_loops]
+    too_often = {name: MAX_IDLE_VISITS for name in busiest if flow.limits[name] > MAX_IDLE_VISITS}
+    if busiest and not too_often and sum((visits := _idle_visits(flow)).values()) > MAX_IDLE_MOVES:
+        too_often[max(busiest, key=visits.__getitem__)] = MAX_IDLE_MOVES
+    for name, limit in too_often.items():
+        others = "" if limit == MAX_IDLE_VISITS else " and the other loops of routers and groups"
+        message = f"a run could go round through {quote(name)}{others} over {limit:,} times without a step"
+        advice = f"give {quote(name)} a lower `max_visits`" + (", or put a step in the loop" if others else "")
+        yield Fault(Code.LIMIT_EXCEEDED, ("stages", flow.index[name], "id"), message, advice, name)
+
+
+def _idle_visits(flow: Flow) -> dict[str, int]:
+    """Return a bound on the visits, with no step between them, of each router or group that a cycle of such repeats."""
+    rounds: dict[str, int] = {}
     for loop in flow.idle_loops:
-        name = max(loop, key=lambda name: flow.limits.get(name, 0))
-        if flow.limits[name] > MAX_IDLE_VISITS:
-            message = f"a run could go round through {quote(name)} over {MAX_IDLE_VISITS:,} times without a step"
-            keys = ("stages", flow.index[name], "id")
-            yield Fault(Code.LIMIT_EXCEEDED, keys, message, f"give {quote(name)} a lower `max_visits`", name)
+        most = sum(flow.limits.get(name, 0) for name in loop)
+        rounds |= {name: flow.limits.get(name, most) for name in loop}
+    visits: dict[str, int] = {}
+    for name in (name for name in flow.order if not flow.stages[name].is_step):
+        branch = flow.branch_of[name]
+        # A branch that opens with a step makes the cycles around it pause each time.
+        around = visits.get(branch.group.id, 1) if branch.group and not flow.stages[branch.start].is_step else 1
+        if around > 1 or name in rounds:
+            visits[name] = around * rounds.get(name, 1)
+    return visits
 
 
 def shared_stages(scope: Scope) -> Iterator[Fault]:
