@@ -1,4 +1,4 @@
-"""A guarded stage acts only on what was cleared, a pass is about one thing, and `unless` spares only what is trusted."""
+"""A guarded stage acts only on what was cleared, a pass is about one thing, and `unless` spares what is trusted."""
 
 import tomllib
 
@@ -47,7 +47,9 @@ def once_approved(*stages, inputs=INPUTS):
     """A chain that goes on from `ask` only if it has approved."""
     names, edges = [entry["id"] for entry in stages], []
     for name, following in zip(names, [*names[1:], "done"], strict=True):
-        edges += [(name, following, equals("approved", True)), (name, "failed")] if name == "ask" else [(name, following)]
+        edges += (
+            [(name, following, equals("approved", True)), (name, "failed")] if name == "ask" else [(name, following)]
+        )
     return plan(list(stages), *edges, inputs=inputs)
 
 

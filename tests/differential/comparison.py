@@ -226,8 +226,11 @@ class Comparison:
         keys, detail = found.pointer.split("/")[1:], None
         if found.code == "missing-input":
             detail = needs_of(self.outline.stages[found.stage])[int(keys[3]) if keys[2] == "needs" else 0]
-        elif found.code in ("dead-edge", "gate-bypassed") and keys[0] == "edges":
+        elif found.code == "dead-edge":
             detail = int(keys[1])
+        elif found.code == "gate-bypassed" and isinstance(subject := found._fault.subject, tuple):
+            # The pointer may be at the threshold that lets the run by, and not at this edge to `done`.
+            detail = subject[1].index
         return found.code, found.stage, detail
 
 

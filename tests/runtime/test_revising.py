@@ -14,7 +14,6 @@ from plans import (
     ROOT,
     chain,
     codes,
-    compare,
     edge,
     equals,
     errors,

@@ -48,7 +48,7 @@ def meet_the_gate(fault: Fault, scope: Scope) -> Iterator[Fix]:
 
 def list_what_was_cleared(fault: Fault, scope: Scope) -> Iterator[Fix]:
     """Propose fixes for a `wrong-input` that a gate raises."""
-    if not isinstance(fault.subject, tuple):
+    if not (isinstance(fault.subject, tuple) and isinstance(fault.subject[0], Breach)):
         return
     (breach, slot, checked), stage = fault.subject, scope.flow.stages[fault.stage or ""]
     if breach is Breach.BLIND_OVERWRITE:

@@ -31,7 +31,10 @@ _RIVALS: Final[Mapping[Code, Callable[[Fault, Scope], Iterable[Fix]]]] = {
     Code.SHARED_STAGE: lambda *given: [*group_fixes.end_the_branch(*given), *group_fixes.unwire_the_fork(*given)],
     Code.RACE: group_fixes.take_items_in_order,
     Code.NOT_A_LIST: group_fixes.name_the_list,
-    Code.WRONG_INPUT: input_fixes.list_what_is_taken,
+    Code.WRONG_INPUT: lambda *given: [
+        *input_fixes.list_what_is_taken(*given),
+        *gate_fixes.list_what_was_cleared(*given),
+    ],
     Code.MISSING_INPUT: flow_fixes.make_need_optional,
     Code.UNHANDLED_OUTCOME: flow_fixes.add_missing_edge,
     Code.IMPLICIT_FAILURE: flow_fixes.add_missing_edge,
