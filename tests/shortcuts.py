@@ -40,7 +40,7 @@ SETTINGS = {
     "no pruning": forced("pruning.prunable", lambda flow: set()),
     "every group is wide": forced("pruning.FEW_WAITERS", -1),
     "no upper bound": wide("refinement.Refinement._relax", nothing),
-    "no suspects": wide("refinement.FEW_SUSPECTS", 0),
+    "no guesses": wide("refinement.Refinement._guesses", lambda *arguments: []),
     "no abstract interpretation": forced("bypasses.BypassSearch.rule_out", nothing),
     "plainest doubts first": forced("bypasses.FEW_DOUBTS", 0),
     "one doubt at a time": forced("bypasses.BypassSearch.follow_together", too_dear),

@@ -147,7 +147,7 @@ def test_a_wide_plan_gets_its_verdict_without_running_out_of_budget(case):
         assert codes(make(100), workloads.large_registry()) == expected
 
 
-@pytest.mark.parametrize("setting", ["every group is wide", "no suspects", "no upper bound", "no pruning"])
+@pytest.mark.parametrize("setting", ["every group is wide", "no guesses", "no upper bound", "no pruning"])
 @pytest.mark.parametrize("case", WIDE)
 def test_the_bounds_agree_with_the_exact_states(case, setting):
     make, expected = WIDE[case]

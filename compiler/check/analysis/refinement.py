@@ -10,7 +10,7 @@ independent, so the diagrams stay small. Whatever the relaxed program cannot do,
 that the relaxed one can, the exact states lie between two that answer alike, and need not be found.
 """
 
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Iterable, Iterator, Mapping, Set
 from contextlib import suppress
 from enum import Enum, auto
 from itertools import chain
@@ -35,7 +35,7 @@ from plan_compiler.registry import Registry
 REPEAT_COST: Final = 2 * BUDGET_PER_PART
 #: The failures of this many awaited branches can be followed in any graph, since they combine in few ways.
 FEW_SUSPECTS: Final = 3
-#: The exact states get this many steps once the bounds have decided whether the promise holds.
+#: Each further attempt gets this many steps once the bounds have decided whether the promise holds.
 BUDGET_FOR_THE_REST: Final = ANALYSIS_BUDGET // 4
 
 
@@ -83,24 +83,22 @@ class Refinement:
             return
         self.upper_bound, possible = bound
         found = self._findings(space)
-        if found != possible:
-            suspects = self._suspects(possible - found, harmless)
-            yield (space := self._explore(harmless.union(self._awaited) - suspects))
-            found = self._findings(space)
-        if found == possible:
-            return
-        is_decided = any(map(self._breaks_the_promise, found)) or not any(map(self._breaks_the_promise, possible))
-        if not is_decided:
-            self.upper_bound = None
-            yield from self._exactly(harmless)
-            return
-        with suppress(Refusal):
-            with self._budget.at_most(BUDGET_FOR_THE_REST):
-                *_, space = self._exactly(harmless)
-                # The questions cost steps too, and their answers are remembered.
-                self._findings(space)
-            self.upper_bound = None
-            yield space
+        for attempt in (*self._guesses(possible - found, harmless), harmless):
+            if found == possible:
+                return
+            is_decided = self._is_broken(found) or not self._is_broken(possible)
+            try:
+                with self._budget.at_most(BUDGET_FOR_THE_REST if is_decided else self._budget.left):
+                    *_, space = self._exactly(harmless) if attempt is harmless else [self._explore(attempt)]
+                    latest = self._findings(space)
+            except Refusal:
+                if is_decided:
+                    return
+                raise
+            if latest >= found or (self._is_broken(latest) and not self._is_broken(found)):
+                found = latest
+                yield space
+        self.upper_bound = None
 
     def _exactly(self, pruned: Set[Branch]) -> Iterator[StateSpace]:
         while True:
@@ -159,10 +157,11 @@ class Refinement:
                         found.add(_Finding(_Sort.IS_TRUE, edge.index))
         return found | {_Finding(_Sort.IS_TRAPPED, name) for name in space.trapped_stages()}
 
-    def _suspects(self, open_findings: Set[_Finding], harmless: Set[Branch]) -> set[Branch]:
-        """Return a few awaited branches whose failure may show those findings. The choice changes no answer.
+    def _guesses(self, open_findings: Set[_Finding], harmless: Set[Branch]) -> list[set[Branch]]:
+        """Return sets of branches to prune that spare a few whose failure may show those findings.
 
-        First come those that write what the gravest findings read, and then those that block the most siblings.
+        The suspects are the branches that write what the gravest findings read, and then those that block the most
+        siblings. A poor guess costs time, and changes no answer.
         """
         flow, names = self._flow, set[str]()
         for finding in [*filter(self._breaks_the_promise, open_findings)] or open_findings:
@@ -180,7 +179,13 @@ class Refinement:
             siblings = flow.siblings[branch.group.id]
             return branch not in writing, bool(siblings.awaited[branch]), siblings.beside(branch).bit_count()
 
-        return set(sorted((branch for branch in self._awaited if branch not in harmless), key=rank)[:FEW_SUSPECTS])
+        suspects = sorted((branch for branch in self._awaited if branch not in harmless), key=rank)
+        groups = {branch.group.id for branch in suspects if branch.group}
+        every = (branch for group in groups for branch in flow.branches[group])
+        return [{*harmless, *every} - {suspects[0]}, {*harmless, *suspects[FEW_SUSPECTS:]}]
+
+    def _is_broken(self, findings: Iterable[_Finding]) -> bool:
+        return any(map(self._breaks_the_promise, findings))
 
     def _breaks_the_promise(self, finding: _Finding) -> bool:
         if finding.sort is _Sort.IS_UNHANDLED:

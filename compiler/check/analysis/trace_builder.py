@@ -16,7 +16,7 @@ from plan_compiler.check.analysis.interleaving import (
 )
 from plan_compiler.check.analysis.ir import Barrier, Occasion, Successor
 from plan_compiler.check.analysis.transition_system import TransitionSystem
-from plan_compiler.check.analysis.value_classes import ITEM_COUNT, FieldClasses, item_count_field
+from plan_compiler.check.analysis.value_classes import ITEM_COUNT, FieldClasses, item_count_field, path_of
 from plan_compiler.diagnostics.faults import Cause, Doubt, Trace, TraceInput, TraceStep
 from plan_compiler.plan.branches import Branch
 from plan_compiler.plan.model import ForEach, Stage
@@ -226,17 +226,18 @@ class TraceBuilder:
         if slot in self._system.order.classes:
             known = self._system.encoding.values_in(slot, state)
         else:
-            known = {"": shape.example if shape else ABSENT}
-        values = {field: known.get(field, lookup(known[""], field, lengths=True)) for field in fields}
+            known = {(): shape.example if shape else ABSENT}
+        values = {field: known.get(path_of(field), lookup(known[()], field, lengths=True)) for field in fields}
         for field, value in values.items():
             # A sample of a list is empty, even where the schema asks for items.
-            if shape and field not in known and value is not ABSENT and shape.is_length(field):
+            if shape and path_of(field) not in known and value is not ABSENT and shape.is_length(field):
                 values[field] = next((n for variant in shape.branches_at(field) for n in variant.samples()), value)
         for field in list(values):
             # Where a `for_each` finds no list, the run is plainer if it shows what is there instead.
             parent, _, name = field.rpartition(".")
-            if name in (LENGTH, ITEM_COUNT) and values[field] is ABSENT and known.get(parent, ABSENT) is not ABSENT:
-                values |= {} if isinstance(known[parent], list) else {parent: known[parent]}
+            holder = known.get(path_of(field)[:-1], ABSENT)
+            if name in (LENGTH, ITEM_COUNT) and values[field] is ABSENT and holder is not ABSENT:
+                values |= {} if isinstance(holder, list) else {parent: holder}
         present = {field: plain_copy(value) for field, value in values.items() if value is not ABSENT}
         return present, tuple(field for field in values if field not in present)
 

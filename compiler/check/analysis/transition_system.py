@@ -25,7 +25,7 @@ from plan_compiler.check.analysis.ir import (
     Transition,
 )
 from plan_compiler.check.analysis.liveness import Liveness
-from plan_compiler.check.analysis.value_classes import Alternative
+from plan_compiler.check.analysis.value_classes import Alternative, FieldPath, path_of
 from plan_compiler.check.analysis.variable_order import VariableOrder
 from plan_compiler.check.analysis.zdd import (
     BLANK_STATE,
@@ -196,12 +196,12 @@ class Encoding:
                 return self._zdd.combine([self.predicate(part, wanted) for part in parts], deciding)
         return int(wanted)
 
-    def values_in(self, slot: str, state: Collection[int]) -> dict[str, Json]:
-        """Return values for a slot's tested fields that fit the state, and under "" a whole artifact."""
+    def values_in(self, slot: str, state: Collection[int]) -> dict[FieldPath, Json]:
+        """Return values for a slot's tested fields that fit the state, and under the empty path a whole artifact."""
         classes, numbers = self._order.classes[slot], {}
         for field in classes.fields:
             bits = self._order.bits[FieldClass(slot, field)]
-            numbers[field] = sum(1 << place for place, bit in enumerate(bits) if bit in state)
+            numbers[path_of(field)] = sum(1 << place for place, bit in enumerate(bits) if bit in state)
         return classes.values(numbers)
 
     def _only(self, flags: Iterable[Bit]) -> States:
@@ -209,18 +209,19 @@ class Encoding:
 
     def _all_artifacts(self, slot: str) -> States:
         zdd = self._zdd
-        known: dict[tuple[int, str], States] = {}
+        known: dict[tuple[int, FieldPath], States] = {}
 
-        def any_of(alternatives: tuple[Alternative, ...], field: str) -> States:
-            if (id(alternatives), field) not in known:
-                bits, states = self._order.bits.get(FieldClass(slot, field), ()), NO_STATES
+        def any_of(alternatives: tuple[Alternative, ...], path: FieldPath) -> States:
+            if (id(alternatives), path) not in known:
+                bits = self._order.bits.get(FieldClass(slot, ".".join(path)), ()) if path else ()
                 zdd.budget.spend(len(alternatives))
+                states = NO_STATES
                 for one in alternatives:
                     own = zdd.state([bit for place, bit in enumerate(bits) if one.number >> place & 1])
-                    parts = [any_of(inner, f"{field}.{n}" if field else n) for n, inner in one.children.items()]
+                    parts = [any_of(inner, (*path, name)) for name, inner in one.children.items()]
                     states = zdd.union(states, zdd.join_all([own, *parts]) if parts else own)
-                known[id(alternatives), field] = states
-            return known[id(alternatives), field]
+                known[id(alternatives), path] = states
+            return known[id(alternatives), path]
 
         classes = self._order.classes.get(slot)
-        return zdd.join(self._only([Filled(slot)]), any_of(classes.alternatives, "") if classes else BLANK_STATE)
+        return zdd.join(self._only([Filled(slot)]), any_of(classes.alternatives, ()) if classes else BLANK_STATE)

@@ -27,6 +27,11 @@ OTHER: Final = 0
 ITEM_COUNT: Final = "\0length"
 
 
+def path_of(field: str) -> FieldPath:
+    """Return the names along a dotted path. One may be empty, so only this form tells a field from the whole."""
+    return tuple(field.split("."))
+
+
 def item_count_field(flow: Flow, kinds: Mapping[str, Kind], each: ForEach) -> str:
     """Return the path that counts the items of a `for_each`, and is absent where its field holds no list."""
     shape = flow.slots.shape(each.artifact, kinds)
@@ -85,12 +90,12 @@ class Alternative:
 
 
 class ArtifactClasses:
-    """These are the classes of all the tested fields of an artifact. Slots that are tested alike share them."""
+    """The classes of all the tested fields of an artifact. Slots that are tested alike share them."""
 
     def __init__(self, shape: Shape, tests: Iterable[ValueTest], budget: Budget) -> None:
         by_path: dict[FieldPath, list[ValueTest]] = {}
         for test in tests:
-            by_path.setdefault(tuple(test.field.split(".")), []).append(test)
+            by_path.setdefault(path_of(test.field), []).append(test)
         self.fields = {".".join(path): FieldClasses(found) for path, found in by_path.items()}
         self._by_path = dict(zip(by_path, self.fields.values(), strict=True))
         self._beneath: dict[FieldPath, dict[str, None]] = {}
@@ -111,27 +116,27 @@ class ArtifactClasses:
             found = {id(alternatives): alternatives for alternatives in beneath}
         return {one.number for some in found.values() for one in some}
 
-    def values(self, numbers: Mapping[str, int]) -> dict[str, Json]:
-        """Return an artifact whose fields are of those classes, by dotted path and with "" for the whole."""
-        known: dict[tuple[int, FieldPath], dict[str, Json] | None] = {}
+    def values(self, numbers: Mapping[FieldPath, int]) -> dict[FieldPath, Json]:
+        """Return an artifact whose fields are of those classes, by path. The empty path is the whole."""
+        known: dict[tuple[int, FieldPath], dict[FieldPath, Json] | None] = {}
 
-        def build(alternatives: tuple[Alternative, ...], path: FieldPath) -> dict[str, Json] | None:
+        def build(alternatives: tuple[Alternative, ...], path: FieldPath) -> dict[FieldPath, Json] | None:
             if (id(alternatives), path) not in known:
-                fitting = (c for c in alternatives if c.number == numbers.get(".".join(path), OTHER))
+                fitting = (c for c in alternatives if c.number == numbers.get(path, OTHER))
                 known[id(alternatives), path] = next(
                     filter(None, (fill(alternative, path) for alternative in fitting)), None
                 )
             return known[id(alternatives), path]
 
-        def fill(alternative: Alternative, path: FieldPath) -> dict[str, Json] | None:
-            found, own = dict[str, Json](), alternative.sample
+        def fill(alternative: Alternative, path: FieldPath) -> dict[FieldPath, Json] | None:
+            found, own = dict[FieldPath, Json](), alternative.sample
             for name in self._beneath.get(path, ()):
                 if (inner := build(alternative.children.get(name, _ONLY_MISSING), (*path, name))) is None:
                     return None
                 found |= inner
-                if isinstance(own, dict) and (value := inner[".".join((*path, name))]) is not ABSENT:
+                if isinstance(own, dict) and (value := inner[(*path, name)]) is not ABSENT:
                     own = own | {name: value}
-            return found | {".".join(path): own}
+            return found | {path: own}
 
         return build(self.alternatives, ()) or {}
 
