@@ -51,11 +51,9 @@ def check_shape(data: Json, part: tuple[str, ...] = (), name: str = "") -> None:
             unknown = error.kind.as_dict()["unexpected"][0]
             place, problem = f"{place}.{unknown}", f"unknown key; use one of {', '.join(rule['properties'])}"
         elif error.schema_path[-1] == "dependentRequired":
-            key, (needed,) = next(
-                (key, needs)
-                for key, needs in rule["dependentRequired"].items()
-                if key in error.instance and needs[0] not in error.instance
-            )
+            worker: Json = error.instance
+            needs = rule["dependentRequired"].items()
+            key, needed = next((key, needed) for key, (needed,) in needs if key in worker and needed not in worker)
             place, problem = f"{place}.{key}", f"only a worker with a `{needed}` has {key}"
         elif "$comment" in rule and error.kind.name in ("oneOf", "type", "pattern", "enum"):
             # The schema words these itself: the validator would say little, or repeat a secret.

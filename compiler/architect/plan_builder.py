@@ -56,7 +56,7 @@ class PlanBuilder:
         """Go into a `for_each` over that list, and return the slot of its item."""
         if self._group:
             raise Unbuildable
-        each = {"artifact": self._filled(Parameter((kind,))), "field": field, "as": (slot := self._fresh(slot))}
+        each: Json = {"artifact": self._filled(Parameter((kind,))), "field": field, "as": (slot := self._fresh(slot))}
         each |= {"start": None, "max_items": self._style.most_items, "in_order": True}
         self._add(group := {"id": self._fresh("each"), "for_each": each})
         self._group, self._open, self._types[slot] = group, [], (kind, field)
@@ -78,7 +78,8 @@ class PlanBuilder:
 
     def side_by_side(self, checks: list[str], work: str) -> None:
         """Add a group of checks of one slot, and go on only if all of them pass."""
-        self._add(group := {"id": self._fresh("checks"), "parallel": []})
+        group: Json = {"id": self._fresh("checks"), "parallel": []}
+        self._add(group)
         tests: list[FieldTest] = []
         for kind in checks:
             self._stages.append(stage := self._work(kind, (work,)))

@@ -43,7 +43,8 @@ def _setting_changes(old: ExecutablePlan, new: ExecutablePlan) -> Iterator[Chang
         yield Change(f"in the config, {change}", None, None)
     for name in (name for name in old.kinds if name in new.kinds):
         was, now = old.kinds[name], new.kinds[name]
-        for _, change in _differences(*({"cost": k.cost, "idempotent": k.idempotent} for k in (was, now))):
+        before, after = ({"cost": kind.cost, "idempotent": kind.idempotent} for kind in (was, now))
+        for _, change in _differences(before, after):
             yield Change(f"in kind {quote(name)}, {change}", None, None)
         if has_validators(was.schema) != (has_some := has_validators(now.schema)):
             yield Change(f"kind {quote(name)} has {'gained' if has_some else 'lost its'} validators", None, None)

@@ -65,13 +65,14 @@ def _faults(scope: Scope, index: int, takes: Mapping[str, Parameter]) -> Iterato
             f"{who} lists nothing for the parameter {quote(name)} of {kind}, which is {type_in_words(takes[name])}"
         )
         yield fault(None, message, _how_to_fill(scope, stage, name, takes[name]), f"lacks {quote(name)}", name)
+    needs = set(stage.needs)
     for name, slots in binding.slots.items():
         if len(slots) > 1 and not takes[name].many:
             message = f"{who} lists {names(slots)} for the parameter {quote(name)} of {kind}, which takes one slot"
             advice = "keep one; if they are alternatives, have their stages write one slot, with `overwrites`"
             yield fault(slots[-1], message, advice, "one too many", name)
             continue
-        for slot in () if takes[name].optional else (slot for slot in slots if slot not in stage.needs):
+        for slot in () if takes[name].optional else (slot for slot in slots if slot not in needs):
             message = f"{who} may run without {quote(slot)}, but the parameter {quote(name)} of {kind} is not optional"
             yield fault(slot, message, f"move {quote(slot)} to `needs`", "not optional", name)
 
@@ -106,7 +107,8 @@ def slots_of_type(scope: Scope, parameter: Parameter) -> list[str]:
 
 def candidates(scope: Scope, stage: Stage, parameter: Parameter) -> list[str]:
     """Return some slots that the stage does not list, and that would fit the parameter."""
-    others = (slot for slot in slots_of_type(scope, parameter) if slot not in (*stage.listed, stage.produces))
+    own = {*stage.listed, stage.produces}
+    others = (slot for slot in slots_of_type(scope, parameter) if slot not in own)
     return list(islice((slot for slot in others if fits(scope.flow, stage, slot, parameter)), MOST_LISTED))
 
 
