@@ -1,4 +1,4 @@
-"""This package checks every run of an agent's execution plan before anything is spent on it."""
+"""Check every run of an agent's execution plan before anything is spent on it."""
 
 import sys
 
@@ -25,13 +25,14 @@ if TYPE_CHECKING:
     from plan_compiler.runtime.run import Run
     from plan_compiler.runtime.step import Step
 else:
+    _LAYERS = ("base.errors", "registry", "runtime.compiled", "diagnostics.rejection", "api")
+    _OF_RUNS = {"Policy": ["engines.policy"], "Run": ["runtime.run"], "Step": ["runtime.step"]}
 
     def __getattr__(name):
         """The package loads on first use, so that the command can take charge of Ctrl-C before that."""
         if name in __all__:
-            # The lowest layers come first, so that a worker that only runs locks loads no checks.
-            running = ("base.errors", "registry", "runtime.run", "runtime.compiled", "engines.policy")
-            for home in (*running, "diagnostics.rejection", "api"):
+            # The lowest layers come first, so that running a lock loads no checks, and checking loads nothing of a run.
+            for home in _OF_RUNS.get(name, _LAYERS):
                 module = __import__(f"{__name__}.{home}", fromlist=["__name__"])
                 globals().update({key: value for key, value in vars(module).items() if key in __all__})
                 if name in globals():
@@ -71,4 +72,5 @@ __all__ = [
 
 # Its first use could otherwise come inside a workflow's sandbox, where it cannot be loaded.
 if not TYPE_CHECKING and "temporalio" in sys.modules:
-    __getattr__("compile")
+    for _name in __all__:
+        __getattr__(_name)

@@ -1,16 +1,17 @@
-"""These are the functions that a program calls to check, draft and revise plans."""
+"""The functions that a program calls to check, draft and revise plans.
+
+What only drafting, revising or a further check needs is imported there, so that `compile` does not wait for it.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, Final, TypeAlias
+from typing import TYPE_CHECKING, Any, Final, TypeAlias
 
 from plan_compiler.architect.drafting import Ask, AsyncAsk, Conversation, stages_without_a_prompt
 from plan_compiler.architect.drafting import Draft as Draft
 from plan_compiler.architect.inputs import Inputs, criteria_for, dropped_inputs
-from plan_compiler.architect.prompt import architect_prompt
-from plan_compiler.architect.revision_prompt import revision_request
-from plan_compiler.check.external.baseline import baseline_faults
-from plan_compiler.check.external.history import config_faults, history_faults
 from plan_compiler.check.pipeline import compiled_from, examine
 from plan_compiler.diagnostics.diagnostic import Diagnostic
 from plan_compiler.diagnostics.document import Document
@@ -20,7 +21,9 @@ from plan_compiler.diagnostics.report import Format, Report
 from plan_compiler.registry import Registry
 from plan_compiler.registry.formats import plan_format
 from plan_compiler.runtime.compiled import CompiledPlan
-from plan_compiler.runtime.run import Run
+
+if TYPE_CHECKING:
+    from plan_compiler.runtime.run import Run
 
 PlanLike: TypeAlias = Mapping[str, Any] | str | bytes | Path
 
@@ -58,6 +61,8 @@ class ExecutionPlanCompiler:
 
     def prompt(self, goal: str, *, inputs: Inputs | None = None) -> str:
         """Return the architect's instructions for this registry."""
+        from plan_compiler.architect.prompt import architect_prompt
+
         criteria = criteria_for(self.registry, inputs, self.strict)
         return architect_prompt(self.registry, goal, criteria.offered or {}, criteria.registry.kinds)
 
@@ -88,6 +93,9 @@ class ExecutionPlanCompiler:
         return await self._revision(run, why, attempts, allow_fewer_gates).ahold(ask)
 
     def _revision(self, run: Run, why: str, attempts: int, allow_fewer_gates: bool) -> Conversation:
+        from plan_compiler.architect.revision_prompt import revision_request
+        from plan_compiler.check.external.history import config_faults
+
         request = revision_request(run, why)
         if not allow_fewer_gates:
             # No reply could mend the wrong config, so nothing is spent on asking for one.
@@ -98,6 +106,8 @@ class ExecutionPlanCompiler:
     def _conversation(
         self, goal: str, inputs: Inputs, attempts: int, run: Run | None = None, request: str = ""
     ) -> Conversation:
+        from plan_compiler.architect.prompt import architect_prompt
+
         if not goal.strip():
             raise ValueError("the goal is blank")
         try:
@@ -148,6 +158,8 @@ def compile(
 
 def check_baseline(plan: CompiledPlan, live: Mapping[str, object]) -> None:
     """Raise `ExecutionPlanRejected` unless a live snapshot is known to match a v3 plan's baseline."""
+    from plan_compiler.check.external.baseline import baseline_faults
+
     _warnings(baseline_faults(plan, live))
 
 
@@ -158,7 +170,6 @@ def check_scope(
 
     It returns the warnings, and raises `ValueError` for an unknown task, revision or repository.
     """
-    # The scope check brings in Markdown and YAML, which compiling a native plan should not wait for.
     from plan_compiler.check.external.scope import scope_faults
 
     return _warnings(scope_faults(plan, task, since, None if repository is None else Path(repository)))
@@ -168,6 +179,8 @@ def _as_revision(plan: CompiledPlan, report: Report, run: Run | None, allow_fewe
     """Return the plan as the next revision of the run's, if there is a run, or raise `ExecutionPlanRejected`."""
     if run is None:
         return plan
+    from plan_compiler.check.external.history import history_faults
+
     if faults := [report.as_written(f) for f in history_faults(plan, run, allow_fewer_gates=allow_fewer_gates)]:
         raise ExecutionPlanRejected(report.with_faults(faults).diagnostics, report.config)
     return plan.following(run.plan)

@@ -1,28 +1,30 @@
-"""This module turns a PLAN argument into its report, with the further checks that the flags ask for."""
+"""Turn a PLAN argument into its report, with the further checks that the flags ask for."""
+
+from __future__ import annotations
 
 import json
 import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from plan_compiler.architect.inputs import criteria_for
 from plan_compiler.base.errors import LockError, RegistryError
 from plan_compiler.base.files import decode, read_capped
 from plan_compiler.base.words import one_of, quote
-from plan_compiler.check.external.baseline import baseline_faults
-from plan_compiler.check.external.history import drift, history_faults
 from plan_compiler.check.pipeline import compiled_from, examine
 from plan_compiler.cli.console import UsageError
 from plan_compiler.cli.file_arguments import json_in
 from plan_compiler.cli.options import ONE_PLAN_ONLY, STANDARD_INPUT, Options
-from plan_compiler.cli.saved_run import saved_run
 from plan_compiler.diagnostics.faults import Fault
 from plan_compiler.diagnostics.report import Criteria, Report
 from plan_compiler.read.load import spec_directories, spec_directory_of
 from plan_compiler.registry import Registry
 from plan_compiler.runtime.compiled import Lock
-from plan_compiler.runtime.run import Run
+
+if TYPE_CHECKING:
+    from plan_compiler.runtime.run import Run
 
 
 def plans_named(names: Sequence[str], as_one_plan: bool) -> list[Path | None]:
@@ -79,6 +81,8 @@ def check(content: bytes | Path, path: Path | None, options: Options) -> Report:
     """Judge one plan and, if it is accepted, compare it with the lock, run, baseline or repository that is named."""
     run = None
     if options.continuing and options.parent:
+        from plan_compiler.cli.saved_run import saved_run
+
         run = saved_run(options.continuing, Lock.read(options.parent).plan)
     criteria = criteria_of(options.registry_for(path), dict(options.input) or None, options.strict, run)
     report = examine(content, criteria, options.input_format, source_name(path), parallel=options.parallel)
@@ -95,10 +99,16 @@ def _external_faults(report: Report, path: Path | None, run: Run | None, options
         return
     plan = compiled_from(report, path)
     if lock:
+        from plan_compiler.check.external.history import drift
+
         yield from map(report.as_written, drift(lock, plan))
     if run is not None:
+        from plan_compiler.check.external.history import history_faults
+
         yield from map(report.as_written, history_faults(plan, run, allow_fewer_gates=options.allow_fewer_gates))
     if options.baseline:
+        from plan_compiler.check.external.baseline import baseline_faults
+
         yield from baseline_faults(plan, json_in(options.baseline))
     if options.scope is not None and options.since is not None:
         # The scope check brings in Markdown and YAML, which checking a native plan should not wait for.

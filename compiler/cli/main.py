@@ -1,4 +1,7 @@
-"""`plan-compile` starts here, and hands over to the module that does what its flags ask for."""
+"""`plan-compile` starts here, and hands over to the module that does what its flags ask for.
+
+Each such module is imported where it is used, so that a plain check starts quickly.
+"""
 
 import sys
 from collections.abc import Sequence
@@ -9,13 +12,9 @@ from plan_compiler.base.limits import MAX_STORED_BYTES
 from plan_compiler.cli.checking import check, lock_in, plans_named, read_plan, source_name
 from plan_compiler.cli.commit_hook import is_checkout, plans_to_check
 from plan_compiler.cli.console import Progress, UsageError, complain, run_command
-from plan_compiler.cli.emitting import draw, draw_report, view_of_lock, write_lock
-from plan_compiler.cli.fixing import fix
 from plan_compiler.cli.options import PROGRAM, Options, parse_options
 from plan_compiler.cli.output import write_output
-from plan_compiler.cli.printing import printed
 from plan_compiler.cli.reporter import Reporter
-from plan_compiler.cli.starting import init
 from plan_compiler.runtime.compiled import Lock
 
 
@@ -26,8 +25,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _run(options: Options) -> int:
     if options.init:
+        from plan_compiler.cli.starting import init
+
         print(*init(), sep="\n")
     elif options.print:
+        from plan_compiler.cli.printing import printed
+
         write_output(printed(options), options.output, options.protected_files(None))
     elif options.mcp:
         _serve(options)
@@ -64,12 +67,21 @@ def _check_plans(options: Options) -> int:
             continue
         progress.clear()
         if isinstance(found, Lock):
+            from plan_compiler.cli.emitting import draw, view_of_lock
+
             reporter.add_lock(view := view_of_lock(found, source_name(path)))
             if options.emit:
                 draw(view, found.plan, path, options)
         else:
-            reporter.add(fix(found, content, path, options) if options.fix else found)
+            if options.fix:
+                from plan_compiler.cli.fixing import fix
+
+                reporter.add(fix(found, content, path, options))
+            else:
+                reporter.add(found)
             if options.emit:
+                from plan_compiler.cli.emitting import draw_report, write_lock
+
                 (write_lock if options.emit == "lock" else draw_report)(found, path, options)
     reporter.finish()
     return reporter.status

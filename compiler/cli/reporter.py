@@ -1,4 +1,4 @@
-"""This module prints each report in the format that `--format` names."""
+"""Print each report in the format that `--format` names."""
 
 import sys
 from typing import TextIO
@@ -10,7 +10,6 @@ from plan_compiler.cli.console import wants_colour
 from plan_compiler.diagnostics.rejection import ExecutionPlanRejected
 from plan_compiler.diagnostics.report import Report
 from plan_compiler.render import for_tools
-from plan_compiler.render.explain import explanation
 from plan_compiler.render.plan_view import PlanView
 from plan_compiler.render.terminal import report_text
 
@@ -22,6 +21,12 @@ def feedback_on(report: Report) -> str | None:
     except ExecutionPlanRejected as rejected:
         return rejected.feedback()
     return None
+
+
+def _explanation(view: PlanView) -> str:
+    from plan_compiler.render.explain import explanation
+
+    return explanation(view)
 
 
 class Reporter:
@@ -56,14 +61,14 @@ class Reporter:
                 self._stream.write(for_tools.envelope(report))
             case _:
                 gap = "\n" if self._shown and (report.diagnostics or self._explains) else ""
-                preface = explanation(PlanView.of(report)) if self._explains else ""
+                preface = _explanation(PlanView.of(report)) if self._explains else ""
                 self._stream.write(gap + preface + report_text(report, wants_colour(self._stream)))
         self._stream.flush()
         self.accepted += report.ok
         self.rejected += not report.ok
 
     def add_lock(self, lock: PlanView) -> None:
-        preface = "\n" * bool(self._shown) + explanation(lock) if self._explains else ""
+        preface = "\n" * bool(self._shown) + _explanation(lock) if self._explains else ""
         print(f"{preface}{printable(lock.source)}: {lock.form}, not judged again", file=self._stream, flush=True)
         self.locked += 1
 
