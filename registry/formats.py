@@ -28,7 +28,7 @@ _LIMIT: Final = {"type": ["integer", "null"], "description": "1 or more"}
 
 
 class Conversion(NamedTuple):
-    """This is a response format as JSON text, or else the reason why a schema has none."""
+    """A response format as JSON text, or else the reason why a schema has none."""
 
     text: str = ""
     obstacle: str = ""
@@ -80,7 +80,7 @@ def _unrolled(schema: Schema, converter: Converter) -> Node:
 
 
 class PlanSchema(Schema):
-    """This schema of plans carries one config's response format, or "" if it has none.
+    """A schema of plans that carries one config's response format, or "" if it has none.
 
     The format is no part of a digest.
     """

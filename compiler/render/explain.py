@@ -122,7 +122,8 @@ def _kind_rules(flow: Flow, kinds: Mapping[str, Kind]) -> Iterator[str]:
 
 
 def _gate(gate: Gate, flow: Flow, kinds: Mapping[str, Kind]) -> list[str]:
-    return [gate_rule(gate), *(f"    {line}" for line in gate_subjects(gate, flow, kinds))]
+    name = f"{printable(gate.name)}: " if gate.name else ""
+    return [name + gate_rule(gate), *(f"    {line}" for line in gate_subjects(gate, flow, kinds))]
 
 
 def _loop(loop: tuple[str, ...], flow: Flow) -> str:

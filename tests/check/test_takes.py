@@ -1,10 +1,11 @@
 """A stage lists what its kind takes, and its worker gets that under the parameters' names."""
 
 import pytest
+import tomli
 from plans import errors, patched
-from support_team import PLAN, record, team, team_plan
+from support_team import KINDS, PLAN, record, team, team_plan
 
-from plan_compiler import InvalidArtifact, Kind, Registry, compile
+from plan_compiler import ExecutionPlanRejected, InvalidArtifact, Kind, Registry, compile
 
 
 def test_slots_are_bound_to_parameters():
@@ -122,5 +123,16 @@ def test_instructions_hide_all_that_the_architect_worded():
 def test_the_explanation_has_the_parameters_and_the_rules():
     text = compile(PLAN, registry=team()).explain()
     assert "its worker gets `offer` as `refund`; `item` as `ticket`" in text
-    assert "instructions, and not its prompt" in text
+    assert "instructions, and not its prompt" in text and "Over 500 needs a manager: an `approval`" in text
     assert "  `payment`\n      takes `refund`" in text and "acts once for each `ticket.id`" in text
+
+
+def test_a_person_gets_the_lines_that_would_allow_a_slot_but_never_for_an_action():
+    data = team_plan(draft={"needs": ["item", "open"]})
+    with pytest.raises(ExecutionPlanRejected) as rejected:
+        compile(data, registry=team())
+    (found,) = rejected.value.diagnostics
+    assert "takes." not in rejected.value.feedback()
+    added = tomli.loads(found.config)["kinds"]["refund"]["takes"]
+    assert compile(data, registry=team(refund={"takes": KINDS["refund"]["takes"] | added}))
+    assert [found.config for found in errors(team_plan(pay={"needs": ["offer", "item", "open"]}), team())] == [None]

@@ -4,15 +4,18 @@ from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import NamedTuple
 
+from attrs import evolve
+
 from plan_compiler.base.codes import Code
 from plan_compiler.base.json_values import Keys
 from plan_compiler.base.words import MOST_LISTED, names, one_of, quote
+from plan_compiler.check.config_lines import takes_lines
 from plan_compiler.check.names.namespace import Scope, contested_slots, once_per_plan
 from plan_compiler.diagnostics.faults import Fault
 from plan_compiler.plan.model import Stage
 from plan_compiler.plan.parameters import bind, fits, has_type
 from plan_compiler.plan.rule_wording import takes_in_words, type_in_words
-from plan_compiler.registry import Parameter
+from plan_compiler.registry import Parameter, is_action
 
 
 class Misfit(NamedTuple):
@@ -59,7 +62,10 @@ def _faults(scope: Scope, index: int, takes: Mapping[str, Parameter]) -> Iterato
         if meant in unfilled:
             unfilled.remove(meant)
             advice += f", and {_how_to_fill(scope, stage, meant, takes[meant])}"
-        yield fault(slot, message, advice, "not taken", meant)
+        # No lines are offered that would hand more to an action or a check, which a person should think through.
+        is_harmless = meant is None and not _is_gated(scope, stage.kind)
+        lines = takes_lines(scope.flow, scope.registry.kinds, stage, [slot], optional=[slot]) if is_harmless else ""
+        yield evolve(fault(slot, message, advice, "not taken", meant), config=lines)
     for name in unfilled:
         message = (
             f"{who} lists nothing for the parameter {quote(name)} of {kind}, which is {type_in_words(takes[name])}"
@@ -75,6 +81,11 @@ def _faults(scope: Scope, index: int, takes: Mapping[str, Parameter]) -> Iterato
         for slot in () if takes[name].optional else (slot for slot in slots if slot not in needs):
             message = f"{who} may run without {quote(slot)}, but the parameter {quote(name)} of {kind} is not optional"
             yield fault(slot, message, f"move {quote(slot)} to `needs`", "not optional", name)
+
+
+def _is_gated(scope: Scope, kind: str) -> bool:
+    gates = scope.registry.gates
+    return is_action(kind, scope.registry.kinds, gates) or any(gate.kind == kind for gate in gates)
 
 
 @once_per_plan
