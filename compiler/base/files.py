@@ -74,7 +74,7 @@ def write_atomically(path: Path, content: bytes | Iterable[bytes], *, replace: b
             draft.replace(path)
         else:
             _create(path, draft)
-        _sync_folder(path.parent)
+        sync_folder(path.parent)
     except OSError as error:
         raise type(error)(error.errno, error.strerror, str(path)) from None
     finally:
@@ -82,7 +82,7 @@ def write_atomically(path: Path, content: bytes | Iterable[bytes], *, replace: b
             draft.unlink()
 
 
-def _sync_folder(folder: Path) -> None:
+def sync_folder(folder: Path) -> None:
     """Make a file's new name outlast a loss of power."""
     # Windows and some network file systems cannot sync a folder, and the file is whole in any case.
     with suppress(OSError):

@@ -1,11 +1,12 @@
-"""The local runner runs a plan in this process, several steps at once."""
+"""Run a plan in this process, several steps at once."""
 
 import asyncio
 import logging
+import os
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from inspect import iscoroutinefunction
 from pathlib import Path
@@ -13,17 +14,21 @@ from typing import Any, Final
 
 from plan_compiler.base.errors import RunError, RunInUse
 from plan_compiler.base.json_values import Json, comparable
-from plan_compiler.engines.driver import Driver
-from plan_compiler.engines.policy import DEFAULT_CONCURRENCY, DEFAULT_POLICY, Policies, Policy, require_a_plan
-from plan_compiler.engines.run_file import is_run_file
-from plan_compiler.engines.run_store import FileRunStore, RunStore, StoredRun, read_run_file
-from plan_compiler.engines.status import Event, Status, spent_without
-from plan_compiler.engines.tries import Handler, TryResult, atry_until_cancelled, is_async
+from plan_compiler.engines.commands import Adopt, Command, Commanded, Retry, SetCeiling
+from plan_compiler.engines.database import DatabaseError, Sqlite
+from plan_compiler.engines.driver import Driver, require_a_ledger
+from plan_compiler.engines.ledger import Ledger
+from plan_compiler.engines.policy import DEFAULT_CONCURRENCY, DEFAULT_POLICY, Policies, Policy
+from plan_compiler.engines.run_log import RunLog
+from plan_compiler.engines.status import Event, Status
+from plan_compiler.engines.store import Store
+from plan_compiler.engines.stored_runs import StoredRun, as_it_stands, is_run_file, read_run_file
+from plan_compiler.engines.tries import Handler, TryResult, as_stopped, atry_until_cancelled, is_async
 from plan_compiler.runtime.compiled import CompiledPlan
-from plan_compiler.runtime.handover import has_gone_on_from, take_over
-from plan_compiler.runtime.record import Cancelled, Failed, Succeeded, event_from_dict
-from plan_compiler.runtime.run import Run
-from plan_compiler.runtime.step import Step
+from plan_compiler.runtime.events import TryEnding
+from plan_compiler.runtime.run import Run, state_of
+from plan_compiler.runtime.state import RunState, take_over
+from plan_compiler.runtime.step import Step, copy_json
 
 __all__ = ["Event", "Result", "RunInUse", "Runner", "StoredRun", "is_run_file", "read_run_file"]
 
@@ -36,15 +41,15 @@ _log = logging.getLogger("plan_compiler")
 
 class Result(Status):
     artifacts: dict[str, Json]
-    #: It is what `Run.to_dict` returns.
+    #: What `Run.to_dict` returns.
     run: dict[str, Json]
 
 
-class Runner:
-    """A runner holds one run of a plan.
+class Runner(Commanded):
+    """One run of a plan: in memory, or under `name` in the database `file`.
 
-    `answer`, `fail`, `cancel`, `status` and `current` work from any thread, and on any runner of the same file, even
-    while `run` is at work.
+    `answer`, `release`, `fail`, `cancel`, `status` and `current` work from any thread, and on any runner of the same
+    run, even while `run` is at work.
     """
 
     def __init__(
@@ -52,7 +57,10 @@ class Runner:
         plan: CompiledPlan,
         handler: Handler,
         *,
-        file: str | Path | None = None,
+        file: str | os.PathLike[str] | RunLog | None = None,
+        name: str | None = None,
+        ledger: Ledger | None = None,
+        roles: Mapping[str, Collection[str]] | None = None,
         policy: Policy = DEFAULT_POLICY,
         policies: Mapping[str, Policy] | None = None,
         max_concurrency: int = DEFAULT_CONCURRENCY,
@@ -62,10 +70,10 @@ class Runner:
             raise TypeError(f"`handler` must be a function of a step, not {type(handler).__name__}")
         if on_event is not None and (not callable(on_event) or iscoroutinefunction(on_event)):
             raise TypeError("`on_event` must be a plain function of an event")
-        policies_of_plan = Policies(plan, policy, policies, max_concurrency)
-        self._file = None if file is None else Path(file).resolve()
-        self._store = FileRunStore(plan, self._file) if self._file else RunStore(plan)
-        self._shared = _SharedRun(self._store, policies_of_plan, on_event)
+        settings = Policies(plan, policy, policies, max_concurrency, roles)
+        if ledger is not None:
+            require_a_ledger(plan, ledger)
+        self._shared = _SharedRun(plan, _log_in(file, name, ledger), settings, ledger, on_event)
         self._handler = handler
 
     def run(
@@ -87,157 +95,163 @@ class Runner:
         self, inputs: Mapping[str, object] | None = None, *, saved: Run | Mapping[str, Any] | None = None
     ) -> Result:
         """If it is cancelled, so are async handlers. Plain ones are waited for, and their artifacts are kept."""
+        await self.work(inputs, saved=saved)
+        with self._shared.exclusive():
+            stored = as_it_stands(self._shared.state, is_live=False)
+            state = state_of(stored.run)
+            return {**stored.status, "artifacts": copy_json(state.artifacts), "run": stored.run.to_dict()}
+
+    async def work(
+        self, inputs: Mapping[str, object] | None = None, *, saved: Run | Mapping[str, Any] | None = None
+    ) -> None:
+        """Do as `arun`, but build no result."""
         if inputs is not None and saved is not None:
             raise RunError("a saved run has its inputs, so give `inputs` or `saved`, not both")
-        self._store.plan.require_classes()
-        loop = _WorkLoop(self._shared, self._handler)
+        shared, plan = self._shared, self._shared.plan
+        plan.require_classes()
+        require_a_ledger(plan, shared.ledger)
+        loop = _WorkLoop(shared, self._handler)
         try:
-            with self._shared.transaction():
-                self._shared.claim(loop)
+            with shared.transaction():
+                shared.claim(loop)
                 if saved is None:
                     self._begin(inputs)
                 else:
-                    self._go_on_from(saved.to_dict() if isinstance(saved, Run) else saved)
-                driver = self._shared.take_charge()
-            return await loop.work(driver)
+                    self._go_on_from(state_of(plan.resume(saved.to_dict() if isinstance(saved, Run) else saved)))
+                driver = shared.take_charge()
+                driver.prepare(time.time())
+            await loop.work(driver)
         finally:
-            self._shared.release(loop)
+            shared.release(loop)
 
-    def answer(self, step_id: str, artifact: object) -> None:
-        """Answer the question that has this id in `waiting`. After `InvalidArtifact` the question is still open."""
-        self._shared.change(lambda driver: driver.answer(step_id, artifact, time.time()))
-
-    def fail(self, step_id: str, reason: str) -> None:
-        """Fail the step whose question has this id in `waiting`."""
-        self._shared.change(lambda driver: driver.fail(step_id, reason, time.time()))
-
-    def cancel(self, reason: str) -> None:
-        """End the run `failed`. Async handlers at work are cancelled, and plain ones are waited for."""
-        self._shared.change(lambda driver: driver.cancel(reason, time.time()))
+    def apply(self, command: Command) -> None:
+        """Carry out a command, and return once it is stored. After `Adopt` the runner is the revised plan's."""
+        shared = self._shared
+        with shared.exclusive():
+            if shared.log.saved is None:
+                # A long run is read before other writers are kept out, and no file is made for one that is not there.
+                shared.look()
+            with shared.transaction(), shared.driver(needs_charge=isinstance(command, Retry | Adopt)) as driver:
+                driver.apply(command, time.time())
+                if isinstance(command, Adopt | SetCeiling):
+                    shared.plan = driver.state.plan
 
     def status(self) -> Status:
-        if self._file and not self._shared.is_at_work:
-            return read_run_file(self._file, self._store.plan).status
-        with self._shared.up_to_date() as driver:
-            return driver.status()
+        with self._shared.exclusive():
+            return self._shared.look().status
 
     @property
     def current(self) -> Run:
-        """It is a copy of the run as it stands. Reading it starts nothing."""
-        if self._file and not self._shared.is_at_work:
-            return read_run_file(self._file, self._store.plan).run
-        with self._shared.up_to_date() as driver:
-            return Run.from_saved(driver.run.plan, driver.run.saved)
-
-    def retry(self) -> None:
-        """Take back the failures that ended the run, as `Run.retry` does. `run` then goes on."""
-        self._shared.replace(lambda run: run.retry(at=time.time()))
-
-    def adopt(self, revised: CompiledPlan, *, allow_fewer_gates: bool = False) -> None:
-        """Carry the run over, as `revised.adopt` does. The runner and its file are then that plan's."""
-        require_a_plan(revised)
-        self._shared.replace(lambda run: revised.adopt(run, allow_fewer_gates=allow_fewer_gates, at=time.time()))
+        """A copy of the run as it stands. Reading it starts nothing."""
+        with self._shared.exclusive():
+            return Run(state_of(self._shared.look().run).copy())
 
     def _begin(self, inputs: Mapping[str, object] | None) -> None:
-        store = self._store
-        if store.held is None:
-            store.replace(store.plan.start(inputs))
-            return
-        own = store.run.saved.inputs
-        if inputs is not None and comparable(store.plan.start(inputs).saved.inputs) != comparable(own):
-            raise RunError(f"the run in {store.place} has other inputs; give none to go on with it, or start elsewhere")
+        shared, log = self._shared, self._shared.log
+        if log.saved is None:
+            state = state_of(shared.plan.start(inputs))
+            shared.policies.roles.require_enough(shared.plan)
+            log.put(state)
+        elif inputs is not None:
+            state = shared.state
+            own = {
+                entry.name: state.value_of(entry.name, state.saved.inputs[entry.name]) for entry in state.plan.inputs
+            }
+            if comparable(dict(state_of(shared.plan.start(inputs)).saved.inputs)) != comparable(own):
+                raise RunError(
+                    f"the run in {log.place} has other inputs; give none to go on with it, or start elsewhere"
+                )
 
-    def _go_on_from(self, saved: Mapping[str, Any]) -> None:
-        """The given run takes the place of the stored one, unless that has gone on from it already."""
-        store = self._store
-        given, held = store.plan.resume(saved), store.held
-        if held is None:
-            store.replace(given)
-        elif not (isinstance(held, Run) and has_gone_on_from(held, given)):
-            store.replace(take_over(given, held))
+    def _go_on_from(self, given: RunState) -> None:
+        """Go on from the given run, unless the stored one has gone on from it already."""
+        log = self._shared.log
+        if log.saved is None:
+            log.put(given)
+        elif not log.saved.begins_with(given.saved):
+            log.put(take_over(given, log.saved))
 
 
 class _SharedRun:
-    """Threads share a runner's store through this object, which also tells `on_event` of what has been stored."""
+    """A runner's run, as its threads share it. It also tells `on_event` of what has been stored."""
 
-    def __init__(self, store: RunStore, policies: Policies, on_event: Callable[[Event], object] | None) -> None:
-        self.store, self._policies, self._on_event = store, policies, on_event
+    def __init__(
+        self,
+        plan: CompiledPlan,
+        log: RunLog,
+        policies: Policies,
+        ledger: Ledger | None,
+        on_event: Callable[[Event], object] | None,
+    ) -> None:
+        self.plan, self.log, self.policies, self.ledger, self._on_event = plan, log, policies, ledger, on_event
         self._mutex = threading.RLock()
         self._depth = 0
         self._untold: deque[Event] = deque()
-        # While `run` is at work, these are its loop and its driver.
+        # While `run` is at work: its loop and its driver.
         self._loop: _WorkLoop | None = None
         self._driver: Driver | None = None
+
+    @property
+    def state(self) -> RunState:
+        return self.log.state_on(self.plan)
 
     @property
     def is_at_work(self) -> bool:
         return self._driver is not None
 
+    def look(self) -> StoredRun:
+        """Return the run as it stands, and store nothing."""
+        if self._driver is None:
+            self.log.read(self.plan)
+        return as_it_stands(self.state, is_live=self.is_at_work or self.log.is_live)
+
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        with self._exclusive(), self.store.transaction() as added:
-            if added and self._loop and self._driver:
-                self._untold += _events_for(added, self._driver)
-                self._loop.wake()
-            yield
+        with self.exclusive():
+            try:
+                with self.log.transaction(self.plan):
+                    yield
+            except DatabaseError:
+                self._untold.clear()
+                raise
 
     @contextmanager
-    def up_to_date(self) -> Iterator[Driver]:
-        """This is a transaction that begins by noticing the deadlines that have passed."""
-        with self.transaction():
-            driver = self._driver or self._new_driver()
-            count = driver.run.event_count
+    def driver(self, *, needs_charge: bool) -> Iterator[Driver]:
+        """Give the driver that is at work, or else one for a single command."""
+        if needs_charge:
+            self.claim(None)
+        try:
+            driver = self.take_charge() if needs_charge else self._driver or self._new_driver()
             try:
-                driver.expire(time.time())
                 yield driver
             finally:
-                if self._loop and driver.run.event_count > count:
-                    self._loop.wake()
-
-    def change(self, action: Callable[[Driver], None]) -> None:
-        """Return only once the change is safe, and make it again if a handler has replaced the file meanwhile."""
-        with self._exclusive():
-            while True:
-                with self.up_to_date() as driver:
-                    action(driver)
-                if self.store.confirm():
-                    return
-                self._untold.clear()
-
-    def replace(self, successor: Callable[[Run], Run]) -> None:
-        with self.transaction():
-            self.claim(None)
-            try:
-                self.store.replace(successor(self.take_charge().run))
-            finally:
+                driver.actions.store()
+        finally:
+            if self._loop:
+                self._loop.wake()
+            else:
                 self.release(None)
 
     def claim(self, loop: "_WorkLoop | None") -> None:
-        """Until `release`, nobody else may start steps or replace the run."""
+        """Until `release`, nobody else may start steps, retry or adopt."""
         if self._loop:
             raise RunInUse("the run is under way; wait until `run` has returned")
-        self.store.claim()
+        self.log.claim()
         self._loop = loop
 
     def take_charge(self) -> Driver:
-        """With the claim in hand, it is certain that each try that is still open was lost in a crash."""
         driver = self._driver = self._new_driver()
-        for step_id in driver.under_way:
-            driver.cut_off(step_id, time.time())
-        driver.expire(time.time())
+        driver.take_charge(time.time())
         return driver
 
     def release(self, loop: "_WorkLoop | None") -> None:
         with self._mutex:
             if self._loop is loop:
                 self._loop = self._driver = None
-                self.store.release()
-
-    def _new_driver(self) -> Driver:
-        return Driver(self.store.run, self._policies, self._untold.append if self._on_event else None)
+                self.log.stop_listening()
+                self.log.release()
 
     @contextmanager
-    def _exclusive(self) -> Iterator[None]:
+    def exclusive(self) -> Iterator[None]:
         """`on_event` is called once the outermost block has ended, so it hears only of what has been stored."""
         events: list[Event] = []
         try:
@@ -245,9 +259,6 @@ class _SharedRun:
                 self._depth += 1
                 try:
                     yield
-                except OSError:
-                    self._untold.clear()
-                    raise
                 finally:
                     self._depth -= 1
                     while self._untold and not self._depth:
@@ -255,6 +266,10 @@ class _SharedRun:
         finally:
             for event in events:
                 self._tell(event)
+
+    def _new_driver(self) -> Driver:
+        on_event = self._untold.append if self._on_event else None
+        return Driver(self.state, self.policies, ledger=self.ledger, name=self.log.name, on_event=on_event)
 
     def _tell(self, event: Event) -> None:
         try:
@@ -265,49 +280,58 @@ class _SharedRun:
 
 
 class _WorkLoop:
-    """This is one call of `arun`. It makes each try that the driver hands out, in a task of its own."""
+    """One call of `arun`. It makes each try that the driver hands out, in a task of its own."""
 
     def __init__(self, shared: _SharedRun, handler: Handler) -> None:
         self._shared, self._handler = shared, handler
         self._event_loop, self._changed = asyncio.get_running_loop(), asyncio.Event()
         self._tasks: set[asyncio.Task[None]] = set()
-        # These tries have ended and are not recorded yet. One has no outcome if its handler tried to exit the process.
-        self._ended: deque[tuple[str, TryResult | None]] = deque()
-        # This is what stops the runner itself. It is no failure of a stage.
+        # The tries that have ended and are not recorded yet.
+        self._ended: deque[tuple[str, TryResult]] = deque()
+        # What stops the runner itself. It is no failure of a stage.
         self._error: BaseException | None = None
         self._wake_at: float | None = None
-        self._has_seen_the_end = False
+        self._has_cancelled = False
+        # A step of these kinds may change what another run's step is working on.
+        self._kinds_with_turns = {
+            name
+            for name, kind in shared.plan.kinds.items()
+            if not kind.concurrent and shared.policies.of(name).has_effects
+        }
 
     def wake(self) -> None:
-        """Any thread may call this to say that the run has changed."""
+        """Say, from any thread, that the run has changed."""
         self._event_loop.call_soon_threadsafe(self._changed.set)
 
-    async def work(self, driver: Driver) -> Result:
-        with self._shared.store.watched(self._look_at_the_file):
-            try:
-                while self._error is None:
-                    if result := await self._start_tries(driver):
-                        return result
-                    await self._next_change(driver)
-            except BaseException as error:
-                self._error = error
-            await self._wind_down(driver)
-            raise self._error
+    async def work(self, driver: Driver) -> None:
+        try:
+            while self._error is None:
+                if await self._start_tries(driver):
+                    return
+                await self._next_change(driver)
+        except BaseException as error:
+            self._error = error
+        await self._wind_down(driver)
+        raise self._error
 
-    async def _start_tries(self, driver: Driver) -> Result | None:
-        """Tries start one at a time, so that the record has none whose handler Ctrl-C kept from being called."""
+    async def _start_tries(self, driver: Driver) -> bool:
+        """Start what is due, and tell whether the run is at rest.
+
+        Tries start one at a time, so that the record has none whose handler Ctrl-C kept from being called.
+        """
         self._changed.clear()
         is_first = True
         while self._error is None:
-            with self._shared.transaction():
-                if is_first:
-                    self._record_outcomes(driver)
-                steps = driver.start_tries(now := time.time(), most=1)
-                has_more = driver.next_step(now) is not None
+            with self._shared.exclusive():
+                with self._shared.transaction():
+                    if is_first:
+                        self._record_outcomes(driver)
+                    steps, has_more = self._start_one(driver, time.time())
+                    if driver.is_at_rest:
+                        self._shared.log.sign_off()
                 if driver.is_at_rest:
-                    # The claim goes inside the transaction, so whoever answers next can go on with the run.
                     self._shared.release(self)
-                    return {**driver.status(), "artifacts": driver.run.artifacts, "run": driver.run.to_dict()}
+                    return True
                 self._wake_at = driver.wake_at
             for step in steps:
                 task = asyncio.create_task(self._try(step, driver.policies), name=step.id)
@@ -318,39 +342,44 @@ class _WorkLoop:
             if not has_more:
                 break
             is_first = False
-        return None
+        return False
+
+    def _start_one(self, driver: Driver, now: float) -> tuple[list[Step], bool]:
+        log, schedule, kinds = self._shared.log, driver.schedule, self._kinds_with_turns
+        schedule.closed_kinds = () if not kinds or log.has_turn(now) else kinds
+        steps = driver.start_tries(now, most=1)
+        has_more = driver.next_step(now) is not None
+        driver.actions.store()
+        is_at_work = any(schedule.places[step] in kinds for step in driver.under_way)
+        log.note_turn(is_at_work=is_at_work, is_wanted=schedule.wants(kinds, now))
+        return steps, has_more
 
     async def _next_change(self, driver: Driver) -> None:
-        if driver.has_ended and not self._has_seen_the_end:
-            self._has_seen_the_end = True
-            if any(isinstance(event, Cancelled) and not event.taken_back for event in driver.run.record.events):
-                self._cancel_tries()
-        seconds = None if self._wake_at is None else min(self._wake_at - time.time(), _LONGEST_TIMER_SECONDS)
+        if driver.state.record.cancellation and not self._has_cancelled:
+            self._has_cancelled = True
+            self._cancel_tries()
+        until_due = None if self._wake_at is None else min(self._wake_at - time.time(), _LONGEST_TIMER_SECONDS)
+        waits = [seconds for seconds in (until_due, self._shared.log.poll_seconds) if seconds is not None]
         with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
+            async with asyncio.timeout(min(waits, default=None)):
                 await self._changed.wait()
 
     async def _try(self, step: Step, policies: Policies) -> None:
-        outcome: TryResult | None = None
         try:
             outcome = await atry_until_cancelled(self._handler, step, policies.of(step.stage.kind).seconds)
         except BaseException as error:
             self._error = self._error or error
-            if isinstance(error, KeyboardInterrupt):
-                outcome = {"is_stopped": True}
+            outcome = {"ending": TryEnding.STOPPED if isinstance(error, KeyboardInterrupt) else TryEnding.LOST}
         self._ended.append((step.id, outcome))
         self._changed.set()
 
     def _record_outcomes(self, driver: Driver) -> None:
         while self._ended:
             step_id, outcome = self._ended.popleft()
-            if outcome is None:
-                driver.cut_off(step_id, time.time())
-            elif "failure" in outcome and self._is_interrupted:
+            if "failure" in outcome and self._is_interrupted:
                 # Ctrl-C reaches a handler's child processes too, so a failure after it says nothing about the step.
-                driver.cut_off(step_id, time.time(), counts=False, cost=outcome.get("cost"))
-            else:
-                driver.end_try(step_id, outcome, time.time())
+                outcome = as_stopped(outcome)
+            driver.end_try(step_id, outcome, time.time())
 
     @property
     def _is_interrupted(self) -> bool:
@@ -365,45 +394,49 @@ class _WorkLoop:
             _log.warning("stopping once the steps under way have finished; interrupt to abandon them")
         try:
             while self._tasks:
+                # The run in memory keeps what cannot be stored, and the last attempt deals with that.
                 self._store_outcomes(driver)
                 await asyncio.wait(self._tasks, return_when=asyncio.FIRST_COMPLETED)
         finally:
             while self._tasks:
                 self._cancel_tries()
                 await asyncio.wait(self._tasks, timeout=_CANCEL_AGAIN_SECONDS)
+            # Any other try was recorded as started, but an error came before its handler was called.
+            ended = {step_id for step_id, _ in self._ended}
+            skipped: TryResult = {"ending": TryEnding.SKIPPED, "cost": 0}
+            self._ended += ((step_id, skipped) for step_id in driver.under_way if step_id not in ended)
+            if error := self._store_outcomes(driver):
+                with self._shared.exclusive():
+                    self._record_outcomes(driver)
+                    self._error = self._shared.log.rescue(error)
+            driver.actions.abandon()
+
+    def _store_outcomes(self, driver: Driver) -> DatabaseError | None:
+        """Return the store's error, if it has one. A ledger that is not told takes the tries to have perhaps acted."""
+        try:
             with self._shared.transaction():
                 self._record_outcomes(driver)
-                # These were recorded as started, but an error came before their handlers were called.
-                for step_id in driver.under_way:
-                    driver.cut_off(step_id, time.time(), counts=False, cost=0)
-
-    def _store_outcomes(self, driver: Driver) -> None:
-        # The run in memory keeps them, and the last transaction reports an error that persists.
-        with suppress(OSError), self._shared.transaction():
-            self._record_outcomes(driver)
+                with suppress(DatabaseError):
+                    driver.actions.store()
+        except DatabaseError as error:
+            return error
+        return None
 
     def _cancel_tries(self) -> None:
         for task in self._tasks:
             task.cancel()
 
-    def _look_at_the_file(self) -> None:
-        """This runs in the watcher's thread, so an answer is taken even while a handler blocks the event loop."""
-        try:
-            with self._shared.transaction():
-                pass
-        except Exception as error:
-            self._error = self._error or error
-            self.wake()
 
-
-def _events_for(added: list[Json], driver: Driver) -> Iterator[Event]:
-    """Yield an event for each result that another process has recorded."""
-    spent = spent_without(driver.run, driver.under_way)
-    for event in map(event_from_dict, added):
-        if isinstance(event, Succeeded):
-            yield Event(event.step, "succeeded", spent=spent)
-        elif isinstance(event, Failed):
-            yield Event(event.step, "failed", event.reason, spent=spent)
+def _log_in(file: str | os.PathLike[str] | RunLog | None, name: str | None, ledger: Ledger | None) -> RunLog:
+    if isinstance(file, RunLog):
+        return file
+    if file is None:
+        log = RunLog()
+        log.name = name or ""
+        return log
+    path, theirs = Path(file).resolve(), ledger and ledger.database
+    # With one connection, a try's start and its key are one transaction.
+    return Store(theirs if isinstance(theirs, Sqlite) and theirs.path == path else path).log(name)
 
 
 def _is_in_an_event_loop() -> bool:

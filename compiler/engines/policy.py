@@ -1,19 +1,20 @@
-"""A policy says how often a step is tried, how long it may take and how many run at once."""
+"""How often a step is tried, how long it may take, how many run at once, and who may answer for it."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Final
 
 from plan_compiler.base.json_values import is_number
 from plan_compiler.base.spelling import Misspelling
 from plan_compiler.base.words import clipped, one_of, quote
+from plan_compiler.engines.roles import Roles
 from plan_compiler.runtime.compiled import CompiledPlan
 
 DEFAULT_CONCURRENCY: Final = 8
 DEFAULT_TRIES: Final = 3
 # With the default pauses these tries span two minutes, which outlasts a limit per minute.
 RATE_LIMITED_TRIES: Final = 8
-# This is about 30 years, which every engine's timers can hold.
+# About 30 years, which every engine's timers can hold.
 LONGEST_SECONDS: Final = 10**9
 # A step keeps its place while it pauses, so one that is asked to wait any longer fails instead.
 LONGEST_RETRY_AFTER: Final = 3600
@@ -41,11 +42,11 @@ def _nonsense(key: str, wanted: str, value: object) -> ValueError:
 # It is a dataclass because Temporal's converter takes those as they are.
 @dataclass(frozen=True, kw_only=True)
 class Policy:
-    """A policy says how an engine runs the steps of a kind."""
+    """How an engine runs the steps of a kind."""
 
     #: A step has this many tries in all. If it is not stated there are 3, and rate limits may bring them to 8.
     tries: int | None = None
-    #: This is the pause after a first try. Each later one is `backoff_factor` times as long, up to the maximum.
+    #: The pause after a first try. Each later one is `backoff_factor` times as long, up to the maximum.
     backoff_seconds: float = 1.0
     backoff_factor: float = 2.0
     max_backoff_seconds: float = 60.0
@@ -55,6 +56,8 @@ class Policy:
     max_concurrency: int | None = None
     #: A question may wait this long for its answer. After that its step fails.
     wait_seconds: float | None = None
+    #: False if a try changes nothing outside the run, as a call to a model does not.
+    has_effects: bool = True
 
     def __post_init__(self) -> None:
         if self.tries is not None:
@@ -69,6 +72,8 @@ class Policy:
             require_seconds("wait_seconds", self.wait_seconds)
         if self.max_concurrency is not None:
             _require_count("max_concurrency", self.max_concurrency)
+        if not isinstance(self.has_effects, bool):
+            raise _nonsense("has_effects", "true or false", self.has_effects)
 
     def backoff(self, attempt: int) -> float:
         """Return the least pause after a try. Tries are counted from 1."""
@@ -88,7 +93,7 @@ DEFAULT_POLICY: Final = Policy()
 
 
 class Policies:
-    """This holds the three settings that every engine takes, once they have been checked against a plan."""
+    """The settings that every engine takes, once they have been checked against a plan."""
 
     def __init__(
         self,
@@ -96,8 +101,10 @@ class Policies:
         policy: Policy = DEFAULT_POLICY,
         policies: Mapping[str, Policy] | None = None,
         max_concurrency: int = DEFAULT_CONCURRENCY,
+        roles: Mapping[str, Collection[str]] | None = None,
     ) -> None:
         require_a_plan(plan)
+        self.roles = Roles(roles)
         _require_count("max_concurrency", max_concurrency)
         if not isinstance(policy, Policy):
             raise _nonsense("policy", "a `Policy`", policy)
@@ -116,6 +123,6 @@ class Policies:
     def of(self, kind: str) -> Policy:
         return self._by_kind.get(kind, self._default)
 
-    def has_tries(self, kind: str) -> bool:
-        """Return whether `tries` is stated for this kind in particular."""
-        return kind in self._by_kind and self._by_kind[kind].tries is not None
+    def stated_tries(self, kind: str) -> int | None:
+        """Return the `tries` that are stated for this kind in particular."""
+        return self._by_kind[kind].tries if kind in self._by_kind else None

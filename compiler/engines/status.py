@@ -1,34 +1,41 @@
-"""Every engine reports on its run with these values: a status at any time, and an event for each change to a step."""
+"""What every engine reports of its run: a status at any time, and an event for each change to a step."""
 
 from collections.abc import Iterable
-from typing import Literal
+from typing import Literal, TypeAlias
 
-from attrs import field, frozen
+from attrs import evolve, field, frozen
 
 # Before Python 3.12, pydantic refuses the one in `typing`.
 from typing_extensions import TypedDict
 
-from plan_compiler.base.json_values import Json, plain_copy
+from plan_compiler.base.json_values import Json
 from plan_compiler.base.words import clipped, literal, printable
 from plan_compiler.plan.bounds import as_written
-from plan_compiler.runtime.run import Run
+from plan_compiler.runtime.events import Asked, Failed, RunEvent, Succeeded, TryEnded, TryEnding, TryStarted
+from plan_compiler.runtime.record import Question, Try
+from plan_compiler.runtime.state import RunState
+from plan_compiler.runtime.step import copy_json
+
+StatusWord: TypeAlias = Literal["running", "waiting", "done", "failed"]
 
 
 class Status(TypedDict):
-    #: It is `waiting` if only people are waited for. A run is `running` until its last try under way has ended.
-    status: Literal["running", "waiting", "done", "failed"]
+    #: `waiting` if only people are waited for. A run is `running` until its last try under way has ended.
+    status: StatusWord
     reason: str | None
-    #: These steps are in a try, or in the pause between two.
+    #: The steps that are in a try, or in the pause between two.
     running: list[str]
-    #: It holds each open question, by its id.
+    #: Each open question, by its id.
     waiting: dict[str, Json]
-    #: These steps have succeeded or failed, in this order.
+    #: The steps that have succeeded or failed, in this order.
     finished: list[str]
-    #: It holds the reason of each step that has failed.
+    #: The reason of each step that has failed.
     failed: dict[str, str]
-    #: These steps were started and cut off, and are not running.
+    #: The steps that were given an earlier action's result, and called no worker.
+    reused: list[str]
+    #: The steps that were started and cut off, and are not running.
     interrupted: list[str]
-    #: It is the sum of the costs of all tries but those that are running.
+    #: The sum of the costs of all tries but those that are running.
     spent: float
 
 
@@ -38,15 +45,15 @@ class Event:
 
     step: str
     type: Literal["started", "retrying", "waiting", "succeeded", "failed"]
-    #: It is the reason for `retrying` and `failed`, and the question for `waiting`.
+    #: The reason for `retrying` and `failed`, and the question for `waiting`.
     detail: Json = None
-    #: For `started` and `retrying`, it is the number of the try that has started or failed.
+    #: For `started` and `retrying`, the number of the try that has started or failed.
     attempt: int | None = field(default=None, kw_only=True, eq=False)
-    #: For `retrying`, it is the least number of seconds until the next try.
+    #: For `retrying`, the least number of seconds until the next try.
     pause: float | None = field(default=None, kw_only=True, eq=False)
-    #: For `waiting`, it is the id by which to answer.
+    #: For `waiting`, the id by which to answer.
     question: str | None = field(default=None, kw_only=True, eq=False)
-    #: It is the status's `spent` as of this event.
+    #: The status's `spent` as of this event.
     spent: float = field(default=0, kw_only=True, eq=False)
 
     def __str__(self) -> str:
@@ -56,42 +63,77 @@ class Event:
         return f"{line}: {clipped(self.detail, 400) if isinstance(self.detail, str) else literal(self.detail)}"
 
 
-def status_of(run: Run, *, is_live: bool = False) -> Status:
+def status_of(state: RunState, *, is_live: bool = False) -> Status:
     """Return a run's status. With `is_live` some process is at work on it, so its open tries were not cut off."""
-    running = [step for step in _started_steps(run) if is_live and _is_being_tried(run, step)]
-    return status_with(run, running)
+    return status_with(state, [step for step in _started_steps(state) if is_live and _is_being_tried(state, step)])
 
 
-def status_with(run: Run, running: Iterable[str]) -> Status:
+def status_with(state: RunState, running: Iterable[str]) -> Status:
     """Return the status of a run of which exactly these steps are running."""
-    at_work = dict.fromkeys(running)
-    questions = run.questions if run.status == "running" else {}
-    is_waiting = bool(questions) and len(questions) == len(run.ready)
+    record, at_work = state.record, dict.fromkeys(running)
+    questions = {} if state.has_ended else record.questions
     return {
-        "status": "running" if at_work else "waiting" if is_waiting else run.status,
-        "reason": None if at_work else run.reason,
+        "status": "running" if at_work else status_at_rest(state),
+        "reason": None if at_work else state.reason,
         "running": list(at_work),
-        "waiting": {name: plain_copy(question.value) for name, question in questions.items()},
-        "finished": run.finished,
-        "failed": dict(run.failures),
-        "interrupted": [step for step in _started_steps(run) if step not in at_work],
-        "spent": spent_without(run, at_work),
+        "waiting": {name: question_as_shown(question) for name, question in questions.items()},
+        "finished": [result.step for result in record.log],
+        "failed": dict(record.failures),
+        "reused": [result.step for result in record.log if isinstance(result, Succeeded) and result.reused],
+        "interrupted": [step for step in _started_steps(state) if step not in at_work],
+        "spent": _spent_without(state, at_work),
     }
 
 
-def spent_without(run: Run, running: Iterable[str]) -> float:
+def status_at_rest(state: RunState) -> StatusWord:
+    is_waiting = not state.has_ended and 0 < len(state.record.waiting) == len(state.open_steps)
+    return "waiting" if is_waiting else state.status
+
+
+def question_as_shown(question: Question) -> Json:
+    """Return a copy of the question's value. That of a limit also lists the steps that it holds."""
+    value = copy_json(question.value)
+    return value | {"steps": list(question.steps)} if question.hold and question.hold.limit else value
+
+
+def counted_tries(state: RunState, step: str) -> list[Try]:
+    """Return the tries that count against the step's `tries`. One that an operator stopped does not."""
+    uncounted = TryEnding.STOPPED, TryEnding.SKIPPED
+    return [each for each in state.record.counted_tries(step) if not (each.is_resumed or each.ending in uncounted)]
+
+
+def event_for(event: RunEvent, state: RunState, running: Iterable[str]) -> Event | None:
+    """Return what a watcher is told of an event that has just been added, if anything."""
+    match event:
+        case TryStarted(step):
+            told = Event(step, "started", attempt=len(counted_tries(state, step)))
+        case TryEnded(step, at=at, failure=failure, retry_at=retry_at) if at is not None and retry_at is not None:
+            told = Event(step, "retrying", failure, attempt=len(counted_tries(state, step)), pause=retry_at - at)
+        case Asked(step, question):
+            told = Event(step, "waiting", copy_json(state.record.asked[question].value), question=question)
+        case Succeeded(step):
+            told = Event(step, "succeeded")
+        case Failed(step, reason):
+            told = Event(step, "failed", reason)
+        case _:
+            return None
+    return evolve(told, spent=_spent_without(state, running))
+
+
+def _spent_without(state: RunState, running: Iterable[str]) -> float:
     """Return what a run has spent, less what it has set aside for the open tries of these steps."""
-    set_aside = sum(as_written(last.cost) for step in running for last in run.tries(step)[-1:] if last.is_open)
-    return float(as_written(run.spent) - set_aside) if set_aside else run.spent
+    last_tries = (last for step in running for last in state.record.tries_of(step)[-1:])
+    return float(state.record.spent - sum(as_written(last.cost) for last in last_tries if last.cost and not last.end))
 
 
-def _started_steps(run: Run) -> list[str]:
-    """Return the steps that have no result, and whose last try is open, was cut off or has failed."""
-    last_tries = ((due.id, last) for due in run.due_since(0) if run.is_open(due.id) for last in run.tries(due.id)[-1:])
-    started = (step for step, last in last_tries if last.is_open or last.interrupted or last.failure is not None)
-    return [step for step in started if not run.question_of(step)]
+def _started_steps(state: RunState) -> list[str]:
+    """Return the steps that have no result and no question, and whose last try is open, was cut off or has failed."""
+    record = state.record
+    last_tries = ((step, last) for step in state.open_steps for last in record.counted_tries(step)[-1:])
+    started = (step for step, last in last_tries if not last.end or last.is_cut_off or last.end.failure is not None)
+    return [step for step in started if step not in record.waiting]
 
 
-def _is_being_tried(run: Run, step: str) -> bool:
-    last = run.tries(step)[-1]
-    return last.is_open or (last.retry_at is not None and run.status == "running")
+def _is_being_tried(state: RunState, step: str) -> bool:
+    end = state.record.tries_of(step)[-1].end
+    return end is None or (end.retry_at is not None and not state.has_ended)

@@ -1,4 +1,4 @@
-"""This module makes one try of a step: it calls the handler within the time limit, and says what came of it."""
+"""Make one try of a step: call the handler within the time limit, and say what came of it."""
 
 import asyncio
 import logging
@@ -13,12 +13,13 @@ from typing import Any, Final, TypeAlias
 
 from typing_extensions import TypedDict
 
-from plan_compiler.base.errors import AskAgain, InvalidArtifact, TransientError, WaitForAnswer
+from plan_compiler.base.errors import AskAgain, InvalidArtifact, NotStarted, TransientError, WaitForAnswer
 from plan_compiler.base.json_values import Json, NotJson, plain_copy
 from plan_compiler.base.words import clipped
 from plan_compiler.engines.policy import LONGEST_RETRY_AFTER
 from plan_compiler.engines.transient import is_rate_limit, is_transient, retry_after
 from plan_compiler.plan.bounds import as_written
+from plan_compiler.runtime.events import TryEnding, storable
 from plan_compiler.runtime.step import Step, admit_answer
 
 #: A handler, plain or async, does a step's work and returns its artifact.
@@ -32,21 +33,21 @@ _log = logging.getLogger("plan_compiler")
 
 
 class TryResult(TypedDict, total=False):
-    """This says in plain JSON what came of a try. It has one of `artifact`, `question`, `failure` and `is_stopped`."""
+    """What came of a try, as plain JSON. It has `artifact`, `question` or `ending`."""
 
     artifact: Json
     question: Json
+    #: A `TryEnding`. With a `failure` the try has failed, and otherwise it says nothing about its step.
+    ending: str
     failure: str
-    #: The try was cancelled from outside, which says nothing about its step.
-    is_stopped: bool
-    #: It is present if the try did not cost its kind's `cost`.
+    #: The ledger's `Ruling`, if that was to call no handler.
+    ruling: Json
+    #: Present if the try did not cost its kind's `cost`.
     cost: float
-    #: It is present if the failure is transient, and holds the seconds that the other side asked for, or 0.
+    #: Present if the failure is transient: the seconds that the other side asked for, or 0.
     retry_after: float
     is_rate_limit: bool
-    #: The handler raised `TransientError` itself, and so says that another try can do no harm.
-    is_repeatable: bool
-    #: It is present if the artifact was invalid, and holds what to tell the next try.
+    #: Present if the artifact was invalid: what to tell the next try.
     feedback: str
 
 
@@ -55,7 +56,7 @@ def is_async(handler: Handler) -> bool:
 
 
 def try_step(handler: Handler, step: Step, seconds: float | None = None, signals: _Signals = ()) -> TryResult:
-    """Make the try in the caller's thread. A plain handler cannot be stopped, so a late result is set aside."""
+    """Make the try in the caller's thread. A plain handler cannot be stopped, so it is waited for."""
     call = _HandlerCall(handler, step, seconds)
     call.begin()
     if isawaitable(call.result):
@@ -71,9 +72,9 @@ async def atry_step(handler: Handler, step: Step, seconds: float | None = None, 
 
 
 async def atry_until_cancelled(handler: Handler, step: Step, seconds: float | None = None) -> TryResult:
-    """This is `atry_step`, but it returns an outcome when it is cancelled too.
+    """Do as `atry_step`, but return an outcome when it is cancelled too.
 
-    An artifact or a question that the handler still gives is kept. Anything else is `is_stopped`, since Ctrl-C reaches
+    An artifact or a question that the handler still gives is kept. Anything else is `STOPPED`, since Ctrl-C reaches
     a handler's child processes too, and a failure after it says nothing about the step.
     """
     call, task = _HandlerCall(handler, step, seconds), asyncio.current_task()
@@ -83,13 +84,20 @@ async def atry_until_cancelled(handler: Handler, step: Step, seconds: float | No
         return call.outcome(())
     if call.has_ended and not isinstance(call.error, asyncio.CancelledError):
         outcome = call.outcome(())
-        if "failure" not in outcome:
-            return outcome
-    return call.with_charges({"is_stopped": True})
+        return as_stopped(outcome) if "failure" in outcome else outcome
+    return call.with_charges({"ending": TryEnding.STOPPED})
+
+
+def as_stopped(failed: TryResult) -> TryResult:
+    """Return a failed try as one that was stopped, unless its handler has said that it did nothing."""
+    outcome: TryResult = {"ending": TryEnding.SKIPPED if failed["ending"] == TryEnding.DECLINED else TryEnding.STOPPED}
+    if "cost" in failed:
+        outcome["cost"] = failed["cost"]
+    return outcome
 
 
 class _HandlerCall:
-    """This holds what a handler returned or raised, and how long that took."""
+    """What a handler returned or raised, and how long that took."""
 
     def __init__(self, handler: Handler, step: Step, limit: float | None) -> None:
         # What a handler does to its inputs must not reach the next try.
@@ -139,12 +147,20 @@ class _HandlerCall:
             # There is no outcome to hold what the try has charged, so the engine finds that on its own step.
             self._given.charges.extend(step.charges)
             raise error
-        if self._limit is not None and (self._seconds or 0) > self._limit and not isinstance(error, WaitForAnswer):
-            # Unlike a call that was turned away, this one has done work, so it keeps its kind's cost.
-            reason = f"TimeoutError: the step took more than its {self._limit:g} s"
-            _log.warning("try %d of step %s failed: %s", step.attempt, step.id, reason)
-            return self.with_charges({"failure": reason, "retry_after": 0.0})
-        return self.with_charges(_of_result(step, self.result) if error is None else _of_error(step, error))
+        is_late = self._limit is not None and (self._seconds or 0) > self._limit
+        if not is_late or isinstance(error, WaitForAnswer | TransientError | NotStarted):
+            return self.with_charges(_of_result(step, self.result) if error is None else _of_error(step, error))
+        # What an action has done must be known. `Workers` asks the same for each of its commands.
+        if (
+            error is None
+            and (step.is_action or getattr(self._handler, "keeps_late_answers", False))
+            and "artifact" in (late := _of_result(step, self.result))
+        ):
+            return self.with_charges(late)
+        # Unlike a call that was turned away, this one has done work, so it keeps its kind's cost.
+        reason = f"TimeoutError: the step took more than its {self._limit:g} s"
+        _log.warning("try %d of step %s failed: %s", step.attempt, step.id, reason)
+        return self.with_charges({"ending": TryEnding.TIMED_OUT, "failure": reason, "retry_after": 0.0})
 
     def with_charges(self, outcome: TryResult) -> TryResult:
         charges = self._step.charges
@@ -173,7 +189,11 @@ def _of_result(step: Step, result: object) -> TryResult:
     except InvalidArtifact as invalid:
         # A tool may have acted, and what it returned may be the only trace of that, such as a payment's reference.
         returned = "" if step.kind.llm_emitted else f"; it returned {clipped(repr(result), _MOST_QUOTED)}"
-        return {"failure": _storable(f"{invalid}{returned}"), "feedback": invalid.feedback()}
+        return {
+            "ending": TryEnding.INVALID,
+            "failure": storable(f"{invalid}{returned}"),
+            "feedback": invalid.feedback(),
+        }
     except Exception as error:  # The validators of the kind's class may raise anything.
         return _of_error(step, error)
 
@@ -183,25 +203,24 @@ def _of_error(step: Step, error: BaseException) -> TryResult:
         try:
             return {"question": plain_copy(error.question)}
         except NotJson as problem:
-            return {"failure": f"the question of `WaitForAnswer` is not JSON data: {problem.located()}"}
-    reason = _storable(f"{type(error).__name__}: {error}")
+            reason = f"the question of `WaitForAnswer` is not JSON data: {problem.located()}"
+            return {"ending": TryEnding.FAILED, "failure": reason}
+    reason = storable(f"{type(error).__name__}: {error}")
     if isinstance(error, AskAgain):
-        return {"failure": reason, "feedback": _storable(error.feedback)}
+        return {"ending": TryEnding.INVALID, "failure": reason, "feedback": storable(error.feedback)}
+    if isinstance(error, NotStarted):
+        _log.warning("step %s failed: %r", step.id, error)
+        return {"ending": TryEnding.DECLINED, "failure": reason, "cost": 0}
     if not is_transient(error):
         _log.warning("step %s failed", step.id, exc_info=error)
-        return {"failure": reason}
+        return {"ending": TryEnding.FAILED, "failure": reason}
     _log.warning("try %d of step %s failed: %r", step.attempt, step.id, error)
     if (seconds := retry_after(error)) > LONGEST_RETRY_AFTER:
         reason += f" (it asks for a pause of {seconds:,.0f} s, and the longest is {LONGEST_RETRY_AFTER:,} s)"
     return {
+        "ending": TryEnding.DECLINED if isinstance(error, TransientError) else TryEnding.FAILED,
         "failure": reason,
         "cost": 0,
         "retry_after": seconds,
         "is_rate_limit": is_rate_limit(error),
-        "is_repeatable": isinstance(error, TransientError),
     }
-
-
-def _storable(text: str) -> str:
-    """A lone surrogate cannot be written as UTF-8, so it becomes a question mark."""
-    return text.encode(errors="replace").decode()

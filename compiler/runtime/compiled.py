@@ -1,4 +1,4 @@
-"""A compiled plan has passed every check, and a lock is how one is stored."""
+"""A plan that has passed every check, and the lock in which one is stored."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import time
 from collections.abc import Mapping
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import attrs
 from attrs import evolve, frozen
@@ -27,8 +27,10 @@ from plan_compiler.registry import Registry
 from plan_compiler.runtime.comparison import changes_between
 from plan_compiler.runtime.executable import ExecutablePlan
 from plan_compiler.runtime.lock_format import LOCK_VERSION, as_text, seal, undigested, unseal, with_registry
-from plan_compiler.runtime.revision import adopt
-from plan_compiler.runtime.run import Run, resume
+
+# Whoever only compiles loads nothing of a run, so the methods import what they need.
+if TYPE_CHECKING:
+    from plan_compiler.runtime.run import Run
 
 
 @frozen(slots=False, eq=False, repr=False)
@@ -36,7 +38,7 @@ class CompiledPlan(ExecutablePlan):
     """A plan that has passed every check. It is immutable and safe across threads."""
 
     warnings: tuple[Diagnostic, ...] = ()
-    #: This is the file or spec directory that the plan was compiled from, if there is one.
+    #: The file or spec directory that the plan was compiled from, if there is one.
     path: Path | None = None
 
     @classmethod
@@ -81,22 +83,36 @@ class CompiledPlan(ExecutablePlan):
             raise TypeError(f"diff takes a CompiledPlan, such as a lock's `.plan`, and not a {type(new).__name__}")
         return tuple(changes_between(self, new))
 
-    def start(self, inputs: Mapping[str, object] | None = None) -> Run[CompiledPlan]:
-        """Start a run, with an artifact for each of the plan's inputs."""
-        self.require_classes()
-        return Run(self, {} if inputs is None else inputs)
+    def start(self, inputs: Mapping[str, object] | None = None, *, id: str | None = None) -> Run:
+        """Start a run, with an artifact for each of the plan's inputs. No other run may have the same `id`."""
+        from plan_compiler.runtime.run import Run
+        from plan_compiler.runtime.state import RunState
 
-    def resume(self, saved: Mapping[str, Any]) -> Run[CompiledPlan]:
+        self.require_classes()
+        return Run(RunState.start(self, {} if inputs is None else inputs, None if id is None else str(id)))
+
+    def resume(self, saved: Mapping[str, Any]) -> Run:
         """Go on from `Run.to_dict()`. The run must have been saved on a plan with this digest."""
+        from plan_compiler.runtime.run import resume
+
         return resume(self, saved)
 
-    def adopt(self, run: Run, *, allow_fewer_gates: bool = False, at: float | None = None) -> Run[CompiledPlan]:
+    def adopt(
+        self, run: Run, *, allow_fewer_gates: bool = False, at: float | None = None, by: str | None = None
+    ) -> Run:
         """Return a run of this plan with the history of a run of another, or raise `RunError` if that would change it.
 
-        This plan must have each gate of the other, and a ceiling if that had one, unless `allow_fewer_gates` is set.
-        `at` is the time to record for the revision.
+        This plan must have each rule of the other, and a ceiling if that had one, unless `allow_fewer_gates` is set.
+        `at` and `by` are the time and the name to record for the revision.
         """
-        return adopt(self, run, allow_fewer_gates, at)
+        from plan_compiler.runtime.revision import adopt
+        from plan_compiler.runtime.run import Run, state_of
+
+        if not isinstance(run, Run):
+            raise TypeError("`adopt` takes a `Run`; for a saved one, `resume` it on its own plan first")
+        adopted = state_of(run).copy()
+        adopt(adopted, self, allow_fewer_gates, at, by)
+        return Run(adopted)
 
     def lock(self, parent: Lock | None = None) -> Lock:
         """Return the plan's lock. With a parent, it is the revision after that."""
@@ -130,7 +146,7 @@ class Lock:
     """A compiled plan with all that it needs to run, as one JSON document."""
 
     plan: CompiledPlan
-    #: This is the version of the format that the lock was written in.
+    #: The version of the format that the lock was written in.
     version: int
     _text: str = attrs.field(repr=False)
 

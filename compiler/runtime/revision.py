@@ -1,4 +1,4 @@
-"""A run moves to a revised plan by replaying its record there, so what results is a true run of that plan."""
+"""Move a run to a revised plan. Its results are replayed there first, so what follows is a true run of that plan."""
 
 from __future__ import annotations
 
@@ -14,11 +14,14 @@ from plan_compiler.plan.model import DONE, ForEach
 from plan_compiler.registry.admission import admit_fresh
 from plan_compiler.registry.schema import Schema
 from plan_compiler.registry.validation import Refused
-from plan_compiler.runtime.comparison import gate_title
-from plan_compiler.runtime.executable import ExecutablePlan
+from plan_compiler.runtime.comparison import rules_lacking
+from plan_compiler.runtime.compiled import CompiledPlan
+from plan_compiler.runtime.events import CeilingSet, Failed, Revised, StepResult, Succeeded, Withdrawn
 from plan_compiler.runtime.interpreter import ReadyStep
-from plan_compiler.runtime.record import Failed, Revised, RunEvent, Succeeded
-from plan_compiler.runtime.run import PlanT, Run
+from plan_compiler.runtime.record import Record
+from plan_compiler.runtime.retry import last_failures
+from plan_compiler.runtime.saved_runs import SavedRun
+from plan_compiler.runtime.state import RunState
 
 
 class HistoryChanged(RunError):
@@ -45,124 +48,131 @@ class FewerGates(HistoryChanged):
         return f"{self.lack}; {self.advice}"
 
 
-def adopt(revised: PlanT, run: Run, allow_fewer_gates: bool, at: float | None) -> Run[PlanT]:
-    """Return a run of the revised plan with the history of `run`, or raise `HistoryChanged`."""
-    if not isinstance(run, Run):
-        raise TypeError("`adopt` takes a `Run`; for a saved one, `resume` it on its own plan first")
-    adopted = _Adoption(run, revised).finish(at)
+def adopt(state: RunState, revised: CompiledPlan, allow_fewer_gates: bool, at: float | None, by: str | None) -> None:
+    """Move the run to the revised plan, or raise `HistoryChanged` and leave it as it is."""
+    old, record, trial = state.plan, state.record, checked_revision(state, revised, allow_fewer_gates)
+    for step in [step for step in record.waiting if not trial.is_same_question(step)]:
+        state.add(Withdrawn(step, at))
+    if _settings(old) != _settings(revised):
+        # A plan that was compiled without `continuing` does not know its place among the revisions.
+        number = record.revisions[-1].revision if record.revisions else old.revision
+        has_old_lock = bool(record.revisions and record.revisions[-1].lock)
+        locks = revised.lock().to_json(), None if has_old_lock else old.lock().to_json()
+        next_number = max(number + 1, revised.revision)
+        state.add(Revised(old.digest, number, revised.digest, next_number, at, by, *locks, trial.reread))
+    if revised.ceiling != record.ceiling:
+        state.add(CeilingSet(revised.ceiling, at, by))
+    state.use(revised)
+
+
+def checked_revision(state: RunState, revised: CompiledPlan, allow_fewer_gates: bool) -> _Trial:
+    """Raise `HistoryChanged` unless the revised plan can adopt the run."""
+    trial = _Trial(state, revised)
     if not allow_fewer_gates:
-        require_the_same_gates(run.plan, revised)
-    return adopted
+        require_the_same_rules(state.plan, revised)
+    return trial
 
 
-def require_the_same_gates(old: ExecutablePlan, new: ExecutablePlan) -> None:
-    """Raise `FewerGates` if the new plan lacks a gate or the ceiling of the old one."""
-    lost = [
-        gate_title(gate)
-        for gate in old.gates
-        if gate not in new.gates or (old.gates_are_watched and not new.gates_are_watched)
-    ]
+def require_the_same_rules(old: CompiledPlan, new: CompiledPlan) -> None:
+    """Raise `FewerGates` if the new plan lacks a gate, a rule of a kind or the ceiling of the old one."""
+    lost = rules_lacking(new, old)
     if old.ceiling is not None and new.ceiling is None:
         lost.append(f"the `max_cost` of {literal(old.ceiling)}")
     if lost:
         raise FewerGates(f"the revision lacks {lost[0]}, which the run's plan has")
 
 
-class _Adoption:
-    """An adoption replays one run on a revised plan, and checks that each step there is still the step that it was."""
+def _settings(plan: CompiledPlan) -> object:
+    return plan.digest, {name: (kind.cost, kind.idempotent) for name, kind in plan.kinds.items()}
 
-    def __init__(self, run: Run, revised: ExecutablePlan) -> None:
-        self._old, earlier = run, run.plan
+
+class _Trial:
+    """A replay of a run on a revised plan, which checks that each step there is still the step that it was.
+
+    Gates judge the whole run by the plan that it is on. So under gates the past must read exactly as it did: the plan
+    keeps its inputs, no check starts later, and each step that has run gets the same values from the same slots, in the
+    same item of the same list. Only a failure that `retry` takes back may get other inputs.
+    """
+
+    def __init__(self, old: RunState, revised: CompiledPlan) -> None:
+        self._old, self._plan = old, revised
+        #: The values that the revised plan's kinds read differently, by step or by slot.
+        self.reread: dict[str, Json] = {}
         # No class validates an artifact twice, so these schemas have none.
         self._plain_schema = cache(lambda kind: Schema(revised.kinds[kind].schema.to_dict()))
-        self._plan = revised
-        self._originals: dict[str, Json] = {}
         self._compared: dict[tuple[int, int], bool] = {}
         self._checks = {gate.kind for gate in revised.gates}
-        self._work = {gate.after for gate in revised.gates}
-        self._guarded = {gate.before for gate in revised.gates if gate.given}
-        self._of_items = {kind for gate in revised.gates if gate.items for kind in (gate.kind, gate.before)}
-        if unknown := [entry.name for entry in revised.inputs if entry not in earlier.inputs]:
-            raise HistoryChanged(f"the run was not started with the input {names(unknown)} of that kind")
-        given = run.saved.inputs
-        inputs = {e.name: self._carried(e.name, e.name, given[e.name], None) for e in revised.inputs}
-        self._new: Run = Run(revised, inputs, is_stored=True, unwatched=run.saved.unwatched - {DONE})
+        self._last_failures = set(last_failures(old))
+        self._require_inputs()
+        given = {entry.name: old.value_of(entry.name, old.saved.inputs[entry.name]) for entry in revised.inputs}
+        inputs = {slot: self._carried(slot, slot, value, None) for slot, value in given.items()}
+        self._new = RunState(revised, SavedRun("", revised.digest, inputs, Record(), old.saved.unwatched - {DONE}))
+        for result in old.record.log:
+            self._replay(result)
+        for step, known in old.record.steps.items():
+            if step in old.open_steps and known.must_stay:
+                is_taken_back = bool(known.taken_back) and not known.counted_tries
+                self._require_same_step(old.offered_step(step), "has been tried", may_change=is_taken_back)
 
-    def finish(self, at: float | None) -> Run:
-        old, new = self._old, self._new
-        for event in old.record.events:
-            new.add(self._replayed(event))
-        for step in old.record.steps:
-            if old.is_open(step) and old.record.may_have_acted(step):
-                self._same_step(old.offered_step(step), "has been tried")
-        for step in [question.step for question in old.questions.values()]:
-            if not self._is_same_question(step):
-                new.withdraw(step, at)
-        if old.plan.digest != new.plan.digest:
-            new.add(self._revised(at))
-        return new
-
-    def _replayed(self, event: RunEvent) -> RunEvent:
-        if not isinstance(event, Succeeded | Failed) or (isinstance(event, Failed) and event.taken_back):
-            return event
-        before = self._old.offered_step(event.step)
-        after = self._same_step(before, "has run")
-        stage, step = after.stage, quote(event.step)
-        if stage.kind in self._checks:
-            effect = "so its answer would come to cover work that it never saw"
-            if not self._same_inputs(before, after):
-                raise HistoryChanged(f"step {step} is a check that would get other inputs, {effect}", stage.id)
-            if self._starts_later(event.step):
-                raise HistoryChanged(f"step {step} is a check that would start later, {effect}", stage.id)
-        if isinstance(event, Succeeded):
-            return evolve(event, artifact=self._carried(event.step, stage.produces, event.artifact, stage.id))
-        # A failed edit leaves its slot filled. Were it to empty the slot, the gate would forget what nobody has seen.
-        if stage.kind in self._work and stage.failure_empties_slot and not before.stage.failure_empties_slot:
-            slot = quote(stage.produces)
-            raise HistoryChanged(
-                f"step {step} has failed and left the work in {slot}, so its stage must still need {slot}", stage.id
-            )
-        return event
-
-    def _same_step(self, before: ReadyStep, fact: str) -> ReadyStep:
-        """Return the step as the revised plan offers it now. `fact` says why it must still be there."""
-        new, stage, subject = self._new, before.stage, f"step {quote(before.id)} {fact}"
-        if not new.is_open(before.id):
-            if new.status == "running":
-                instead = f"{names([step.id for step in new.history.open_steps])} would be"
-            else:
-                instead = f"the run would have ended {quote(new.status)}"
-            raise HistoryChanged(f"{subject}, but would not be ready in its turn: {instead}", stage.id)
-        after = new.offered_step(before.id)
-        if (after.stage.produces, after.stage.kind) != (stage.produces, stage.kind):
-            keeps = f"its slot {quote(stage.produces)} and its kind {quote(stage.kind)}"
-            raise HistoryChanged(f"{subject}, so its stage must keep {keeps}", stage.id)
-        if not self._same_items(before, after):
-            raise HistoryChanged(
-                f"{subject}, but would have another item, so its `for_each` must keep its list", stage.id
-            )
-        if stage.kind in self._of_items and _lists(before) != _lists(after):
-            raise HistoryChanged(
-                f"{subject}, and a gate counts that against its list, so its `for_each` must keep that list", stage.id
-            )
-        if stage.kind in self._guarded and not before.inputs.keys() <= after.inputs.keys():
-            lost = names([slot for slot in before.inputs if slot not in after.inputs])
-            raise HistoryChanged(
-                f"{subject}, and a gate counts what it acted on, so it must still get {lost}", stage.id
-            )
-        return after
-
-    def _is_same_question(self, step: str) -> bool:
+    def is_same_question(self, step: str) -> bool:
         """Tell whether nothing has changed that the step's question could rest on."""
-        if not (self._old.is_open(step) and self._new.is_open(step)):
+        if not (step in self._old.open_steps and step in self._new.open_steps):
             return False
         before, after = self._old.offered_step(step), self._new.offered_step(step)
         if (before.stage, before.last_failure) != (after.stage, after.last_failure):
             return False
-        is_same_kind = self._old.plan.kinds[before.stage.kind].schema == self._plan.kinds[after.stage.kind].schema
+        was, now = self._old.kind_of(step), self._new.kind_of(step)
+        is_same_kind = (was.schema, was.rules(), was.idempotent) == (now.schema, now.rules(), now.idempotent)
         # If the step started later, its answer would count for work that was done after the question was put.
         is_same_view = self._same_inputs(before, after) and self._same_items(before, after)
         return is_same_kind and is_same_view and not self._starts_later(step)
+
+    def _require_inputs(self) -> None:
+        old, new = self._old.plan.inputs, self._plan.inputs
+        if unknown := [entry.name for entry in new if entry not in old]:
+            raise HistoryChanged(f"the run was not started with the input {names(unknown)} of that kind")
+        if self._plan.gates and (dropped := [entry.name for entry in old if entry not in new]):
+            raise HistoryChanged(f"the gates count what the run was given, so it must keep the input {names(dropped)}")
+
+    def _replay(self, result: StepResult) -> None:
+        before = self._old.offered_step(result.step)
+        stage = before.stage
+        self._require_same_step(before, "has run", may_change=result.step in self._last_failures)
+        if stage.kind in self._checks and self._starts_later(result.step):
+            effect = "so its answer would come to cover work that it never saw"
+            raise HistoryChanged(f"step {quote(result.step)} is a check that would start later, {effect}", stage.id)
+        if isinstance(result, Failed):
+            self._new.add(result)
+        else:
+            artifact = self._old.value_of(result.step, result.artifact)
+            self._new.add(Succeeded(result.step, self._carried(result.step, stage.produces, artifact, stage.id)))
+
+    def _require_same_step(self, before: ReadyStep, fact: str, *, may_change: bool) -> None:
+        """Compare a step with the one that the revised plan offers now. `fact` says why it must still be there."""
+        new, stage, subject = self._new, before.stage, f"step {quote(before.id)} {fact}"
+
+        def refusal(rest: str) -> HistoryChanged:
+            return HistoryChanged(f"{subject}, {rest}", stage.id)
+
+        if before.id not in new.open_steps:
+            ended = f"the run would have ended {quote(new.status)}"
+            instead = ended if new.has_ended else f"{names(new.open_steps)} would be"
+            raise refusal(f"but would not be ready in its turn: {instead}")
+        after = new.offered_step(before.id)
+        if (after.stage.produces, after.stage.kind) != (stage.produces, stage.kind):
+            raise refusal(f"so its stage must keep its slot {quote(stage.produces)} and its kind {quote(stage.kind)}")
+        if not self._same_items(before, after):
+            raise refusal("but would have another item, so its `for_each` must keep its list")
+        if not self._plan.gates:
+            return
+        if _lists(before) != _lists(after):
+            raise refusal("and the gates count that against its list, so its `for_each` must keep that list")
+        if _depth(before, stage.produces) != _depth(after, stage.produces):
+            raise refusal(f"and the gates count what it wrote, so {quote(stage.produces)} must stay where it was kept")
+        moved = any(_depth(before, slot) != _depth(after, slot) for slot in before.inputs if slot in after.inputs)
+        if not may_change and (moved or not self._same_inputs(before, after)):
+            had = f"exactly {names(before.inputs)}, with the same values" if before.inputs else "nothing"
+            raise refusal(f"but would get other inputs; the gates count what it was given, so it must still get {had}")
 
     def _starts_later(self, step: str) -> bool:
         return self._new.ready_since(step) > self._old.ready_since(step)
@@ -199,41 +209,17 @@ class _Adoption:
             problem = InvalidArtifact("", kind, refused.args).problems[0]
             raise HistoryChanged(f"{subject} is no longer a valid {quote(kind)}: {problem}", stage) from None
         if comparable(carried) != comparable(artifact):
-            self._originals[name] = artifact
+            self.reread[name] = carried
         return carried
 
-    def _revised(self, at: float | None) -> Revised:
-        """Return the event that keeps what the steps so far really had, where the revised plan would say otherwise."""
-        old, new = self._old, self._new
-        prompts: dict[str, str] = {}
-        inputs: dict[str, dict[str, int]] = {}
-        values: dict[int, tuple[int, Json]] = {}
-        offered = {step.id: step for step in new.due_since(0)}
-        for before in (step for step in old.due_since(0) if step.id in old.record.steps):
-            after = offered.get(before.id)
-            if after is None or after.stage.prompt != before.stage.prompt:
-                prompts[before.stage.id] = before.stage.prompt
-            if after is None or not self._same_inputs(before, after):
-                inputs[before.id] = {
-                    slot: values.setdefault(id(value), (len(values), value))[0] for slot, value in before.inputs.items()
-                }
-        # A plan that was compiled without `continuing` does not know its place among the revisions.
-        number = old.record.revisions[-1].revision if old.record.revisions else old.plan.revision
-        return Revised(
-            old.plan.digest,
-            number,
-            new.plan.digest,
-            max(number + 1, new.plan.revision),
-            at,
-            prompts,
-            inputs,
-            tuple(value for _, value in values.values()),
-            self._originals,
-        )
+
+def _depth(step: ReadyStep, slot: str) -> int:
+    """Count the items around the place where the step finds the slot. A slot of the whole run has none."""
+    return len(step.store.home(slot).lineage) - 1
 
 
-def _lists(step: ReadyStep) -> list[tuple[str, str]]:
-    return [(each.artifact, each.field) for each, _ in _items(step)]
+def _lists(step: ReadyStep) -> list[tuple[str, str, str]]:
+    return [(each.artifact, each.field, each.as_) for each, _ in _items(step)]
 
 
 def _items(step: ReadyStep) -> Iterator[tuple[ForEach, Json]]:

@@ -1,17 +1,15 @@
-"""A run's history is its record joined with its plan, for whatever shows the run.
-
-After a revision the run has been replayed on the new plan. `RunHistory.prompt_of` and `.inputs_of` undo that, and give
-what a step really had.
-"""
+"""Tell a run's past by the plans that it ran under."""
 
 from collections.abc import Mapping
+from functools import cached_property
 
 from attrs import frozen
 
 from plan_compiler.base.json_values import Json
-from plan_compiler.runtime.executable import ExecutablePlan
-from plan_compiler.runtime.interpreter import ReadyStep, TraceEvent
-from plan_compiler.runtime.record import Record, StepResult, Succeeded
+from plan_compiler.runtime.compiled import CompiledPlan
+from plan_compiler.runtime.events import Revised
+from plan_compiler.runtime.interpreter import ReadyStep
+from plan_compiler.runtime.state import RunState, plan_of, stage_in
 
 
 @frozen
@@ -20,65 +18,73 @@ class PlanRevision:
 
     number: int
     digest: str
-    #: The run moved to it at this time, which is None for the first plan.
-    since: float | None
+    #: The event by which the run came to it, which is None for the first.
+    event: Revised | None
+    #: The position of the first event that is not of its time.
+    until: int
 
 
-@frozen
 class RunHistory:
-    """A view of a run. It shares the run's values, so they are only to be read, and only while the run is at rest."""
+    """A view of a run that does not change meanwhile. A `revision` is an index into `revisions`, as in the record."""
 
-    plan: ExecutablePlan
-    inputs: Mapping[str, Json]
-    #: The record also has the steps that a revision has dropped, which were only ever asked about.
-    record: Record
-    #: These are the steps that the present plan has offered, by id, in the order of their offers.
-    steps: Mapping[str, ReadyStep]
-    #: These are the outcomes of all stages, routers and groups included.
-    trail: tuple[TraceEvent, ...]
+    def __init__(self, state: RunState) -> None:
+        self.state = state
+        self._past: dict[int, RunState] = {}
 
-    @property
-    def log(self) -> list[tuple[ReadyStep, StepResult]]:
-        """List the answered steps with their results, in the order in which those came."""
-        return [(self.steps[result.step], result) for result in self.record.log]
-
-    @property
-    def open_steps(self) -> list[ReadyStep]:
-        """List the steps that have been offered and have no result."""
-        answered = {result.step for result in self.record.log}
-        return [step for step in self.steps.values() if step.id not in answered]
-
-    @property
+    @cached_property
     def revisions(self) -> list[PlanRevision]:
-        """List the plans that the run has been on. The `revision` of a try or of a step's record is an index here."""
-        events = self.record.revisions
-        if not events:
-            return [PlanRevision(self.plan.revision, self.plan.digest, None)]
-        first = PlanRevision(events[0].parent_revision, events[0].parent, None)
-        return [first, *(PlanRevision(event.revision, event.digest, event.at) for event in events)]
+        events, plan = self.state.record.events, self.state.plan
+        moves = [(position, event) for position, event in enumerate(events) if isinstance(event, Revised)]
+        ends = [*(position for position, _ in moves), len(events)]
+        number, digest = (moves[0][1].parent_revision, moves[0][1].parent) if moves else (plan.revision, plan.digest)
+        later = (PlanRevision(e.revision, e.digest, e, end) for (_, e), end in zip(moves, ends[1:], strict=True))
+        return [PlanRevision(number, digest, None, ends[0]), *later]
 
-    def prompt_of(self, step_id: str, revision: int | None = None) -> str:
-        """Return the prompt that the step had: under the given index into `revisions`, or when it last ran."""
-        stage = step_id.rpartition("/")[2].rpartition("#")[0]
-        for revised in self.record.revisions[self._index(step_id, revision) :]:
-            if stage in revised.prompts:
-                return revised.prompts[stage]
-        return self.steps[step_id].stage.prompt
+    def has_plan(self, revision: int) -> bool:
+        """Tell whether that revision's plan is known. Format 3 kept only the latest."""
+        moves = self.state.record.revisions
+        return revision == len(moves) or moves[revision].lock is not None
 
-    def inputs_of(self, step_id: str, revision: int | None = None) -> Mapping[str, Json]:
-        """Return the inputs that the step had: under the given index into `revisions`, or when it last ran."""
-        for revised in self.record.revisions[self._index(step_id, revision) :]:
-            if step_id in revised.inputs:
-                return {slot: revised.values[index] for slot, index in revised.inputs[step_id].items()}
-        return self.steps[step_id].inputs
+    def plan_of(self, revision: int) -> CompiledPlan:
+        """Return that revision's plan or, if it is not known, the first that is."""
+        return self.at_end_of(revision).plan
 
-    def artifact_of(self, result: Succeeded) -> Json:
-        """Return the artifact as the step gave it, before any later revision of its kind filled in new defaults."""
-        originals = (revised.originals for revised in self.record.revisions)
-        return next((known[result.step] for known in originals if result.step in known), result.artifact)
+    def at_end_of(self, revision: int) -> RunState:
+        """Return the run as it stood when it left that revision or, if that plan is not known, the first that is."""
+        moves = self.state.record.revisions
+        while not self.has_plan(revision):
+            revision += 1
+        if revision == len(moves):
+            return self.state
+        if revision not in self._past:
+            lock = moves[revision].parent_lock or moves[revision - 1].lock
+            self._past[revision] = self.state.copy(plan_of(lock or ""), self.revisions[revision].until)
+        return self._past[revision]
 
-    def _index(self, step_id: str, revision: int | None) -> int:
-        if revision is not None:
-            return revision
-        known = self.record.steps.get(step_id)
-        return known.revision if known else len(self.record.revisions)
+    def step_in(self, step_id: str, revision: int) -> ReadyStep | None:
+        """Return the step as that revision offered it, or None if its plan is not known and a later one dropped it."""
+        then = self.at_end_of(revision)
+        return then.offered_step(step_id) if then.was_offered(step_id) else None
+
+    def prompt_of(self, step_id: str, revision: int) -> str:
+        """Return the prompt that the step's stage had under that revision."""
+        stage = stage_in(step_id)
+        for differences in self._differences_since(revision):
+            if stage in differences.get("prompts", ()):
+                return str(differences["prompts"][stage])
+        return step.stage.prompt if (step := self.step_in(step_id, revision)) else ""
+
+    def inputs_of(self, step_id: str, revision: int) -> Mapping[str, Json]:
+        """Return the inputs, by slot, that the step had under that revision."""
+        for differences in self._differences_since(revision):
+            if step_id in differences.get("inputs", ()):
+                return {slot: differences["values"][index] for slot, index in differences["inputs"][step_id].items()}
+        return step.inputs if (step := self.step_in(step_id, revision)) else {}
+
+    def artifact_of(self, step_id: str, stored: Json) -> Json:
+        """Return the artifact as the step gave it. Format 3 stored it as the latest plan read it."""
+        originals = (differences.get("originals", {}) for differences in self._differences_since(0))
+        return next((known[step_id] for known in originals if step_id in known), stored)
+
+    def _differences_since(self, revision: int) -> list[Json]:
+        return [event.differences for event in self.state.record.revisions[revision:] if event.differences]

@@ -1,36 +1,23 @@
-"""A saved run is a run as plain JSON. Every format must open in every later release, so a change needs a new version.
+"""A run as plain JSON: a head that never changes, and its events.
 
-Format 1 has the `log` of results. Format 2 adds `retried`. Format 3 adds `events`, the rest of the record, in which a
-result stands without its artifact. One reader serves all three: whatever `log` and `retried` say beyond `events`
-becomes events with no times.
+Every format must open in every later release, so a change needs a new version. `old_formats` reads 1 to 3.
 """
 
 from __future__ import annotations
 
-import math
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, Final, TypeGuard
+from typing import Any, Final
 
 from attrs import frozen
 
 from plan_compiler.base.errors import RunError
-from plan_compiler.base.json_values import Json, is_number
+from plan_compiler.base.json_values import Json, comparable
 from plan_compiler.base.words import clipped, quote
-from plan_compiler.plan.model import DONE
-from plan_compiler.runtime.record import (
-    Failed,
-    Record,
-    RunEvent,
-    StepResult,
-    Succeeded,
-    cut_off_try,
-    event_from_dict,
-    event_to_dict,
-)
+from plan_compiler.runtime.events import Failed, RunEvent, StepResult, Succeeded, event_from_dict, event_to_dict
+from plan_compiler.runtime.record import Record
 
-RUN_VERSION: Final = 3
-#: In `retried`, this is the failure of a step whose handler has been called and that has no result yet.
+RUN_VERSION: Final = 4
+#: In `retried`, the failure of a step whose handler has been called and that has no result yet.
 NO_RESULT: Final = "it was started, and gave no result"
 
 
@@ -38,24 +25,58 @@ NO_RESULT: Final = "it was started, and gave no result"
 class SavedRun:
     """A run apart from its plan."""
 
-    digest: str
+    id: str
+    #: The digest of the plan that the run began on.
+    first_digest: str
     inputs: Mapping[str, Json]
     record: Record
-    #: The monitor never bars these steps, nor `done` if it is listed: a release that had no monitor let them through.
+    #: The monitor never bars these steps, nor `done` if it is listed: an earlier release let them through.
     unwatched: frozenset[str] = frozenset()
-    #: The digest leaves `max_cost` out, so the run keeps it, or a plan from the wrong config could lift it.
-    ceiling: float | None = None
 
     @classmethod
     def of(cls, head: Mapping[str, Any], events: Iterable[Json] = ()) -> SavedRun:
-        """Read a run that was stored as `Run.head()` and `Run.events_since(0)`."""
-        return _saved_run(head, map(event_from_dict, events))
+        """Read a run of any format that was stored as its `head()` and its events, or raise `RunError`."""
+        if _version(head) < RUN_VERSION:
+            from plan_compiler.old_formats.saved_runs import from_head_and_events
+
+            return from_head_and_events(head, events)
+        return _with_head(head, Record(map(event_from_dict, events)))
+
+    @classmethod
+    def from_dict(cls, saved: Mapping[str, Any]) -> SavedRun:
+        """Read what `to_dict` gives in any release, or raise `RunError`."""
+        if _version(saved) < RUN_VERSION:
+            from plan_compiler.old_formats.saved_runs import from_saved_run
+
+            return from_saved_run(saved)
+        match saved:
+            case {"log": [*entries], "events": [*events]}:
+                log = [result_in(entry) for entry in entries]
+            case _:
+                raise misshapen()
+        artifacts = {result.step: result.artifact for result in log if isinstance(result, Succeeded)}
+        record = Record(_with_artifact(data, artifacts) for data in events)
+        if [entry_for(result) for result in record.log] != [entry_for(result) for result in log]:
+            raise unreplayable("`events` and `log` disagree")
+        return _with_head(saved, record)
+
+    @property
+    def digest(self) -> str:
+        """The digest of the plan that the run is on."""
+        return self.record.revisions[-1].digest if self.record.revisions else self.first_digest
 
     def head(self) -> dict[str, Json]:
-        """Return the keys that do not change as the run goes on."""
         unwatched = {"unwatched": sorted(self.unwatched)} if self.unwatched else {}
-        ceiling = {} if self.ceiling is None else {"max_cost": self.ceiling}
-        return {"run_version": RUN_VERSION, "digest": self.digest, "inputs": self.inputs, **unwatched, **ceiling}
+        return {
+            "run_version": RUN_VERSION,
+            "id": self.id,
+            "digest": self.first_digest,
+            "inputs": self.inputs,
+        } | unwatched
+
+    def events_since(self, start: int) -> list[dict[str, Json]]:
+        """Return the events from that position on, as plain JSON that shares their artifacts."""
+        return [event_to_dict(event) for event in self.record.events[start:]]
 
     def to_dict(self) -> dict[str, Json]:
         """Return the newest format. The result shares the run's artifacts."""
@@ -65,121 +86,85 @@ class SavedRun:
 
     def to_lazy_dict(self) -> dict[str, Json]:
         """Return what `to_dict` does, with iterators for its lists, so that a long run can be encoded in pieces."""
-        events = list(self.record.events)
-        # The log tells all that there is to tell of the results at the end that have no time.
-        while events and _stands(last := events[-1]) and last.at is None:
-            events.pop()
+        record = self.record
+        ceiling = {} if record.ceiling is None else {"max_cost": record.ceiling}
         return self.head() | {
-            "log": map(_entry, self.record.log),
-            "retried": map(_entry, _retried(self.record)),
-            "events": ({k: v for k, v in event_to_dict(event).items() if k != "artifact"} for event in events),
+            "digest": self.digest,
+            **ceiling,
+            "log": map(entry_for, record.log),
+            "retried": map(entry_for, retried_in(record)),
+            "events": map(_without_artifact, list(record.events)),
         }
 
-
-def read_saved_run(saved: Mapping[str, Any]) -> SavedRun:
-    """Read a saved run of any format, or raise `RunError`."""
-    version = _version(saved)
-    absent: dict[str, Json] = {key: [] for key, since in (("retried", 2), ("events", 3)) if version < since}
-    match {**saved, **absent}:
-        case {"log": [*entries], "retried": [*retried], "events": [*events]}:
-            log, tried = [_result(entry) for entry in entries], [_result(entry) for entry in retried]
-        case _:
-            raise _misshapen()
-    if version < 3:
-        saved = {**saved, "unwatched": [DONE, *(result.step for result in (*log, *tried))]}
-    told = list(_with_results(events, log))
-    run = _saved_run(saved, told)
-    untold = list(_untold(tried, run.record))
-    return _saved_run(saved, [*untold, *told]) if untold else run
+    def begins_with(self, earlier: SavedRun) -> bool:
+        """Tell whether this run is the other one, with at most more events."""
+        events = earlier.record.events
+        return (
+            self.first_digest == earlier.first_digest
+            and comparable(dict(self.inputs)) == comparable(dict(earlier.inputs))
+            and self.record.events[: len(events)] == events
+        )
 
 
-def no_result(step_id: str) -> dict[str, Json]:
-    """Return the entry of `retried` for a step that was started."""
-    return _entry(Failed(step_id, NO_RESULT))
-
-
-def _version(saved: Mapping[str, Any]) -> int:
-    if not isinstance(saved, Mapping) or "run_version" not in saved:
-        raise _misshapen()
-    if type(version := saved["run_version"]) is not int or not 1 <= version <= RUN_VERSION:
-        raise RunError(f"the saved run has format version {clipped(repr(version))}; 1 to {RUN_VERSION} can be read")
-    return version
-
-
-def _saved_run(head: Mapping[str, Any], events: Iterable[RunEvent]) -> SavedRun:
-    _version(head)
-    match {"unwatched": [], "max_cost": None, **head}:
-        case {"digest": str(digest), "inputs": inputs, "unwatched": [*unwatched], "max_cost": ceiling} if (
-            ceiling is None or (is_number(ceiling) and 0 <= ceiling < math.inf)
-        ):
-            record = Record()
-            for event in events:
-                record.add(event)
-            return SavedRun(digest, inputs, record, frozenset(map(str, unwatched)), ceiling)
-    raise _misshapen()
-
-
-def _with_results(events: Iterable[Json], log: Iterable[StepResult]) -> Iterator[RunEvent]:
-    """Yield the events with their artifacts put back, and then the rest of the log."""
-    results = iter(log)
-    for data in events:
-        event = event_from_dict({"artifact": None, **data} if isinstance(data, Mapping) else data)
-        if _stands(event):
-            match next(results, None), event:
-                case Succeeded(step, artifact), Succeeded() if step == event.step:
-                    event = Succeeded(step, artifact, event.at)
-                case Failed(step, reason), Failed() if step == event.step:
-                    event = Failed(step, reason, event.at)
-                case _:
-                    raise _unreplayable(f"`events` and `log` disagree about step {quote(event.step)}")
-        yield event
-    yield from results
-
-
-def _untold(retried: Iterable[StepResult], record: Record) -> Iterator[RunEvent]:
-    """Yield events for the entries of `retried` that the record does not account for."""
-    told = Counter((failure.step, failure.reason) for failure in _retried(record))
-    for entry in retried:
-        if isinstance(entry, Succeeded):
-            raise _unreplayable(f"`retried` has {quote(entry.step)}, which is no failure of it")
-        if told[entry.step, entry.reason]:
-            told[entry.step, entry.reason] -= 1
-        elif entry.reason != NO_RESULT:
-            yield Failed(entry.step, entry.reason, taken_back=True)
-        elif not record.may_have_acted(entry.step):
-            yield from cut_off_try(entry.step)
-
-
-def _retried(record: Record) -> Iterator[Failed]:
+def retried_in(record: Record) -> Iterator[Failed]:
     """Yield the failures that were taken back, and one for each started step of which nothing else tells."""
-    yield from (event for event in record.events if isinstance(event, Failed) and event.taken_back)
+    yield from (failure for known in record.steps.values() for failure in known.taken_back)
     for step, known in record.steps.items():
-        if known.may_have_acted and not (known.result or known.taken_back):
+        if known.must_stay and not (known.result or known.taken_back):
             yield Failed(step, NO_RESULT)
 
 
-def _stands(event: RunEvent) -> TypeGuard[StepResult]:
-    return isinstance(event, Succeeded) or (isinstance(event, Failed) and not event.taken_back)
-
-
-def _entry(result: StepResult) -> dict[str, Json]:
+def entry_for(result: StepResult) -> dict[str, Json]:
     if isinstance(result, Succeeded):
         return {"step": result.step, "artifact": result.artifact}
     return {"step": result.step, "failure": result.reason}
 
 
-def _result(entry: Json) -> StepResult:
+def result_in(entry: Json) -> StepResult:
     match entry:
         case {"step": str(step), "artifact": artifact} if len(entry) == 2:
             return Succeeded(step, artifact)
         case {"step": str(step), "failure": str(reason)} if len(entry) == 2:
             return Failed(step, reason)
-    raise _unreplayable("an entry of `log` has `step`, and either `artifact` or `failure`")
+    raise unreplayable("an entry of `log` has `step`, and either `artifact` or `failure`")
 
 
-def _unreplayable(why: str) -> RunError:
+def unreplayable(why: object) -> RunError:
     return RunError(f"the saved run does not replay: {why}")
 
 
-def _misshapen() -> RunError:
-    return RunError("a saved run is an object with `run_version`, `digest`, `inputs`, `log`, `retried` and `events`")
+def misshapen() -> RunError:
+    return RunError("a saved run is an object with `run_version`, `id`, `digest`, `inputs`, `log` and `events`")
+
+
+def _version(saved: Mapping[str, Any]) -> int:
+    if not isinstance(saved, Mapping) or "run_version" not in saved:
+        raise misshapen()
+    if type(version := saved["run_version"]) is not int or not 1 <= version <= RUN_VERSION:
+        raise RunError(f"the saved run has format version {clipped(repr(version))}; 1 to {RUN_VERSION} can be read")
+    return version
+
+
+def _with_head(head: Mapping[str, Any], record: Record) -> SavedRun:
+    match {"unwatched": [], **head}:
+        case {"id": str(run_id), "digest": str(digest), "inputs": inputs, "unwatched": [*unwatched]}:
+            first = record.revisions[0].parent if record.revisions else digest
+            return SavedRun(run_id, first, inputs, record, frozenset(map(str, unwatched)))
+    raise misshapen()
+
+
+def _without_artifact(event: RunEvent) -> dict[str, Json]:
+    """A step's artifact stands once, in `log`."""
+    data = event_to_dict(event)
+    if isinstance(event, Succeeded):
+        del data["artifact"]
+    return data
+
+
+def _with_artifact(data: Json, artifacts: Mapping[str, Json]) -> RunEvent:
+    match data:
+        case {"event": Succeeded.tag, "step": str(step)}:
+            if step not in artifacts:
+                raise unreplayable(f"`events` and `log` disagree about step {quote(step)}")
+            return event_from_dict({**data, "artifact": artifacts[step]})
+    return event_from_dict(data)

@@ -1,4 +1,4 @@
-"""A step is what a handler is given: one visit to a stage, with its inputs."""
+"""What a handler is given: one visit to a stage, with its inputs."""
 
 from collections.abc import ItemsView, Iterator, ValuesView
 from contextlib import contextmanager
@@ -18,8 +18,8 @@ from plan_compiler.registry.class_validators import require_class
 from plan_compiler.registry.demands import Demands
 from plan_compiler.registry.formats import response_format
 from plan_compiler.registry.validation import Refused
+from plan_compiler.runtime.events import is_amount
 from plan_compiler.runtime.messages import messages_for
-from plan_compiler.runtime.record import is_amount
 
 
 @frozen
@@ -29,20 +29,23 @@ class Step:
     #: The id is unique within the run, and the same after a resume and in any order of answers.
     id: str
     stage: Stage
-    #: These are copies of the filled slots that the stage needs.
+    #: Copies of the filled slots that the stage needs, by parameter if its kind has `takes`.
     inputs: dict[str, Json]
-    #: This says why the latest stage to fail did, until it or another writer of its slot succeeds.
+    #: Why the latest stage to fail did, until it or another writer of its slot succeeds.
     last_failure: str | None
     kind: Kind = attrs.field(repr=False)
     demands: Demands = attrs.field(default=Demands(), repr=False)
-    #: This is the step's position, from 0, in the list of each `for_each` around it, outermost first.
+    #: The step's position, from 0, in the list of each `for_each` around it, outermost first.
     item: tuple[int, ...] = ()
     #: An engine says which try this is, from 1, and what was wrong with the artifact of the one before.
     attempt: int = 1
     feedback: str | None = None
-    #: This is the goal of the whole plan.
+    #: The goal of the whole plan.
     goal: str = attrs.field(default="", repr=False)
-    #: These are the amounts that this try has charged.
+    #: What a worker passes on as its idempotency key. A try that repeats an action has the key of the one before.
+    key: str = attrs.field(default="", eq=False, repr=False)
+    is_action: bool = attrs.field(default=False, repr=False)
+    #: The amounts that this try has charged.
     charges: list[float] = attrs.field(factory=list, eq=False, repr=False)
 
     @property

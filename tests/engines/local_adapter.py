@@ -20,7 +20,8 @@ def refusing():
 
 class Local(Engine):
     def run(self, inputs=None):
-        return asyncio.run(self._runner().arun(inputs)) if is_async(self.handler) else self._runner().run(inputs)
+        with refusing():
+            return self._run(inputs)
 
     def status(self):
         return self._runner().status()
@@ -28,40 +29,44 @@ class Local(Engine):
     def current(self):
         return self._runner().current
 
-    def answer(self, question_id, artifact):
-        with refusing():
-            self._runner().answer(question_id, artifact)
-        return self._go_on()
+    def answer(self, question_id, artifact, by=None):
+        return self._after(lambda runner: runner.answer(question_id, artifact, by=by))
 
-    def fail(self, question_id, reason):
-        with refusing():
-            self._runner().fail(question_id, reason)
-        return self._go_on()
+    def release(self, question_id, by=None):
+        return self._after(lambda runner: runner.release(question_id, by=by))
 
-    def cancel(self, reason):
-        self._runner().cancel(reason)
-        return self._go_on()
+    def fail(self, question_id, reason, by=None):
+        return self._after(lambda runner: runner.fail(question_id, reason, by=by))
 
-    def retry(self):
-        self._runner().retry()
-        return self.run()
+    def cancel(self, reason, by=None):
+        return self._after(lambda runner: runner.cancel(reason, by=by))
+
+    def retry(self, by=None):
+        return self._after(lambda runner: runner.retry(by=by))
 
     def adopt(self, revised, **keys):
-        self._runner().adopt(revised, **keys)
+        with refusing():
+            self._runner().adopt(revised, **keys)
         self.plan = revised
         return self.run()
 
     def hand_in(self, run):
         with refusing():
-            result = Runner(run.plan, self.handler, file=self.folder / "run.jsonl", **self.settings).run(saved=run)
+            result = self._runner(run.plan).run(saved=run)
         self.plan = run.plan
         return result
 
-    def _go_on(self):
+    def _run(self, inputs=None):
+        return asyncio.run(self._runner().arun(inputs)) if is_async(self.handler) else self._runner().run(inputs)
+
+    def _after(self, command):
+        with refusing():
+            command(self._runner())
         try:
-            return self.run()
+            return self._run()
         except RunInUse:
             return self.status()
 
-    def _runner(self):
-        return Runner(self.plan, self.handler, file=self.folder / "run.jsonl", **self.settings)
+    def _runner(self, plan=None):
+        file, name = self.folder / "runs.db", self.folder.name
+        return Runner(plan or self.plan, self.handler, file=file, name=name, ledger=self.ledger(), **self.settings)

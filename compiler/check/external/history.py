@@ -1,4 +1,4 @@
-"""These checks compare a plan with its history: the lock that it was stored as, and the run that it continues."""
+"""Compare a plan with its history: the lock that it was stored as, and the run that it continues."""
 
 from collections.abc import Iterator
 
@@ -8,8 +8,8 @@ from plan_compiler.base.codes import Code
 from plan_compiler.diagnostics.faults import Fault
 from plan_compiler.registry import Registry
 from plan_compiler.runtime.compiled import CompiledPlan, Lock
-from plan_compiler.runtime.revision import FewerGates, HistoryChanged, require_the_same_gates
-from plan_compiler.runtime.run import Run
+from plan_compiler.runtime.revision import FewerGates, HistoryChanged, checked_revision, require_the_same_rules
+from plan_compiler.runtime.run import Run, state_of
 
 
 def drift(lock: Lock, live: CompiledPlan) -> Iterator[Fault]:
@@ -23,7 +23,7 @@ def drift(lock: Lock, live: CompiledPlan) -> Iterator[Fault]:
 def history_faults(revised: CompiledPlan, run: Run, *, allow_fewer_gates: bool = False) -> Iterator[Fault]:
     """Yield the reason, if there is one, why the revised plan cannot adopt the run."""
     try:
-        revised.adopt(run, allow_fewer_gates=allow_fewer_gates)
+        checked_revision(state_of(run), revised, allow_fewer_gates)
     except FewerGates as change:
         yield _lack(change)
     except HistoryChanged as change:
@@ -32,8 +32,8 @@ def history_faults(revised: CompiledPlan, run: Run, *, allow_fewer_gates: bool =
             Code.HISTORY_CHANGED,
             ("stages",) if index is None else ("stages", index, "id"),
             f"the plan cannot go on from the run so far: {change}",
-            "keep each stage that has run, with its id, slot, kind and group, the edges that the run took, and the "
-            "needs of each check; change only what comes next, such as a prompt, a limit or a `stage_failed` edge",
+            "keep each stage that has run, with its id, slot, kind, group and needs, and the edges that the run took; "
+            "change only what comes next, such as a prompt, a limit or a `stage_failed` edge",
             change.stage,
             "has run already",
         )
@@ -42,9 +42,14 @@ def history_faults(revised: CompiledPlan, run: Run, *, allow_fewer_gates: bool =
 def config_faults(registry: Registry, run: Run) -> Iterator[Fault]:
     """Yield the reason, if there is one, why no plan that is compiled with this config could adopt the run."""
     try:
-        require_the_same_gates(run.plan, evolve(run.plan, gates=registry.gates, ceiling=registry.max_cost))
+        require_the_same_rules(run.plan, _under(run.plan, registry))
     except FewerGates as change:
         yield _lack(change)
+
+
+def _under(plan: CompiledPlan, registry: Registry) -> CompiledPlan:
+    kinds = {name: registry.kinds.get(name, kind) for name, kind in plan.kinds.items()}
+    return evolve(plan, kinds=kinds, gates=registry.gates, ceiling=registry.max_cost)
 
 
 def _lack(change: FewerGates) -> Fault:

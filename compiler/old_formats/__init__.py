@@ -1,0 +1,1 @@
+"""Readers of what earlier releases stored. Each turns an old format into today's, and is loaded only for one."""
