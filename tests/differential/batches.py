@@ -14,6 +14,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
+from differential.close_calls import Mending, Paying
 from differential.comparison import Effort, compare
 from differential.flat_plans import flat_plan
 from differential.group_plans import group_plan
@@ -23,10 +24,13 @@ TALLY_EVERY = 1000
 
 
 def draw(seed):
-    """Return the plan, the gates and the kinds' keys of a seed. One plan in seven has edges that may lead anywhere."""
-    rng = random.Random(seed)
-    has_keys = rng.random() < 0.4
-    plan, gates = group_plan(rng, has_keys) if seed % 7 else flat_plan(rng)
+    """Return the plan, the gates and the kinds' keys of a seed. Each author writes a fixed share of the seeds."""
+    rng, share = random.Random(seed), seed % 7
+    has_keys = rng.random() < (0.85 if share == 3 else 0.4)
+    if share in (1, 2, 3):
+        plan, gates = (Paying if share == 3 else Mending)(rng).draw()
+    else:
+        plan, gates = group_plan(rng, has_keys) if share else flat_plan(rng)
     return plan, gates, draw_keys(rng, plan, gates) if has_keys else {}
 
 

@@ -22,10 +22,10 @@ def group_plan(rng, has_keys):
     gates = [rng.choice(rng.choice(sorts)) for _ in range(rng.choice([0, 1, 1, 1, 1, 1, 1, 2]))]
     gate = gates[0] if gates else REVIEWED
     # A plan that lacks the gate's kinds says little of the gate, and a long one costs as much as many short ones.
-    for _ in range(4):
+    for _ in range(6):
         author = Author(rng, gate, has_keys)
         plan, kinds = author.plan(), {gate[key] for key in ("before", "after", "given") if key in gate}
-        if kinds <= set(author.kinds.values()) and (len(plan["stages"]) < 9 or rng.random() < 0.25):
+        if kinds <= set(author.kinds.values()) and len(plan["stages"]) < (12 if rng.random() < 0.15 else 9):
             break
     return plan, [gate for number, gate in enumerate(gates) if gate not in gates[:number]]
 
@@ -62,9 +62,6 @@ class Author:
         self.verdict = gate if gate.get("kind") == "review" else PASSED
         #: Many edges make this one test of an input, so that how one branch ends goes with what another does.
         self.pivot = None
-        #: A mender writes little but work and reviews, rewrites often, and goes on after objections and failures.
-        self.mends = gate.get("after") == "change" and gate.get("kind") == "review" and self.chance(0.5)
-        self.steps_left += 2 * self.mends
         #: Where kinds say what they take, checks and guarded stages may both be given more than the subject.
         self.has_keys, self.accompanies = has_keys, has_keys and "given" in gate and self.chance(0.6)
 
@@ -123,13 +120,11 @@ class Author:
             if depth < DEEPEST and (not has_group or self.steps_left > 0) and self.chance(0.18 if has_group else 0.5):
                 loops = [self.for_each] * (9 if "items" in self.gate else 3)
                 write, has_group = self.rng.choice([self.parallel, self.parallel, self.wide_graph, *loops]), True
-                if write == self.for_each and self.chance(0.7 if self.mends else 0.15 if depth else 0.4):
+                if write == self.for_each and self.chance(0.15 if depth else 0.4):
                     add(self.step(view, "agenda"))
                 add(write(view, depth))
             else:
                 add(self.add_stage("r", router=True) if self.chance(0.1) else self.step(view))
-        if self.mends and not depth:
-            view.unreviewed = [slot for slot in view.slots if self.kinds[slot] == self.work and self.chance(0.9)]
         if view.unreviewed and not (self.chance(0.2 if "given" in self.gate else 0.5) if depth else self.slips()):
             add(self.step(view, "review"))
         if self.accompanies and view.approved and self.chance(0.2):
@@ -146,8 +141,6 @@ class Author:
     def next_kind(self, view):
         if view.unreviewed and self.chance(0.5):
             return "review"
-        if self.mends:
-            return self.rng.choice(["change", "change", "change", "review", "review", "agenda"])
         is_clear = view.approved and not view.untested and ("given" in self.gate or not view.unreviewed)
         is_bound = "before" in self.gate and not is_clear
         releases = ["release"] * (3 if not is_bound or self.slips() else 0)
@@ -167,14 +160,12 @@ class Author:
             view.approved, view.unreviewed = view.approved + view.unreviewed, []
         if "given" in self.gate and kind in (self.gate["before"], "review"):
             wanted, needed = self.for_the_gate(view, kind, wanted, needed)
-        elif self.mends and kind == "review":
-            wanted += [slot for slot in view.slots if self.kinds[slot] == self.work and self.chance(0.6)]
         wanted = list(dict.fromkeys(needed + wanted))
         stage["needs"] = [slot for slot in wanted if slot in needed or self.dares(1) or self.chance(0.3)]
         stage["optional_needs"] = [slot for slot in wanted if slot not in stage["needs"]]
         same_kind = [slot for slot in view.slots if self.kinds[slot] == kind and not slot.endswith("_item")]
         writable = [slot for slot in same_kind if slot not in view.locked | view.lists or self.slips()]
-        if writable and self.chance(0.7 if (self.mends and kind != "review") or kind == "measure" else 0.4):
+        if writable and self.chance(0.7 if kind == "measure" else 0.4):
             stage |= {"produces": self.rng.choice(writable), "overwrites": True}
             is_wanted = not self.slips() if stage["produces"] in view.outer else self.chance(0.4)
             if kind == self.work and stage["produces"] not in wanted and is_wanted:
@@ -289,8 +280,6 @@ class Author:
                 # These tests cover every verdict, so the last edge is a spare that no run takes.
                 others = (field_test(verdicts[0], "verdict", None, value) for value in ("fail", "unsure"))
                 ways[1:] = [*((ways[1][0], test) for test in others), (self.rng.choice(["done", "failed"]), None)]
-            if self.mends and place < len(row) - 2 and self.chance(0.6):
-                ways = [(self.rng.choice(["done", beyond]) if depth else beyond, self.passed(verdicts)), (onward, None)]
         elif (onward.startswith("rev") or self.dares(0.5)) and (test := self.exemption(view)) and self.chance(0.8):
             ways = [(beyond, test), (onward, None)]
         elif (self.chance(0.8) if "router" in stage else self.dares(0.25)) and (test := self.condition(view)):
@@ -302,8 +291,6 @@ class Author:
             ways = []
         if verdicts and "produces" in stage and self.chance(0.12):
             ways.append((self.deputy(stage, ways), {"type": "stage_failed"}))
-        elif self.mends and "router" not in stage and self.chance(0.15 if "produces" in stage else 0.5):
-            ways.append((self.rng.choice([onward, *names[: place + 1]]), {"type": "stage_failed"}))
         elif self.dares(self.slip_rate if "router" in stage else 0.15 if "produces" in stage else 0.5):
             ways.append((self.rng.choice([onward, elsewhere()]), {"type": "stage_failed"}))
         if self.dares(0.15):

@@ -24,6 +24,7 @@ def draw_keys(rng, plan, gates):
         if rng.random() < (0.9 if kind in of_gates else 0.4):
             stages = [name for name in outline.stages if outline.kind_of(name) == kind]
             stated["takes"] = _parameters(rng, outline, stages, slip_rate)
+            stated["takes"] |= _for_the_gates(kind, stated["takes"], gates)
             paths = [path for name, parameter in stated["takes"].items() if (path := _key_path(name, parameter))]
             if paths and rng.random() < 0.6:
                 stated["once"] = rng.sample(paths, rng.choice([1, 1, len(paths)]))
@@ -50,6 +51,21 @@ def _parameters(rng, outline, stages, slip_rate):
         elif rng.random() >= slip_rate:
             takes["_".join(sort)] = parameter
     return takes
+
+
+def _for_the_gates(kind, takes, gates):
+    """Return an optional parameter for each thing that a gate is about, since a config without one is refused."""
+    wanted = [
+        (gate["given"], gate.get("items"))
+        for gate in gates
+        if "given" in gate and kind in (gate["kind"], gate["before"])
+    ]
+    wanted += [(gate["after"], None) for gate in gates if "after" in gate and gate.get("kind") == kind]
+    return {
+        f"spare_{owner}_{items}": {"kind": [owner], "optional": True} | ({"items": items} if items else {})
+        for owner, items in wanted
+        if not any(owner in parameter["kind"] and parameter.get("items") == items for parameter in takes.values())
+    }
 
 
 def _key_path(name, parameter):
