@@ -1,7 +1,9 @@
 """Print each report in the format that `--format` names."""
 
+from __future__ import annotations
+
 import sys
-from typing import TextIO
+from typing import TYPE_CHECKING, TextIO
 
 from plan_compiler.base.json_values import Json
 from plan_compiler.base.words import counted, printable
@@ -10,8 +12,10 @@ from plan_compiler.cli.console import wants_colour
 from plan_compiler.diagnostics.rejection import ExecutionPlanRejected
 from plan_compiler.diagnostics.report import Report
 from plan_compiler.render import for_tools
-from plan_compiler.render.plan_view import PlanView
 from plan_compiler.render.terminal import report_text
+
+if TYPE_CHECKING:
+    from plan_compiler.render.plan_view import PlanView
 
 
 def feedback_on(report: Report) -> str | None:
@@ -23,10 +27,11 @@ def feedback_on(report: Report) -> str | None:
     return None
 
 
-def _explanation(view: PlanView) -> str:
+def _explanation(shown: Report | PlanView) -> str:
     from plan_compiler.render.explain import explanation
+    from plan_compiler.render.plan_view import PlanView
 
-    return explanation(view)
+    return explanation(PlanView.of(shown) if isinstance(shown, Report) else shown)
 
 
 class Reporter:
@@ -61,7 +66,7 @@ class Reporter:
                 self._stream.write(for_tools.envelope(report))
             case _:
                 gap = "\n" if self._shown and (report.diagnostics or self._explains) else ""
-                preface = _explanation(PlanView.of(report)) if self._explains else ""
+                preface = _explanation(report) if self._explains else ""
                 self._stream.write(gap + preface + report_text(report, wants_colour(self._stream)))
         self._stream.flush()
         self.accepted += report.ok
