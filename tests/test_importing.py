@@ -4,6 +4,7 @@ import subprocess
 import sys
 from collections import Counter
 
+import pytest
 from plans import ROOT, write_files
 
 import plan_compiler
@@ -79,8 +80,20 @@ def test_no_module_name_is_used_twice():
     assert [name for name, count in names.items() if count > 1] == []
 
 
-def test_compiling_loads_no_other_format_and_no_graphviz():
-    compiling = f"compile(Path({str(ROOT / 'prompts/sample_plan.json')!r}))"
-    program = f"import sys; from pathlib import Path; from plan_compiler import *; {compiling}; print(*sys.modules)"
-    unneeded = {"markdown_it", "pygraphviz", "ruamel", "tomlkit"}
-    assert unneeded.isdisjoint(printed_by(program).split())
+SAMPLE = str(ROOT / "prompts/sample_plan.json")
+CHECKS = {
+    "the call": f"from pathlib import Path; from plan_compiler import compile; compile(Path({SAMPLE!r}))",
+    "the command": f"from plan_compiler.cli.main import main; assert main([{SAMPLE!r}]) == 0",
+}
+UNUSED = (
+    *("engines", "workers", "architect.prompt", "check.fixes", "check.external", "check.error_recovery"),
+    *("cli.emitting", "cli.fixing", "cli.run", "render.explain", "render.page", "render.picture"),
+)
+
+
+@pytest.mark.parametrize("check", CHECKS)
+def test_checking_a_sound_plan_loads_only_what_it_uses(check):
+    loaded = printed_by(f"{CHECKS[check]}; import sys; print(*sys.modules)").split()
+    unused = ("markdown_it", "pygraphviz", "ruamel", "tomlkit", *(f"plan_compiler.{part}" for part in UNUSED))
+    assert "plan_compiler.check.phases" in loaded
+    assert [name for name in loaded if name.startswith(unused)] == []
