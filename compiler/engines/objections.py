@@ -8,8 +8,7 @@ from collections.abc import Callable, Iterator
 
 from attrs import frozen
 
-from plan_compiler.base.conditions import is_met
-from plan_compiler.base.json_values import Json, lookup
+from plan_compiler.base.json_values import Json
 from plan_compiler.base.words import literal, quote
 from plan_compiler.plan.subjects import Subjects
 from plan_compiler.registry import Gate
@@ -17,6 +16,7 @@ from plan_compiler.runtime.events import Succeeded
 from plan_compiler.runtime.interpreter import ReadyStep
 from plan_compiler.runtime.state import RunState
 from plan_compiler.runtime.stores import Gathered
+from plan_compiler.runtime.watching import passes
 
 
 @frozen
@@ -25,12 +25,6 @@ class _Objection:
     stage: str
     #: The step that had written the subject, or None if none had. Its check may change its verdict on that one.
     writer: str | None
-
-
-def passes(gate: Gate, artifact: Json) -> bool:
-    """Tell whether a check's answer passes the gate."""
-    test = gate.test("")
-    return is_met(test, lookup(artifact, test.field, lengths=True))
 
 
 class Objections:

@@ -10,7 +10,6 @@ from plan_compiler.base.words import literal, names, quote
 from plan_compiler.engines.action import Ruling
 from plan_compiler.engines.actions import Actions
 from plan_compiler.engines.commands import Answer, Fail, Release
-from plan_compiler.engines.objections import passes
 from plan_compiler.engines.policy import Policies
 from plan_compiler.engines.roles import same_name
 from plan_compiler.runtime.events import (
@@ -32,6 +31,7 @@ from plan_compiler.runtime.events import (
 from plan_compiler.runtime.record import Question
 from plan_compiler.runtime.state import RunState
 from plan_compiler.runtime.step import admit_answer
+from plan_compiler.runtime.watching import passes
 
 
 def is_limit(question: Question) -> bool:

@@ -23,7 +23,7 @@ from plan_compiler.plan.flow import Flow
 from plan_compiler.plan.model import DONE, ENDS, FAILED, Edge, ForEach, Outcome, Stage
 from plan_compiler.registry import Gate, Kind
 from plan_compiler.runtime.monitor import Monitor
-from plan_compiler.runtime.stores import Gathered, SlotStore
+from plan_compiler.runtime.stores import Gathered, SlotStore, values_in_words
 from plan_compiler.runtime.watching import Clearance, WatchedLoop
 
 Failures: TypeAlias = dict[str | tuple[str], str]
@@ -42,6 +42,8 @@ class TraceEvent(NamedTuple):
     step: str | None = None
     #: This is why the stage failed, if it did.
     reason: str | None = None
+    #: The values that its edges tested, as they were then.
+    tested: Mapping[str, Json] | None = None
 
 
 @define(eq=False)
@@ -232,11 +234,13 @@ class Interpreter:
     def _go_on(self, owner: Frame, stage: Stage, step: str | None = None) -> None:
         exits = self._flow.exits[stage.id]
         edge = next((edge for edge in exits.success if owner.store.holds(edge.condition)), None)
-        self.trail.append(TraceEvent(stage.id, owner, "succeeded", edge, step))
+        tested = owner.store.tested_values(exits.success) or None
+        self.trail.append(TraceEvent(stage.id, owner, "succeeded", edge, step, tested=tested))
 
         def reason() -> str:
             event = "its edge leads to `failed`" if edge else "none of its edges is true"
-            return f"stage {quote(stage.id)} succeeded, but {event}{owner.store.tested_values(exits.success)}"
+            when = f" when {values_in_words(tested)}" if tested else ""
+            return f"stage {quote(stage.id)} succeeded, but {event}{when}"
 
         self._follow(owner, edge.target if edge else exits.otherwise, reason)
 

@@ -1,13 +1,15 @@
 """Tell a run's past by the plans that it ran under."""
 
+from bisect import bisect_left
 from collections.abc import Mapping
 from functools import cached_property
 
 from attrs import frozen
 
+from plan_compiler.base.errors import RunError
 from plan_compiler.base.json_values import Json
 from plan_compiler.runtime.compiled import CompiledPlan
-from plan_compiler.runtime.events import Revised
+from plan_compiler.runtime.events import Revised, RunEvent
 from plan_compiler.runtime.interpreter import ReadyStep
 from plan_compiler.runtime.state import RunState, plan_of, stage_in
 
@@ -39,6 +41,26 @@ class RunHistory:
         number, digest = (moves[0][1].parent_revision, moves[0][1].parent) if moves else (plan.revision, plan.digest)
         later = (PlanRevision(e.revision, e.digest, e, end) for (_, e), end in zip(moves, ends[1:], strict=True))
         return [PlanRevision(number, digest, None, ends[0]), *later]
+
+    def revision_at(self, position: int) -> int:
+        """Return the revision that the run was on once it had the event at that position."""
+        return bisect_left(self.revisions, position + 1, key=lambda revision: revision.until)
+
+    def position_of(self, event: RunEvent) -> int:
+        return self._positions[id(event)]
+
+    def before(self, position: int) -> RunState | None:
+        """Return the run as it stood before the event at that position, or None if its format does not tell."""
+        revision = self.revision_at(position - 1)
+        if not self.has_plan(revision):
+            return None
+        if position == self.revisions[revision].until:
+            return self.at_end_of(revision)
+        try:
+            return self.state.copy(self.plan_of(revision), position)
+        except RunError:
+            # Format 2 does not say when a failure that was taken back had come.
+            return None
 
     def has_plan(self, revision: int) -> bool:
         """Tell whether that revision's plan is known. Format 3 kept only the latest."""
@@ -85,6 +107,10 @@ class RunHistory:
         """Return the artifact as the step gave it. Format 3 stored it as the latest plan read it."""
         originals = (differences.get("originals", {}) for differences in self._differences_since(0))
         return next((known[step_id] for known in originals if step_id in known), stored)
+
+    @cached_property
+    def _positions(self) -> dict[int, int]:
+        return {id(event): position for position, event in enumerate(self.state.record.events)}
 
     def _differences_since(self, revision: int) -> list[Json]:
         return [event.differences for event in self.state.record.revisions[revision:] if event.differences]

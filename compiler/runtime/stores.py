@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import assert_never
 
 from plan_compiler.base.conditions import (
+    ALWAYS,
     AllOf,
     Always,
     AnyOf,
@@ -106,16 +107,19 @@ class SlotStore:
                 return False
         assert_never(condition)
 
-    def tested_values(self, edges: Iterable[Edge]) -> str:
-        """Return a clause for a reason, which gives the value of each field that the edges test."""
-        tests = (test for edge in edges for test in field_tests_in(edge.condition))
-        values = {f"{test.artifact}.{test.field}": self._value(test) for test in tests}
-        told = [f"{clipped(name)} is {'absent' if v is ABSENT else literal(v)}" for name, v in values.items()]
-        return f" when {listing(told[:MOST_LISTED])}" if told else ""
+    def tested_values(self, edges: Iterable[Edge]) -> dict[str, Json]:
+        """Return the value of each field that the edges test, by its slot and field."""
+        tests = (test for edge in edges if edge.condition is not ALWAYS for test in field_tests_in(edge.condition))
+        return {f"{test.artifact}.{test.field}": self._value(test) for test in tests}
 
     def _value(self, test: FieldTest) -> Json:
         shape = self._flow.slots.shape(test.artifact, self._kinds)
         return lookup(self.get(test.artifact), test.field, lengths=bool(shape and shape.is_length(test.field)))
+
+
+def values_in_words(values: Mapping[str, Json]) -> str:
+    told = [f"{clipped(name)} is {'absent' if v is ABSENT else literal(v)}" for name, v in values.items()]
+    return listing(told[:MOST_LISTED])
 
 
 def _is_filled(value: Json) -> bool:

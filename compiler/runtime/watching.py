@@ -5,6 +5,8 @@ from typing import NamedTuple, Protocol
 
 from attrs import frozen
 
+from plan_compiler.base.conditions import is_met
+from plan_compiler.base.json_values import Json, lookup
 from plan_compiler.plan.model import ForEach, Stage
 from plan_compiler.registry import Gate
 from plan_compiler.runtime.stores import SlotStore
@@ -21,6 +23,12 @@ class Clearance:
     passed_by: tuple[str, ...]
     #: The gate's `unless` spares the subject, so it needs no pass.
     is_spared: bool = False
+
+
+def passes(gate: Gate, artifact: Json) -> bool:
+    """Tell whether a check's answer passes the gate."""
+    test = gate.test("")
+    return is_met(test, lookup(artifact, test.field, lengths=True))
 
 
 class WatchedStep(Protocol):
