@@ -219,9 +219,7 @@ class Actions:
         if not is_addend(amount := value_at(arguments, limit.sum)):
             return None
         by, is_daily = value_at(arguments, limit.by) if limit.by else None, limit.per == "day"
-        what = [kind, limit.sum, limit.per, limit.by, canonical_text(by)]
-        # A maximum that was raised holds for that limit alone, and not for one that a revision puts in its place.
-        name = value_hash([*what, limit.max, limit.role])
+        what, name = _summed(kind, limit, arguments), limit_name(kind, limit, arguments)
         each = f" where {quote(limit.by)} is {literal(by)}" if limit.by else ""
         span = "the last 24 hours" if is_daily else "this run"
         return Amount(
@@ -304,3 +302,15 @@ class _Entries:
         if (try_id := self._describer.try_id(step, each.position)) not in self.actions:
             self.actions[try_id] = self._describer.describe(step, each.position, each.began, each.revision)
         return self.actions[try_id]
+
+
+def limit_name(kind: str, limit: Limit, arguments: Mapping[str, Json]) -> str:
+    """Return what a hold calls this limit on a step with these inputs.
+
+    A maximum that was raised holds for that limit alone, and not for one that a revision puts in its place.
+    """
+    return value_hash([*_summed(kind, limit, arguments), limit.max, limit.role])
+
+
+def _summed(kind: str, limit: Limit, arguments: Mapping[str, Json]) -> list[Json]:
+    return [kind, limit.sum, limit.per, limit.by, canonical_text(value_at(arguments, limit.by) if limit.by else None)]

@@ -25,11 +25,11 @@ from plan_compiler.base.errors import RunError, RunInUse
 from plan_compiler.base.json_values import Json
 from plan_compiler.base.words import names, quote
 from plan_compiler.engines.database import DatabaseError, NotADatabase, Sqlite, require_tables
-from plan_compiler.engines.questions import roles_asked
+from plan_compiler.engines.question_index import INDEX_TABLES, update_index
 from plan_compiler.engines.run_log import RunLog
 from plan_compiler.engines.status import StatusWord, status_at_rest
 from plan_compiler.runtime.compiled import CompiledPlan
-from plan_compiler.runtime.events import Cancelled, Retried, Revised, RunEvent, event_from_dict, event_to_dict
+from plan_compiler.runtime.events import Failed, LimitRaised, Settled, Succeeded, event_from_dict, event_to_dict
 from plan_compiler.runtime.saved_runs import SavedRun
 from plan_compiler.runtime.state import RunState, plan_of
 
@@ -39,19 +39,18 @@ DEFAULT_NAME: Final = "run"
 _POLL_SECONDS: Final = 0.05
 # A run that has had its turn leaves this long for one that waits. It waits no longer, since that one may be suspended.
 _YIELD_SECONDS: Final = 10 * _POLL_SECONDS
+_FREEING: Final = (Succeeded, Failed, Settled, LimitRaised)
 _TABLES: Final = (
+    # A run is due if an answer or a deadline has freed it, until it is at rest or any runner but a server's takes it.
     """CREATE TABLE plan_runs (
         name TEXT PRIMARY KEY, summary TEXT NOT NULL, changed_at REAL NOT NULL, config TEXT,
-        runner TEXT, turn TEXT)""",
+        runner TEXT, turn TEXT, is_due INTEGER NOT NULL)""",
+    "CREATE INDEX plan_runs_due ON plan_runs (changed_at) WHERE is_due",
     "CREATE INDEX plan_runs_by_turn ON plan_runs (turn) WHERE turn IS NOT NULL",
     "CREATE TABLE plan_heads (run TEXT PRIMARY KEY, head TEXT NOT NULL, lock TEXT)",
     """CREATE TABLE plan_events (
         run TEXT NOT NULL, position INTEGER NOT NULL, event TEXT NOT NULL, PRIMARY KEY (run, position))""",
-    # A question has a row for each role that may answer it, or one with the empty role if anybody may.
-    """CREATE TABLE plan_questions (
-        run TEXT NOT NULL, id TEXT NOT NULL, role TEXT NOT NULL, kind TEXT NOT NULL, held TEXT,
-        asked_at REAL, deadline REAL, PRIMARY KEY (run, id, role))""",
-    "CREATE INDEX plan_questions_by_deadline ON plan_questions (deadline) WHERE deadline IS NOT NULL",
+    *INDEX_TABLES,
 )
 
 
@@ -88,6 +87,19 @@ class Store:
     def names(self) -> list[str]:
         return _names(self.database)
 
+    def create(self) -> None:
+        """Make the file and its tables, unless they are there."""
+        with self.database.transaction():
+            require_tables(self.database, "store", STORE_VERSION, _TABLES)
+
+    def unsent_notices(self, name: str) -> dict[str, str]:
+        """Return each person whom the inbox could not tell of an open question of the run, with the reason."""
+        if not self.database.has_tables("store", STORE_VERSION):
+            return {}
+        query = """SELECT name, failure FROM plan_notices JOIN plan_questions USING (run, id)
+            WHERE run = ? AND failure IS NOT NULL ORDER BY at"""
+        return dict(self.database.execute(query, name))
+
     def summaries(self) -> list[Summary]:
         """Return how each run stands, by name. This replays none."""
         if not self.database.has_tables("store", STORE_VERSION):
@@ -121,6 +133,8 @@ class StoredLog(RunLog):
         self.place = database.place if name is None else f"{database.place} under the name {quote(name)}"
         #: Whatever the program that started the run wants to find again, such as the path of its config.
         self.config: str | None = None
+        #: Its runner is a server's, so the run stays due if that is cut off.
+        self.is_served = False
         self._token: str | None = None
         self._turn: str | None = None
         self._yields_until = 0.0
@@ -325,7 +339,7 @@ class StoredLog(RunLog):
             self._lock = self._lock or (state.plan.lock().to_json() if state else None)
             database.execute("INSERT INTO plan_heads VALUES (?, ?, ?)", self.name, _text(self.saved.head()), self._lock)
             database.execute(
-                "INSERT INTO plan_runs VALUES (?, ?, ?, ?, NULL, NULL)",
+                "INSERT INTO plan_runs VALUES (?, ?, ?, ?, NULL, NULL, 0)",
                 self.name,
                 _summary(state),
                 time.time(),
@@ -341,35 +355,16 @@ class StoredLog(RunLog):
                 time.time(),
                 self.name,
             )
-            self._index_questions(state, new)
+            update_index(database, self.name, state, new)
+            if status_at_rest(state) != "running":
+                database.execute("UPDATE plan_runs SET is_due = 0 WHERE name = ?", self.name)
+            elif self._stored and not self._is_live and any(isinstance(event, _FREEING) for event in new):
+                database.execute("UPDATE plan_runs SET is_due = 1 WHERE name = ?", self.name)
         if self._token and not self._is_claim_stored:
-            database.execute(
-                "UPDATE plan_runs SET runner = ?, turn = ? WHERE name = ?", self._token, self._turn, self.name
-            )
+            claim = self._token, self._turn, self.is_served, self.name
+            database.execute("UPDATE plan_runs SET runner = ?, turn = ?, is_due = is_due AND ? WHERE name = ?", *claim)
             self._is_claim_stored = True
         return count + len(new), last
-
-    def _index_questions(self, state: RunState, events: Sequence[RunEvent]) -> None:
-        record = state.record
-        if state.has_ended or any(isinstance(event, Cancelled | Retried | Revised) for event in events):
-            self.database.execute("DELETE FROM plan_questions WHERE run = ?", self.name)
-            touched = set() if state.has_ended else set(record.questions)
-        else:
-            steps = {event.step for event in events if hasattr(event, "step")}
-            touched = {
-                question.id for step in steps if step in record.steps for question in record.steps[step].questions
-            }
-            touched |= {event.question for event in events if hasattr(event, "question")}
-        for name in touched:
-            self.database.execute("DELETE FROM plan_questions WHERE run = ? AND id = ?", self.name, name)
-            if question := record.questions.get(name):
-                kind, held = (
-                    state.stage_of(next(iter(question.steps))).kind,
-                    question.hold and question.hold.reason.value,
-                )
-                for role in roles_asked(state, question) or [""]:
-                    row = self.name, name, role, kind, held, question.asked_at, question.deadline
-                    self.database.execute("INSERT INTO plan_questions VALUES (?, ?, ?, ?, ?, ?, ?)", *row)
 
 
 def _names(database: Sqlite) -> list[str]:
