@@ -91,6 +91,11 @@ class Actions:
         stated = (self._policies.stated_tries(kind) or 0) > 1
         return self._state.plan.kinds[kind].idempotent or (stated and kind not in self._ruled)
 
+    def may_be_repeated(self, step_id: str) -> bool:
+        """Tell whether the step's handler may be called again after a try that gave no result."""
+        kind = self._state.stage_of(step_id).kind
+        return kind not in self._kinds or self.is_idempotent(kind) or not self._policies.of(kind).has_effects
+
     def may_act_by_asking(self, step_id: str) -> bool:
         """Tell whether the step's question hands a ruled action to a person, who may carry it out and not say so."""
         kind = self._state.stage_of(step_id).kind

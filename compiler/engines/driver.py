@@ -298,11 +298,9 @@ class Driver:
     def _obstacle(self, step_id: str, now: float) -> Failed | None:
         """Return the step's failure, if it may not have another try."""
         record, tries, cost = self.state.record, self._tries(step_id), self._expected_cost(step_id)
-        if (
-            tries
-            and tries[-1].is_cut_off
-            and not (_has_tries_left(self._policy(step_id), tries) or self._is_held(step_id))
-        ):
+        # A lost try of an action leaves the step to a person, however many tries it has had.
+        is_lost = tries and tries[-1].is_cut_off and self.actions.may_be_repeated(step_id)
+        if is_lost and not _has_tries_left(self._policy(step_id), tries):
             reason = f"the step has had {counted(len(tries), 'try', 'tries')}, and its process was lost during the last"
             return Failed(step_id, reason, now, FailureCause.TRY)
         is_over = record.ceiling is not None and record.spent + as_written(cost) > as_written(record.ceiling)
@@ -311,12 +309,6 @@ class Driver:
             reason = f"the run would pass its `max_cost` of {record.ceiling:,.12g}: {amounts}"
             return Failed(step_id, reason, now, FailureCause.CEILING)
         return None
-
-    def _is_held(self, step_id: str) -> bool:
-        """Tell whether a lost try leaves the step to a person, however many tries it has had."""
-        kind = self.state.stage_of(step_id).kind
-        is_unsafe = self._policy(step_id).has_effects and not self.actions.is_idempotent(kind)
-        return self.actions.is_action(step_id) and is_unsafe
 
     def _may_pass_the_ceiling(self, step_id: str) -> bool:
         """Give a rollback one try, so that it can undo the step that has hit the ceiling."""

@@ -156,9 +156,8 @@ class Questions:
         question = self.require_open(question_id, by)
         if question.hold:
             raise RunError(f"{quote(question.id)} is a held step; release it, answer it or fail it")
-        if tries := self._tries_behind(question):
-            self._settle(Settled(question.id, tries, False, at=now, by=by))
-        self._state.add(Withdrawn(question.step, now, resumes=True))
+        # The answer does not say whether the call that asked has acted, so it settles nothing.
+        self._state.add(Withdrawn(question.step, now, resumes=True, by=by))
 
     def _tries_behind(self, question: Question) -> tuple[str, ...]:
         """Return the tries of which an answer says that they acted."""

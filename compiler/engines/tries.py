@@ -4,7 +4,7 @@ import asyncio
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from contextlib import suppress
 from contextvars import copy_context
@@ -55,12 +55,18 @@ def is_async(handler: Handler) -> bool:
     return iscoroutinefunction(handler) or iscoroutinefunction(type(handler).__call__)
 
 
-def try_step(handler: Handler, step: Step, seconds: float | None = None, signals: _Signals = ()) -> TryResult:
-    """Make the try in the caller's thread. A plain handler cannot be stopped, so it is waited for."""
+def try_step(
+    handler: Handler,
+    step: Step,
+    seconds: float | None = None,
+    signals: _Signals = (),
+    run: Callable[[Coroutine[Any, Any, None]], None] = asyncio.run,
+) -> TryResult:
+    """Make the try in the caller's thread. A plain handler is waited for, and `run` awaits an async one."""
     call = _HandlerCall(handler, step, seconds)
     call.begin()
     if isawaitable(call.result):
-        asyncio.run(call.finish())
+        run(call.finish())
     return call.outcome(signals)
 
 
@@ -71,7 +77,9 @@ async def atry_step(handler: Handler, step: Step, seconds: float | None = None, 
     return call.outcome(signals)
 
 
-async def atry_until_cancelled(handler: Handler, step: Step, seconds: float | None = None) -> TryResult:
+async def atry_until_cancelled(
+    handler: Handler, step: Step, seconds: float | None = None, signals: _Signals = ()
+) -> TryResult:
     """Do as `atry_step`, but return an outcome when it is cancelled too.
 
     An artifact or a question that the handler still gives is kept. Anything else is `STOPPED`, since Ctrl-C reaches
@@ -81,9 +89,9 @@ async def atry_until_cancelled(handler: Handler, step: Step, seconds: float | No
     with suppress(asyncio.CancelledError):
         await call.make()
     if not (task and task.cancelling()):
-        return call.outcome(())
+        return call.outcome(signals)
     if call.has_ended and not isinstance(call.error, asyncio.CancelledError):
-        outcome = call.outcome(())
+        outcome = call.outcome(signals)
         return as_stopped(outcome) if "failure" in outcome else outcome
     return call.with_charges({"ending": TryEnding.STOPPED})
 

@@ -170,6 +170,8 @@ class Withdrawn:
     at: float | None = None
     #: The step does not start afresh: its handler is called again, to go on with the try that asked.
     resumes: bool = False
+    #: Who gave the answer that the handler is to get.
+    by: str | None = None
 
 
 @frozen
