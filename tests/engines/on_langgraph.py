@@ -1,4 +1,4 @@
-"""These plans and handlers are shared by the tests of the LangGraph engine."""
+"""Plans and handlers for the tests of the LangGraph engine."""
 
 import asyncio
 

@@ -1,4 +1,4 @@
-"""These tests hold the real LangGraph to what docs/langgraph.md says."""
+"""The real LangGraph does what docs/langgraph.md says."""
 
 import asyncio
 import threading
@@ -29,6 +29,7 @@ from on_langgraph import (
 )
 from plans import EXHAUSTED, FAILS, NOTE, PATCH, chain, edge, plan, review_loop, stage, verdict
 from pydantic import BaseModel, ConfigDict
+from scenarios import priced
 
 from plan_compiler import Policy, Registry, RunError, TransientError, WaitForAnswer, compile
 from plan_compiler.engines.langgraph import build_graph
@@ -172,10 +173,10 @@ def test_a_run_is_carried_over_to_a_revised_plan(invoke, saver):
     graph = build_graph(revised, noting(seen), checkpointer=saver)
     with pytest.raises(RunError, match="belongs to plan"):
         invoke(graph, {"from_run": waiting["run"]})
-    with pytest.raises(RunError, match="lacks: `a#1`"):
+    with pytest.raises(RunError, match="began on another plan"):
         invoke(graph, {"from_run": revised.start({})})
     adopted = revised.adopt(first.resume(waiting["run"]))
-    assert (invoke(graph, {"from_run": adopted})["status"], seen, adopted.finished) == ("done", ["c", "d"], ["a#1"])
+    assert (invoke(graph, {"from_run": adopted})["status"], seen, adopted.visits) == ("done", ["c", "d"], {"a": 1})
 
 
 def test_a_run_from_before_a_retry_does_not_replace_what_has_finished_since(invoke, saver):
@@ -184,7 +185,7 @@ def test_a_run_from_before_a_retry_does_not_replace_what_has_finished_since(invo
     graph = build_graph(compiled, waiting_at("b"), checkpointer=saver)
     invoke(graph, {"from_run": failed.retry()})
     for stale in (failed, failed.retry()):
-        with pytest.raises(RunError, match="lacks: `a#1`"):
+        with pytest.raises(RunError, match="has gone on since"):
             invoke(graph, {"from_run": stale})
 
 
@@ -208,7 +209,7 @@ def test_a_run_is_not_carried_over_while_a_step_is_under_way(invoke, saver):
     graph = build_graph(compiled := compile(chain(stage("a"))), die, checkpointer=saver)
     with pytest.raises(Killed):
         invoke(graph, {})
-    with pytest.raises(RunError, match="`a#1` is under way"):
+    with pytest.raises(RunError, match="has gone on since"):
         invoke(graph, {"from_run": compiled.start({})})
 
 
@@ -231,6 +232,7 @@ def test_people_are_waited_for_while_other_branches_go_on(invoke, saver):
         "waiting": {a: {"about": "a"}, b: {"about": "b"}},
         "finished": ["group#1/c#1", "group#1/y#1"],
         "failed": {},
+        "reused": [],
         "interrupted": [],
         "spent": graph.current(THREAD).spent,
     }
@@ -363,12 +365,19 @@ def test_a_breakpoint_loses_no_step_that_was_under_way(invoke, saver):
     assert (invoke(graph, None)["status"], sorted(seen)) == ("done", ["a", "b", "last"])
 
 
-def test_going_back_to_a_checkpoint_does_the_later_steps_again(invoke, saver):
+def test_going_back_to_a_checkpoint_is_refused_and_forgets_nothing(invoke, saver):
     seen = []
-    graph = build_graph(compile(chain(*map(stage, "abc"))), noting(seen), checkpointer=saver)
+    compiled = priced(chain(*(stage(name, "draft") for name in "abc")), draft=1)
+    graph = build_graph(compiled, noting(seen, waiting_at("c")), checkpointer=saver)
     invoke(graph, {})
     (before_b,) = (state.config for state in graph.get_state_history(THREAD) if state.next == ("b",))
-    assert (invoke(graph, None, before_b)["status"], "".join(seen)) == ("done", "abcbc")
+    with pytest.raises(RunError, match="cannot go back"):
+        invoke(graph, None, before_b)
+    assert len(questions(invoke(graph, None, graph.get_state(THREAD).config))) == 1
+    # A fork is the latest checkpoint, and the run goes on there as it stands.
+    assert len(questions(invoke(graph, None, graph.update_state(before_b, None)))) == 1
+    assert invoke(graph, Command(resume=NOTE))["status"] == "done"
+    assert ("".join(seen), graph.status(THREAD)["spent"]) == ("abc", 3)
 
 
 class DyingSaver(InMemorySaver):

@@ -17,6 +17,7 @@ from scenarios import priced
 
 from plan_compiler import Policy, RunError, TransientError, compile
 from plan_compiler.engines.langgraph import build_graph, lease, thread_run
+from plan_compiler.runtime.run import state_of
 
 A, B = "group#1/a#1", "group#1/b#1"
 
@@ -206,9 +207,9 @@ def test_a_handlers_interrupt_keeps_its_deadline_and_is_charged_once(invoke, sav
     compiled = priced(chain(stage("a", "draft")), draft=5, max_cost=5)
     graph = build_graph(compiled, work, checkpointer=saver, policy=Policy(wait_seconds=3600))
     invoke(graph, {})
-    deadline = graph.current(THREAD).questions["a#1"].deadline
+    deadline = state_of(graph.current(THREAD)).record.questions["a#1"].deadline
     invoke(graph, None)
-    assert graph.current(THREAD).questions["a#1"].deadline == deadline
+    assert state_of(graph.current(THREAD)).record.questions["a#1"].deadline == deadline
     assert (invoke(graph, Command(resume="yes"))["status"], graph.status(THREAD)["spent"]) == ("done", 5)
 
 

@@ -113,6 +113,14 @@ def test_a_retry_stores_no_artifact_again(saver, keeps):
 
 def test_the_graph_says_what_it_takes_and_gives():
     graph = build_graph(compile(chain(stage("a"))), print)
-    assert list(graph.get_input_jsonschema()["properties"]) == ["inputs", "from_run", "fail", "cancel"]
+    assert list(graph.get_input_jsonschema()["properties"]) == [
+        "inputs",
+        "from_run",
+        "answer",
+        "release",
+        "fail",
+        "cancel",
+        "by",
+    ]
     assert "inputs" in json.dumps(graph.input_schema.model_json_schema())
     assert {"status", "reason", "artifacts", "run"} <= graph.get_output_jsonschema()["properties"].keys()

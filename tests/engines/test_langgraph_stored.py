@@ -132,7 +132,7 @@ def test_a_stored_failure_is_retried(states):
     assert graph.status(thread("failed"))["failed"] == {ITEMS[1]: "ValueError: down"}
     run = compiled.resume(next(graph.get_state_history(thread("failed"))).values["run"]).retry()
     assert (graph.invoke({"from_run": run}, thread("failed"))["status"], seen.count("do")) == ("done", 2)
-    with pytest.raises(RunError, match="lacks"):
+    with pytest.raises(RunError, match="has gone on since"):
         graph.invoke({"from_run": run}, thread("failed"))
 
 
@@ -185,9 +185,9 @@ def test_a_thread_of_version_2_that_has_lost_checkpoints_is_refused():
 def test_a_thread_of_a_later_version_is_refused():
     with stored("threads-2") as saver:
         latest = saver.get_tuple(THREAD)
-        latest.checkpoint["channel_values"]["journal"] = {"thread_version": 4}
+        latest.checkpoint["channel_values"]["journal"] = {"thread_version": 5}
         saver.put(latest.parent_config, latest.checkpoint, latest.metadata, {})
-        with pytest.raises(RunError, match="format version 4"):
+        with pytest.raises(RunError, match="format version 5"):
             build_graph(plan_of("threads-2"), print, checkpointer=saver).invoke(None, THREAD)
 
 

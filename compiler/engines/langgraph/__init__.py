@@ -1,4 +1,4 @@
-"""This package runs a compiled plan as a LangGraph graph. The driver picks each next node, so no edge routes anything.
+"""Run a compiled plan as a LangGraph graph. The driver picks each next node, so no edge routes anything.
 
 A superstep ends only when all its nodes have. So that no step waits for a slow sibling, each superstep has one node,
 and a try may outlast the node that started it.

@@ -5,12 +5,14 @@ suspend, and `run_blocking` can run them in the caller's thread with no event lo
 """
 
 import asyncio
+import signal
 import threading
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from concurrent import futures
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing, contextmanager
 from contextvars import copy_context
+from functools import partial
 from typing import Any, Protocol, TypeAlias, TypeVar
 
 _T = TypeVar("_T")
@@ -18,7 +20,7 @@ _Work: TypeAlias = Callable[[], Coroutine[Any, Any, None]]
 
 
 def run_blocking(coroutine: Coroutine[Any, Any, _T]) -> _T:
-    """A coroutine that waits only through `Threads` runs to its end here, in the caller's thread."""
+    """Run a coroutine that waits only through `Threads` to its end, in the caller's thread."""
     with closing(coroutine):
         try:
             coroutine.send(None)
@@ -28,49 +30,65 @@ def run_blocking(coroutine: Coroutine[Any, Any, _T]) -> _T:
     raise AssertionError("a blocking call has waited for an event loop")
 
 
-class Concurrency(Protocol):
-    """These are the ways in which one call of a graph waits."""
+@contextmanager
+def on_ctrl_c(notice: Callable[[], None]) -> Iterator[None]:
+    """Call `notice` before Ctrl-C raises `KeyboardInterrupt`, unless the program handles the signal itself."""
 
-    #: It tells whether the work that `spawn` starts could as well run in the caller's own thread.
-    is_blocking: bool
+    def handle(number: int, frame: Any) -> None:
+        notice()
+        raise KeyboardInterrupt
+
+    is_main = threading.current_thread() is threading.main_thread()
+    if is_main and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, handle)
+    try:
+        yield
+    finally:
+        if signal.getsignal(signal.SIGINT) is handle:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+class Concurrency(Protocol):
+    """The ways in which one call of a graph waits."""
 
     @property
     def is_busy(self) -> bool:
-        """It tells whether there is spawned work that `wait` has not seen end."""
+        """Tell whether there is spawned work that `wait` has not seen end."""
 
     async def call(self, blocking: Callable[..., _T], awaitable: Callable[..., Any], *given: Any, **keys: Any) -> _T:
-        """The two functions are the blocking and the async form of one, and only the form that fits is called."""
+        """Call the blocking or the async form of a function, whichever fits."""
 
     async def collect(self, blocking: Callable[..., Any], awaitable: Callable[..., Any], *given: Any) -> list[Any]:
-        """This is `call` for the two forms of a generator. The result lists all that it yields."""
+        """Do as `call` for a generator, and list all that it yields."""
 
     async def offload(self, blocking: Callable[[], _T]) -> _T:
-        """The function is called where it cannot hold up an event loop."""
+        """Call the function where it cannot hold up an event loop."""
 
     def lock(self) -> AbstractAsyncContextManager[Any]:
-        """A call has one lock, which its nodes and its background work share."""
+        """Return the one lock that a call's nodes and its background work share."""
 
     def spawn(self, work: _Work) -> None:
-        """The work starts in the background."""
+        """Start the work in the background."""
 
     def repeat(self, seconds: float, work: _Work) -> None:
-        """The work is done in the background at this interval, until `join` has returned."""
+        """Do the work in the background at this interval, until `join` has returned."""
 
     async def wait(self, seconds: float) -> bool:
-        """The result tells whether any spawned work has ended within this time. Its error is raised here."""
+        """Tell whether any spawned work has ended within this time, or raise its error."""
 
-    async def join(self, *, cancel: bool) -> None:
-        """All spawned work has ended when this returns, and its errors are set aside. No thread is cancelled."""
+    async def join(self) -> None:
+        """Wait until all spawned work has ended, and set its errors aside."""
 
 
 class Threads:
-    """This is the `Concurrency` of `invoke` and `stream`."""
-
-    is_blocking = True
+    """The `Concurrency` of `invoke` and `stream`."""
 
     def __init__(self, most: int = 1) -> None:
         self._pool, self._lock, self._joined = futures.ThreadPoolExecutor(most), threading.Lock(), threading.Event()
         self._spawned: set[futures.Future[None]] = set()
+        self._helpers: list[threading.Thread] = []
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._loop_lock = threading.Lock()
 
     @property
     def is_busy(self) -> bool:
@@ -98,7 +116,16 @@ class Threads:
             while not self._joined.wait(seconds):
                 run_blocking(work())
 
-        threading.Thread(target=loop, daemon=True).start()
+        self._start_helper(loop)
+
+    def on_event_loop(self, coroutine: Coroutine[Any, Any, None]) -> futures.Future[None]:
+        """Start a coroutine on the call's one event loop, so that async handlers can share a client."""
+        with self._loop_lock:
+            if self._loop is None:
+                runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
+                self._loop = runner.get_loop()
+                self._start_helper(partial(_run_until_stopped, runner))
+        return asyncio.run_coroutine_threadsafe(coroutine, self._loop)
 
     async def wait(self, seconds: float) -> bool:
         if not self._spawned:
@@ -109,17 +136,28 @@ class Threads:
             future.result()
         return bool(ended)
 
-    async def join(self, *, cancel: bool) -> None:
+    async def join(self) -> None:
         try:
             self._pool.shutdown()
         finally:
             self._joined.set()
+            if self._loop:
+                self._loop.call_soon_threadsafe(self._loop.stop)
+            for helper in self._helpers:
+                helper.join()
+
+    def _start_helper(self, target: Callable[[], None]) -> None:
+        (helper := threading.Thread(target=target, daemon=True)).start()
+        self._helpers.append(helper)
+
+
+def _run_until_stopped(runner: asyncio.Runner) -> None:
+    with runner:
+        runner.get_loop().run_forever()
 
 
 class Tasks:
-    """This is the `Concurrency` of `ainvoke` and `astream`."""
-
-    is_blocking = False
+    """The `Concurrency` of `ainvoke` and `astream`."""
 
     def __init__(self) -> None:
         self._lock = asyncio.Lock()
@@ -164,11 +202,10 @@ class Tasks:
             task.result()
         return bool(ended)
 
-    async def join(self, *, cancel: bool) -> None:
-        for task in self._spawned if cancel else ():
-            task.cancel()
+    async def join(self) -> None:
         try:
             await asyncio.gather(*self._spawned, return_exceptions=True)
         finally:
             for timer in self._timers:
                 timer.cancel()
+            await asyncio.gather(*self._timers, return_exceptions=True)

@@ -1,30 +1,34 @@
-"""This module has one call of a graph, from the moment that it has the lease: what each node does, and how it ends."""
+"""One call of a graph, from the moment that it has the lease: what each node does, and how it ends."""
 
 import time
 from abc import ABC, abstractmethod
 from asyncio import CancelledError
+from contextlib import suppress
 from functools import partial
 from itertools import chain
-from typing import Any
+from typing import Any, Final
 from uuid import uuid4
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.errors import GraphBubbleUp, GraphInterrupt
 from langgraph.types import Command, Interrupt
 
-from plan_compiler.engines.langgraph.concurrency import Concurrency
+from plan_compiler.engines.langgraph.concurrency import Concurrency, Threads
+from plan_compiler.engines.langgraph.interrupts import Interrupts
 from plan_compiler.engines.langgraph.journal import HandlerState, Journal
-from plan_compiler.engines.langgraph.questions import Inbox
 from plan_compiler.engines.langgraph.state import Cursor, next_nodes, values_of
-from plan_compiler.engines.langgraph.step_graph import Job, question_in
+from plan_compiler.engines.langgraph.step_graph import NOT_CALLED, Job, question_in
 from plan_compiler.engines.langgraph.thread_run import POLL_SECONDS, GraphSettings, ThreadRun
 from plan_compiler.engines.langgraph.thread_store import ThreadStore
-from plan_compiler.engines.tries import TryResult, is_async
-from plan_compiler.runtime.run import Run
+from plan_compiler.engines.tries import TryResult
+from plan_compiler.runtime.events import TryEnding
+from plan_compiler.runtime.state import RunState
+
+_STOPS: Final = (KeyboardInterrupt, CancelledError, GeneratorExit)
 
 
 class Invocation(ABC):
-    """This is what the nodes of one call share. A subclass opens the journal and takes the caller's input."""
+    """What the nodes of one call share. A subclass opens the journal and takes the caller's input."""
 
     _most_interrupts: int | None = None
 
@@ -35,38 +39,44 @@ class Invocation(ABC):
         self._recursion_limit = recursion_limit
         #: The call has only left its answer for another call, which is at work on the thread.
         self.has_handed_over = False
+        # The tries whose outcome is not stored yet.
+        self._jobs: set[Job] = set()
+        self._is_stopped = self._is_watching = False
         self.use(Journal(None))
 
     def use(self, journal: Journal) -> None:
         self.thread = ThreadRun(self.settings, journal, self.concurrency)
-        self.inbox = Inbox(self.thread, self._most_interrupts)
+        self.interrupts = Interrupts(self.thread, self._most_interrupts)
 
     @abstractmethod
     async def begin(self, given: Any, config: RunnableConfig) -> Any:
-        """The call takes its caller's input. The result is what LangGraph gets in its place."""
+        """Take the caller's input, and return what LangGraph gets in its place."""
 
     async def run_node(self, stage: str, sent: Any, config: RunnableConfig) -> Command[Any]:
-        """A node starts a try of its stage, if one is next. Then it waits until another node has something to do."""
+        """Start a try of the stage, if one is next. Then wait until another node has something to do."""
         thread = self.thread
         if job := await thread.transact(partial(self._start, stage, config)):
-            if self.concurrency.is_blocking and await thread.transact(self._is_alone):
-                await job.run()
-            else:
-                self.concurrency.spawn(job.run)
+            await self._launch(job)
         elif await self._pause(sent, config):
-            raise GraphInterrupt([found.shown for found in self.inbox.shown()])
+            raise GraphInterrupt([found.shown for found in self.interrupts.shown()])
         await self.concurrency.wait(0)
         while (seconds := await thread.transact(self._seconds_to_wait)) is not None:
             if not await self.concurrency.wait(seconds):
                 await thread.refresh()
         return await thread.transact(partial(self._go_to, await thread.transact(self._next_stage)))
 
+    def stop(self) -> None:
+        """Cancel the async handlers at work, and let no node go on. Any thread may call this."""
+        self._is_stopped = True
+        self._stop_jobs()
+
     async def finish(self, error: BaseException | None) -> None:
-        """No handler outlasts the call, and the result of one that ends after the last node is stored."""
+        """Wait for every handler, and store the result of each that ends after the last node."""
+        if isinstance(error, _STOPS):
+            self.stop()
         try:
-            # A plain handler cannot be stopped, so its result might as well be kept.
-            await self.concurrency.join(cancel=isinstance(error, CancelledError) and is_async(self.settings.handler))
-            await self.thread.release(partial(self._stop, error))
+            await self.concurrency.join()
+            await self.thread.release(partial(self._end_open_tries, error))
         except Exception:
             # The first error says more than one that follows from it.
             if error is None:
@@ -75,11 +85,11 @@ class Invocation(ABC):
             self.thread.close()
 
     async def final_values(self, cursor: Cursor | None) -> dict[str, Any]:
-        """These values complete the call's result, since no checkpoint holds them."""
-        return values_of(self.thread.run)
+        """Return the values that complete the call's result, since no checkpoint holds them."""
+        return values_of(self.thread.state)
 
-    def input_for(self, run: Run, cursor: Cursor) -> dict[str, Any]:
-        """This input sends LangGraph to a node, and leaves nothing of an earlier run in the state."""
+    def input_for(self, run: RunState, cursor: Cursor) -> dict[str, Any]:
+        """Return an input that sends LangGraph to a node, and leaves nothing of an earlier run in the state."""
         stage = run.ready[0].stage if run.ready else self.settings.plan.stages[0]
         emptied = dict.fromkeys(("reason", "inputs", "artifacts", "run"))
         return {"status": "running", **emptied, "journal": cursor | {"next": stage.id}}
@@ -92,22 +102,25 @@ class Invocation(ABC):
         return self.thread.journal.cursor(stage)
 
     def _start(self, stage: str, node: RunnableConfig) -> Job | None:
-        thread, now = self.thread, time.time()
-        step_id = thread.driver.next_step(now)
-        if step_id is None or thread.run.stage_of(step_id).id != stage:
-            return None
-        was_cut_off = any(last.interrupted for last in thread.run.tries(step_id)[-1:])
-        step, stored = thread.driver.start_try(step_id, now), thread.handler_state(step_id)
+        thread, driver, now, step = self.thread, self.thread.driver, time.time(), None
+        while step is None:
+            step_id = None if self._is_stopped else driver.next_step(now)
+            if step_id is None or thread.state.stage_of(step_id).id != stage:
+                return None
+            calls = [each for each in thread.state.record.tries_of(step_id) if each.ending is not TryEnding.SKIPPED]
+            step = driver.start_try(step_id, now)
+        stored = thread.handler_state(step.id)
         state = stored or HandlerState(ticket=uuid4().hex, interrupts=None, delivered=[], replies=[])
         if stored is None:
-            thread.set_handler_state(step_id, state)
+            thread.set_handler_state(step.id, state)
         return Job(
             step=step,
-            handler=self.settings.handler,
-            seconds=self.settings.policies.of(step.stage.kind).seconds,
+            settings=self.settings,
+            claim=driver.claim_for(step.id),
             state=state,
             is_reopened=stored is not None,
-            was_cut_off=was_cut_off,
+            was_cut_off=any(last.is_cut_off and not last.is_resumed for last in calls[-1:]),
+            may_be_repeated=driver.actions.may_be_repeated(step.id),
             node=node,
             recursion_limit=self._recursion_limit,
             concurrency=self.concurrency,
@@ -115,36 +128,70 @@ class Invocation(ABC):
             on_end=self._store_outcome,
         )
 
+    async def _launch(self, job: Job) -> None:
+        self._jobs.add(job)
+        if self._is_stopped:
+            job.stop()
+        if self.store and not self._is_watching:
+            self._is_watching = True
+            self.concurrency.repeat(POLL_SECONDS, self._watch)
+        if isinstance(self.concurrency, Threads) and await self.thread.transact(self._is_alone):
+            await job.run()
+        else:
+            self.concurrency.spawn(job.run)
+
+    async def _watch(self) -> None:
+        """Stop the tries of a run that another call has cancelled. No node may be free to notice that."""
+        # If the fault lasts, the call's next change raises it to the caller.
+        with suppress(Exception):
+            if self._jobs:
+                await self.thread.refresh()
+                if await self.thread.transact(lambda: self.thread.state.record.cancellation):
+                    self._stop_jobs()
+
+    def _stop_jobs(self) -> None:
+        for job in list(self._jobs):
+            job.stop()
+
     async def _store_outcome(self, job: Job, outcome: TryResult, interrupts: list[Interrupt] | None) -> None:
-        thread, step, before, now = self.thread, job.step.id, job.state, time.time()
+        await self.thread.transact(partial(self._end_try, job, outcome, interrupts))
+        self._jobs.discard(job)
 
-        def end_try() -> None:
-            if interrupts is None:
-                thread.set_handler_state(step, None)
-                thread.driver.end_try(step, outcome, now)
-                return
-            delivered = [*before["delivered"], *before["replies"]]
-            thread.set_handler_state(step, before | {"interrupts": interrupts, "delivered": delivered, "replies": []})
-            is_same = not before["replies"] and _questions(before["interrupts"]) == _questions(interrupts)
-            thread.driver.end_try(step, outcome, now, is_same_question=is_same)
-
-        await thread.transact(end_try)
+    def _end_try(self, job: Job, outcome: TryResult, interrupts: list[Interrupt] | None) -> None:
+        thread, driver, step, before, now = self.thread, self.thread.driver, job.step, job.state, time.time()
+        # A handler may not answer for a role or for several people, so there its `interrupt()` is a `WaitForAnswer`.
+        if interrupts is None or step.kind.people > 1 or (step.kind.role and not step.is_action):
+            if outcome.get("ending") not in (TryEnding.STOPPED, TryEnding.SKIPPED):
+                thread.set_handler_state(step.id, None)
+            driver.end_try(step.id, outcome, now)
+            return
+        delivered = [*before["delivered"], *before["replies"]]
+        thread.set_handler_state(step.id, before | {"interrupts": interrupts, "delivered": delivered, "replies": []})
+        is_same = not before["replies"] and _questions(before["interrupts"]) == _questions(interrupts)
+        if step.is_action:
+            # The next call starts from the top, so the rules on actions must see this one as cut off.
+            driver.end_try(step.id, job.charged({"ending": TryEnding.STOPPED}), now)
+            driver.questions.ask(step.id, outcome["question"], now, is_same=is_same)
+        else:
+            driver.end_try(step.id, outcome, now, is_same_question=is_same)
 
     def _is_alone(self) -> bool:
-        """A try is alone if nothing else can need this call before it has ended."""
+        """Tell whether nothing else can need a node before the one try under way has ended."""
         driver = self.thread.driver
         is_idle = driver.next_step(time.time()) is None and driver.wake_at is None
-        return is_idle and len(driver.under_way) == 1 and not driver.run.questions
+        return is_idle and len(driver.under_way) == 1 and not driver.state.record.questions
 
     def _is_at_rest(self) -> bool:
         driver = self.thread.driver
         return driver.next_step(time.time()) is None and driver.is_at_rest and not self.concurrency.is_busy
 
     def _only_waits(self) -> bool:
-        return self._is_at_rest() and not self.thread.driver.has_ended
+        return self._is_at_rest() and not self.thread.state.has_ended
 
     def _seconds_to_wait(self) -> float | None:
-        """The node waits this long before it looks again. None says that another node has something to do."""
+        """Return how long the node waits before it looks again, or None if another node has something to do."""
+        if self._is_stopped:
+            raise KeyboardInterrupt
         driver, now = self.thread.driver, time.time()
         if driver.next_step(now) or self._is_at_rest():
             return None
@@ -152,22 +199,23 @@ class Invocation(ABC):
 
     def _next_stage(self) -> str | None:
         """The next node starts a try, waits for one or asks a question. There is none once the run has ended."""
-        driver, run = self.thread.driver, self.thread.run
+        driver, run = self.thread.driver, self.thread.state
         steps = [driver.next_step(time.time()), *driver.under_way]
-        if driver.has_ended and not driver.under_way:
+        if run.has_ended and not driver.under_way:
             return None
-        step = next(filter(None, chain(steps, (asked.step for asked in run.questions.values()))), None)
+        step = next(filter(None, chain(steps, run.record.waiting)), None)
         return run.stage_of(step).id if step else self.settings.plan.stages[0].id
 
     def _go_to(self, stage: str | None) -> Command[Any]:
-        cursor, values = self._cursor(stage), {"status": "running"} if stage else values_of(self.thread.run)
+        cursor, values = self._cursor(stage), {"status": "running"} if stage else values_of(self.thread.state)
         return Command(update=values | {"journal": cursor}, goto=next_nodes(cursor))
 
-    def _stop(self, error: BaseException | None) -> bool:
+    def _end_open_tries(self, error: BaseException | None) -> bool:
         """A try that an operator has stopped does not count. Any other that is still open was lost, as in a crash."""
-        if isinstance(error, KeyboardInterrupt | CancelledError | GeneratorExit | GraphBubbleUp):
-            for step in self.thread.driver.under_way:
-                self.thread.driver.cut_off(step, time.time(), counts=False)
+        jobs = {job.step.id: job for job in list(self._jobs)}
+        for step in self.thread.driver.under_way if isinstance(error, (*_STOPS, GraphBubbleUp)) else ():
+            outcome = jobs[step].charged({"ending": TryEnding.STOPPED}) if step in jobs else NOT_CALLED
+            self.thread.driver.end_try(step, outcome, time.time())
         return True
 
 

@@ -10,12 +10,12 @@ import psutil
 RENEWAL_SECONDS: Final = 10
 LAPSE_SECONDS: Final = 60
 
-#: These are the ids of the calls of this process that may hold a lease.
+#: The ids of the calls of this process that may hold a lease.
 live_calls: Final[set[str]] = set()
 
 
 class Lease(TypedDict):
-    """A lease names the call that is at work."""
+    """Names the call that is at work."""
 
     call: str
     #: A copy of a thread has the lease of the original, which does not hold for it. These two are hashes, since

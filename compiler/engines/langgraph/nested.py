@@ -1,5 +1,10 @@
-"""A plan may be a node of another graph. It then has a journal to itself, and gets its answers from that graph."""
+"""A plan may be a node of another graph. It then has a journal to itself, and gets its answers from that graph.
 
+LangGraph stores what `Command(resume=...)` carries, and may offer it again in another caller's call. So a command with
+a name comes in the config instead, where the name can never be parted from it.
+"""
+
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any, Final
@@ -12,14 +17,15 @@ from langgraph.errors import GraphInterrupt
 from langgraph.types import Command, interrupt
 
 from plan_compiler.base.errors import RunError
+from plan_compiler.engines.langgraph.inputs import by_id, run_in, word_in
+from plan_compiler.engines.langgraph.interrupts import INTERRUPT_ID
 from plan_compiler.engines.langgraph.invocation import Invocation
 from plan_compiler.engines.langgraph.journal import Journal
-from plan_compiler.engines.langgraph.old_threads import read_old_thread
 from plan_compiler.engines.langgraph.state import Cursor
 from plan_compiler.engines.langgraph.step_graph import namespace_around
-from plan_compiler.engines.langgraph.top_level import run_in
-from plan_compiler.runtime.run import Run
+from plan_compiler.runtime.state import RunState
 
+_COMMAND: Final = "plan_command"
 # LangGraph stores a caller's `Command` under this task.
 _CALLER: Final = 0
 # The thread keeps under this key the id of the first interrupt that any plan in it has raised.
@@ -31,7 +37,7 @@ class NestedInvocation(Invocation):
 
     # With several interrupts open, the outer graph would take answers by the ids of its interrupts alone.
     _most_interrupts = 1
-    _given: Run | None = None
+    _given: RunState | None = None
     _is_open = False
     _has_had_answer = False
 
@@ -57,10 +63,8 @@ class NestedInvocation(Invocation):
         if is_old and self.store:
             namespace = namespace_around(config)
             journal = Journal(self.store, uuid5(NAMESPACE_OID, namespace).hex)
-            if not await journal.catch_up() and (
-                entry := await read_old_thread(self.store, namespace, self.settings.plan)
-            ):
-                journal.add(entry)
+            if not await journal.catch_up():
+                await journal.load_old(namespace, self.settings.plan)
             self.use(journal)
         else:
             await self._load(sent)
@@ -69,6 +73,8 @@ class NestedInvocation(Invocation):
         asked = await self.thread.transact(self._asked)
         if asked is not None and (is_old or sent.get("asks") == asked):
             await self._take_answer(asked, config, is_old)
+        if command := config["configurable"].get(_COMMAND):
+            await self._attempt(partial(self._apply, command))
 
     async def _load(self, cursor: Cursor) -> None:
         await (journal := Journal(self.store, cursor["name"])).load(cursor)
@@ -76,26 +82,42 @@ class NestedInvocation(Invocation):
 
     def _begin_once(self) -> None:
         if self._given and self.thread.journal.origin is None:
-            self.thread.begin(Run.from_saved(self.settings.plan, self._given.saved))
+            self.thread.begin(self._given.copy())
 
     async def _take_answer(self, asked: str, config: RunnableConfig, is_old: bool) -> None:
-        """The run takes the answer that the outer graph was given, if any. A refusal goes with the next interrupt."""
-        by_id, given = config["configurable"].get(CONFIG_KEY_RESUME_MAP) or {}, None
+        """Take the answer that the outer graph was given, if any."""
+        answers, given = config["configurable"].get(CONFIG_KEY_RESUME_MAP) or {}, None
         with suppress(GraphInterrupt):
-            given = {asked: by_id[asked]} if asked in by_id else interrupt(None)
+            given = {asked: answers[asked]} if asked in answers else interrupt(None)
         if given is None:
-            await self.thread.transact(self.inbox.wake)
+            await self.thread.transact(self.interrupts.wake)
             return
-        if is_old and by_id:
+        if is_old and answers:
             # LangGraph has matched the id that the earlier version gave this interrupt.
-            given = given if asked in by_id else {asked: given}
+            given = given if asked in answers else {asked: given}
         may_be_first = not self.store or await self.store.setdefault(_FIRST_INTERRUPT, asked) == asked
-        try:
-            await self.thread.transact(partial(self.inbox.answer, given, may_be_first=may_be_first))
-        except RunError as refusal:
-            self.inbox.problems = dict.fromkeys(self.thread.run.questions, str(refusal))
+        await self._attempt(partial(self.interrupts.answer, given, may_be_first=may_be_first))
         # The node keeps what `interrupt()` returned, and would get it again if it were the one to ask next.
         self._has_had_answer = True
+
+    def _apply(self, command: Any) -> None:
+        """Carry out the part of a command that names this run's open interrupts. The rest is for other plans."""
+        word = word_in(command)
+        if word not in ("answer", "release", "fail"):
+            raise RunError(f"`{_COMMAND}` takes `answer`, `release` or `fail`")
+        given, ids = by_id(word, command[word]), {found.shown.id for found in self.interrupts}
+        # Every plan in the call sees the config, and a question's own id is the same in each of their runs.
+        if not all(map(INTERRUPT_ID.fullmatch, given)):
+            raise RunError(f"`{_COMMAND}` names each question by the `id` of its interrupt")
+        if own := {key: value for key, value in given.items() if key in ids}:
+            self.interrupts.apply(word, list(own) if word == "release" else own, command.get("by"))
+
+    async def _attempt(self, change: Callable[[], None]) -> None:
+        """Make a change whose refusal goes with the next interrupt."""
+        try:
+            await self.thread.transact(change)
+        except RunError as refusal:
+            self.interrupts.problems = dict.fromkeys(self.thread.state.record.questions, str(refusal))
 
     async def _pause(self, sent: Any, config: RunnableConfig) -> bool:
         asked = await self.thread.transact(self._asked)
@@ -111,8 +133,8 @@ class NestedInvocation(Invocation):
         return await super()._pause(sent, config)
 
     def _asked(self) -> str | None:
-        """This is the id of the interrupt to raise. It is empty for a breakpoint, and None while there is work."""
-        return next((found.shown.id for found in self.inbox.interrupts()), "") if self._only_waits() else None
+        """Return the id of the interrupt to raise. It is empty for a breakpoint, and None while there is work."""
+        return next((found.shown.id for found in self.interrupts), "") if self._only_waits() else None
 
     def _cursor(self, stage: str | None) -> Cursor:
         asked = self._asked()

@@ -1,8 +1,8 @@
-"""This module has the graph that a caller holds."""
+"""The graph that a caller holds."""
 
 import time
-from collections.abc import AsyncIterator, Iterator, Mapping
-from contextlib import aclosing
+from collections.abc import AsyncIterator, Collection, Iterator, Mapping
+from contextlib import aclosing, closing
 from dataclasses import replace
 from functools import partial
 from typing import Any, Final, cast
@@ -15,14 +15,16 @@ from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import StateSnapshot
 from pydantic import BaseModel, RootModel, TypeAdapter
 
-from plan_compiler.engines.langgraph.concurrency import Concurrency, Tasks, Threads, run_blocking
+from plan_compiler.engines.driver import require_a_ledger
+from plan_compiler.engines.langgraph.concurrency import Concurrency, Tasks, Threads, on_ctrl_c, run_blocking
 from plan_compiler.engines.langgraph.invocation import Invocation
-from plan_compiler.engines.langgraph.journal import THREAD_VERSION, Journal, ThreadPruned
+from plan_compiler.engines.langgraph.journal import JOURNAL_VERSIONS, Journal, ThreadPruned
 from plan_compiler.engines.langgraph.nested import NestedInvocation
 from plan_compiler.engines.langgraph.state import GraphInput, State, next_nodes, node_name, values_of
 from plan_compiler.engines.langgraph.thread_run import GraphSettings, ThreadRun
 from plan_compiler.engines.langgraph.thread_store import Saver, ThreadStore, durable, saver_in
 from plan_compiler.engines.langgraph.top_level import TopLevelInvocation, open_journal
+from plan_compiler.engines.ledger import Ledger
 from plan_compiler.engines.policy import DEFAULT_CONCURRENCY, DEFAULT_POLICY, Policies, Policy
 from plan_compiler.engines.status import Status, status_of
 from plan_compiler.engines.tries import Handler
@@ -41,12 +43,16 @@ def build_graph(
     handler: Handler,
     *,
     checkpointer: Saver | None = None,
+    ledger: Ledger | None = None,
+    roles: Mapping[str, Collection[str]] | None = None,
     policy: Policy = DEFAULT_POLICY,
     policies: Mapping[str, Policy] | None = None,
     max_concurrency: int = DEFAULT_CONCURRENCY,
 ) -> "PlanGraph":
-    """The graph has one node for each stage of the plan. Invoking it with `{"inputs": ...}` starts a run."""
-    settings = GraphSettings(plan, handler, Policies(plan, policy, policies, max_concurrency))
+    """Return a graph with one node for each stage of the plan. Invoking it with `{"inputs": ...}` starts a run."""
+    settings = GraphSettings(plan, handler, Policies(plan, policy, policies, max_concurrency, roles), ledger)
+    if ledger is not None:
+        require_a_ledger(plan, ledger)
     targets = {
         stage.id: [*(stage.parallel or ()), *([stage.for_each.start] if stage.for_each else ())]
         for stage in plan.stages
@@ -65,23 +71,23 @@ def build_graph(
 
 
 class PlanGraph(CompiledStateGraph[State, None, State, State]):
-    """This is a compiled LangGraph graph that can also say how its run stands."""
+    """A compiled LangGraph graph that can also say how its run stands."""
 
     _settings: GraphSettings
 
     def status(self, config: RunnableConfig) -> Status:
-        """The status says what is running, waiting, finished and spent in this thread. Asking starts nothing."""
+        """Say what is running, waiting, finished and spent in this thread. Asking starts nothing."""
         return run_blocking(self._status(config, Threads()))
 
     async def astatus(self, config: RunnableConfig) -> Status:
         return await self._status(config, Tasks())
 
     def current(self, config: RunnableConfig) -> Run:
-        """This is the thread's run as it stands, with its whole record. Asking starts nothing."""
-        return run_blocking(self._open(config, Threads())).run
+        """Return the thread's run as it stands, with its whole record. Asking starts nothing."""
+        return Run(run_blocking(self._open(config, Threads())).state)
 
     async def acurrent(self, config: RunnableConfig) -> Run:
-        return (await self._open(config, Tasks())).run
+        return Run((await self._open(config, Tasks())).state)
 
     def get_state(self, config: RunnableConfig, *, subgraphs: bool = False) -> StateSnapshot:
         return run_blocking(self._with_run(super().get_state(config, subgraphs=subgraphs), config, Threads()))
@@ -116,7 +122,8 @@ class PlanGraph(CompiledStateGraph[State, None, State, State]):
         try:
             given = run_blocking(call.begin(input, {"configurable": self._configurable(config)}))
             if not call.has_handed_over:
-                yield from super().stream(given, self._config_for(call, config), **options | durable(call.store))
+                chunks = super().stream(given, self._config_for(call, config), **options | durable(call.store))
+                yield from _stopping(call, chunks)
         except BaseException as error:
             run_blocking(call.finish(error))
             raise
@@ -154,7 +161,7 @@ class PlanGraph(CompiledStateGraph[State, None, State, State]):
     def _config_for(self, call: Invocation, given: RunnableConfig | None) -> RunnableConfig:
         settings = self._configurable(given) | {_INVOCATION: call}
         if isinstance(call, TopLevelInvocation):
-            # Only the journal goes back in time, so that LangGraph's latest checkpoint is always that of the run.
+            # An answer may name the checkpoint at which it was asked for, but a run goes on only from its latest.
             settings = {key: value for key, value in settings.items() if key not in ("checkpoint_id", "checkpoint_map")}
         return {**(given or {}), "recursion_limit": _NO_RECURSION_LIMIT, "configurable": settings}
 
@@ -171,35 +178,35 @@ class PlanGraph(CompiledStateGraph[State, None, State, State]):
         if (store := self._store(config, concurrency)) is None:
             raise ValueError("only a graph with a checkpointer keeps its run")
         thread = ThreadRun(self._settings, await open_journal(store, self._settings.plan), concurrency)
-        thread.driver.expire(time.time())
+        thread.driver.questions.expire(time.time())
         return thread
 
     async def _status(self, config: RunnableConfig, concurrency: Concurrency) -> Status:
         thread = await self._open(config, concurrency)
         # A call may end, and give up its lease, between the reading of the journal and the look at its process.
         while not (is_live := await thread.is_live()) and thread.journal.lease and await thread.refresh():
-            thread.driver.expire(time.time())
-        return status_of(thread.run, is_live=is_live)
+            thread.driver.questions.expire(time.time())
+        return status_of(thread.state, is_live=is_live)
 
     async def _with_run(self, snapshot: StateSnapshot, config: RunnableConfig, how: Concurrency) -> StateSnapshot:
-        """The snapshot gets the values that no checkpoint holds. Only the run's own plan can tell `artifacts`."""
+        """Give the snapshot the values that no checkpoint holds. Only the run's own plan can tell `artifacts`."""
         if snapshot.created_at is None or (store := self._store(config, how)) is None:
             return snapshot
         place, cursor = snapshot.config["configurable"], snapshot.values.get("journal", {})
         is_past = bool(config["configurable"].get("checkpoint_id"))
         if not (is_past or place["checkpoint_ns"]):
             journal = await open_journal(store, self._settings.plan)
-        elif cursor.get("thread_version") == THREAD_VERSION:
+        elif cursor.get("thread_version") in JOURNAL_VERSIONS:
             checkpoint = await store.latest(place["checkpoint_ns"], place["checkpoint_id"])
             await (journal := Journal(store, cursor["name"])).load(cursor, checkpoint, is_past=is_past)
         else:
             return snapshot
         if journal.origin is None:
             return snapshot
-        if journal.origin["head"]["digest"] != self._settings.plan.digest:
-            saved = journal.saved.to_dict()
+        if (held := journal.saved).digest != self._settings.plan.digest:
+            saved = held.to_dict()
             return snapshot._replace(values=snapshot.values | {"inputs": saved["inputs"], "run": saved})
-        return snapshot._replace(values=snapshot.values | values_of(ThreadRun(self._settings, journal, how).run))
+        return snapshot._replace(values=snapshot.values | values_of(ThreadRun(self._settings, journal, how).state))
 
     async def _with_ended_run(self, snapshot: StateSnapshot, config: RunnableConfig, how: Concurrency) -> StateSnapshot:
         if snapshot.values.get("status", "running") == "running" or snapshot.next:
@@ -209,6 +216,22 @@ class PlanGraph(CompiledStateGraph[State, None, State, State]):
             return await self._with_run(snapshot, {"configurable": exact}, how)
         except ThreadPruned:
             return snapshot
+
+
+def _stopping(call: Invocation, chunks: Any) -> Iterator[Any]:
+    """Yield the chunks, and stop the call when its caller does. LangGraph waits for a node before it passes that on."""
+    with closing(chunks):
+        while True:
+            with on_ctrl_c(call.stop):
+                try:
+                    chunk = next(chunks)
+                except StopIteration:
+                    return
+            try:
+                yield chunk
+            except GeneratorExit:
+                call.stop()
+                raise
 
 
 def _enter(state: State) -> Any:

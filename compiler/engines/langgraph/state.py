@@ -11,12 +11,13 @@ from langgraph.types import Send
 from typing_extensions import TypedDict
 
 from plan_compiler.runtime.run import Run
+from plan_compiler.runtime.state import RunState
 
 _RESERVED_NAMES: Final = ("configurable", "checkpoint_id", "checkpoint_map", "checkpoint_ns")
 
 
 class Cursor(TypedDict):
-    """A checkpoint points to its place in a journal."""
+    """A checkpoint's place in a journal."""
 
     thread_version: int
     #: The thread's own journal has an empty name. A plan that is a node of another graph has one to itself.
@@ -24,8 +25,6 @@ class Cursor(TypedDict):
     #: The run is told by the entries from `start` up to, but not including, `end`.
     start: int
     end: int
-    #: It is the number of the entry that last put a run in place, as a start, a retry or a revision does.
-    replaced: int
     #: The node of this stage comes next. It is None once the run has ended.
     next: str | None
     #: Inside another graph, that node raises the interrupt with this id.
@@ -64,7 +63,7 @@ class _Reason(LastValue[Any]):
 
 
 class State(TypedDict, total=False):
-    """This is the state of a plan's graph."""
+    """The state of a plan's graph."""
 
     status: str
     reason: Annotated[str | None, _Reason]
@@ -75,17 +74,21 @@ class State(TypedDict, total=False):
 
 
 class GraphInput(TypedDict, total=False):
-    """`inputs` starts a run, `from_run` goes on from one, `fail` fails questions, and `cancel` ends the run."""
+    """`inputs` starts a run, `from_run` goes on from one, and each of the others is a command that `by` gives."""
 
     inputs: dict[str, Any]
     from_run: dict[str, Any]
+    answer: dict[str, Any]
+    release: str | list[str]
     fail: dict[str, str]
     cancel: str
+    by: str
 
 
-def values_of(run: Run) -> dict[str, Any]:
-    """Callers see a run as this state, in which it counts as running until its last try has ended."""
-    saved, has_ended = run.to_dict(), not run.open_tries
+def values_of(state: RunState) -> dict[str, Any]:
+    """Return the graph's state as callers see it, in which a run counts as running until its last try has ended."""
+    run, has_ended = Run(state), not state.record.open_tries
+    saved = run.to_dict()
     return {
         "status": run.status if has_ended else "running",
         "reason": run.reason if has_ended else None,

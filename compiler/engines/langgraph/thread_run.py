@@ -5,7 +5,7 @@ is read again and the change is made anew, so it is always judged against all th
 """
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Final, TypeVar
@@ -14,14 +14,17 @@ from uuid import uuid4
 from attrs import frozen
 
 from plan_compiler.base.errors import RunError, RunInUse
-from plan_compiler.engines.driver import Driver
+from plan_compiler.engines.actions import shared_kinds
+from plan_compiler.engines.driver import Driver, require_a_ledger
 from plan_compiler.engines.langgraph.concurrency import Concurrency
 from plan_compiler.engines.langgraph.journal import HandlerState, Journal, JournalEntry, Origin
 from plan_compiler.engines.langgraph.lease import RENEWAL_SECONDS, Lease, is_held, is_remote, live_calls, new_lease
+from plan_compiler.engines.ledger import Ledger
 from plan_compiler.engines.policy import Policies
 from plan_compiler.engines.tries import Handler
 from plan_compiler.runtime.compiled import CompiledPlan
-from plan_compiler.runtime.run import Run
+from plan_compiler.runtime.events import Withdrawn
+from plan_compiler.runtime.state import RunState
 
 _T = TypeVar("_T")
 
@@ -31,15 +34,16 @@ POLL_SECONDS: Final = 0.25
 
 @frozen
 class GraphSettings:
-    """This is what `build_graph` was given."""
+    """What `build_graph` was given."""
 
     plan: CompiledPlan
     handler: Handler
     policies: Policies
+    ledger: Ledger | None
 
 
 class ThreadRun:
-    """This is one call's view of the run in a journal. It changes only inside `acquire` or `transact`."""
+    """One call's view of the run in a journal. It changes only inside `acquire` or `transact`."""
 
     def __init__(self, settings: GraphSettings, journal: Journal, concurrency: Concurrency) -> None:
         self.journal, self._settings, self._concurrency = journal, settings, concurrency
@@ -55,12 +59,12 @@ class ThreadRun:
             if saved.digest != plan.digest:
                 advice = "to carry it over, give `from_run` the adopted run"
                 raise RunError(f"this thread's run belongs to plan {saved.digest}, not to {plan.digest}; {advice}")
-            self._driver = Driver(Run.from_saved(plan, saved), self._settings.policies)
+            self._driver = self._driver_of(RunState.load(plan, saved))
         return self._driver
 
     @property
-    def run(self) -> Run:
-        return self.driver.run
+    def state(self) -> RunState:
+        return self.driver.state
 
     @property
     def origin(self) -> Origin:
@@ -75,38 +79,39 @@ class ThreadRun:
     def set_handler_state(self, step: str, state: HandlerState | None) -> None:
         self._draft.handlers[step] = state
 
-    def begin(self, run: Run) -> None:
-        """A new run takes the place of the thread's last, if it had one."""
+    def begin(self, state: RunState) -> None:
+        """Put a new run in the place of the thread's last, if it had one."""
         had_asked = self.journal.origin and self.journal.origin["first_question"] is not None
-        self._draft.origin = Origin(head=run.head(), run_id=uuid4().hex, first_question="" if had_asked else None)
-        self._driver = Driver(run, self._settings.policies)
+        self._draft.origin = Origin(head=state.saved.head(), first_question="" if had_asked else None)
+        self._driver = self._driver_of(state)
 
-    def go_on_from(self, run: Run, handlers: Mapping[str, HandlerState]) -> None:
-        """Another version of the thread's run takes its place, as after a retry or a revision."""
-        self._draft.origin, self._draft.handlers = self.origin | {"head": run.head()}, dict(handlers)
-        self._draft.is_version = True
-        self._driver = Driver(run, self._settings.policies)
+    def go_on_from(self, state: RunState) -> None:
+        """Append the further events of a run that begins with the thread's, as after a retry or a revision."""
+        self._driver = self._driver_of(state)
+        for step in self.journal.handlers.keys() - state.record.waiting.keys():
+            self.set_handler_state(step, None)
 
     async def is_live(self) -> bool:
-        """A thread is live while some call is at work on it."""
+        """Tell whether some call is at work on the thread."""
         lease, store = self.journal.lease, self.journal.store
         return bool(
             lease and store and await self._concurrency.offload(partial(is_held, lease, store.thread, time.time()))
         )
 
     async def acquire(self, change: Callable[[], object], instead: Callable[[], object] | None = None) -> bool:
-        """The call makes a change and takes the lease, in one entry.
+        """Make a change and take the lease, in one entry.
 
-        While another call has the lease, it makes the change `instead` and returns False, or raises `RunInUse`.
+        While another call has the lease, make the change `instead` and return False, or raise `RunInUse`.
         """
         journal, first_seen = self.journal, self.journal.lease
         self._settings.plan.require_classes()
+        require_a_ledger(self._settings.plan, self._settings.ledger)
         live_calls.add(self._call)
         while True:
             if not await self.is_live():
                 if await self._take_lease(change):
                     return True
-            elif instead and not journal.has_ended:
+            elif instead and not (journal.has_ended or journal.is_old):
                 if await self._commit(instead):
                     return False
             elif (
@@ -117,24 +122,27 @@ class ThreadRun:
                 await self._concurrency.wait(POLL_SECONDS)
                 await self.refresh()
             else:
-                raise RunInUse("another call is at work on this thread; until it returns, only answer, fail or cancel")
+                raise RunInUse("another call is at work on this thread; for now, only answer, release, fail or cancel")
 
     async def transact(self, change: Callable[[], _T]) -> _T:
-        """The change is made and stored. It may have to be made more than once, and if it raises, nothing is stored."""
+        """Make and store the change. It may have to be made more than once, and if it raises, nothing is stored."""
         async with self._concurrency.lock():
             while not (result := await self._commit(change)):
                 pass
             return result[0]
 
     async def refresh(self) -> bool:
-        """The run takes in what other processes have stored. The result tells whether there was anything."""
+        """Take in what other processes have stored, and tell whether there was anything."""
         async with self._concurrency.lock():
-            if has_news := await self.journal.catch_up():
-                self._roll_back()
-            return has_news
+            before = self.journal.end
+            try:
+                return await self.journal.catch_up()
+            finally:
+                if self.journal.end != before:
+                    self._roll_back()
 
     async def release(self, is_ready: Callable[[], bool]) -> bool:
-        """The call gives up its lease unless `is_ready` says no, as it may if an answer comes at the last moment."""
+        """Give up the lease unless `is_ready` says no, as it may if an answer comes at the last moment."""
         while self._has_lease:
             if not await self.transact(is_ready):
                 return False
@@ -146,7 +154,7 @@ class ThreadRun:
         return True
 
     def close(self) -> None:
-        """This process learns that the call is over, even if its lease could not be given up."""
+        """Let this process know that the call is over, even if its lease could not be given up."""
         live_calls.discard(self._call)
 
     async def _take_lease(self, change: Callable[[], object]) -> bool:
@@ -156,12 +164,10 @@ class ThreadRun:
 
         def take() -> None:
             change()
-            # No call is at work, so whatever was under way has been cut off.
-            for step in self.driver.under_way:
-                self.driver.cut_off(step, time.time())
-            self._draft.is_version &= is_whole
+            self.driver.take_charge(time.time())
+            self.driver.prepare(time.time())
             if not (is_whole or self._draft.origin):
-                self._draft.origin = self.origin.copy()
+                self._draft.origin = self.origin | {"head": self.state.saved.head()}
                 self._draft.handlers = {**journal.handlers, **self._draft.handlers}
             self._set_lease(lease)
 
@@ -171,7 +177,20 @@ class ThreadRun:
             await journal.blank_backup()
         if journal.store:
             self._concurrency.repeat(RENEWAL_SECONDS, self._renew_lease)
+        if self._settings.ledger and shared_kinds(self._settings.plan):
+            async with self._concurrency.lock():
+                outdated = await self._concurrency.offload(partial(_compare, self.driver, self._settings.ledger))
+            await self.transact(partial(self._withdraw, outdated))
         return True
+
+    def _withdraw(self, questions: dict[str, str]) -> None:
+        for step, question in questions.items():
+            if question in self.state.record.questions:
+                self.state.add(Withdrawn(step, time.time()))
+
+    def _driver_of(self, state: RunState) -> Driver:
+        # A change may be made more than once, so the driver gets no ledger, and each try makes its own claim.
+        return Driver(state, self._settings.policies, name=self.journal.store.thread if self.journal.store else "")
 
     async def _renew_lease(self) -> None:
         def renew() -> None:
@@ -189,14 +208,14 @@ class ThreadRun:
         return lease is not None and lease["call"] == self._call
 
     async def _commit(self, change: Callable[[], _T]) -> tuple[_T] | None:
-        """This is one attempt at a change. It gives the change's result, or None if another process was first."""
+        """Make one attempt at a change. Return the change's result, or None if another process was first."""
         journal, entry = self.journal, self._draft
         if self._has_lease and not self._is_mine(journal.lease):
             raise RunInUse("this call's lease has lapsed, and another call has taken the thread over")
         try:
             result = change()
-            entry.events = self.run.events_since(0 if entry.origin else len(journal.events))
-            entry.has_ended = self.driver.has_ended and not self.driver.under_way
+            entry.events = self.state.saved.events_since(0 if entry.origin else len(journal.events))
+            entry.has_ended = self.state.has_ended and not self.driver.under_way
             is_empty = not (entry.origin or entry.events or entry.handlers) and entry.lease == journal.lease
             is_stored = is_empty or await journal.append(entry)
         except BaseException:
@@ -210,3 +229,15 @@ class ThreadRun:
 
     def _roll_back(self) -> None:
         self._driver, self._draft = None, JournalEntry(lease=self.journal.lease)
+
+
+def _compare(driver: Driver, ledger: Ledger) -> dict[str, str]:
+    """Tell the ledger of the run's past. Return the question of each held step on which it now rules otherwise."""
+    state, actions, now = driver.state, driver.actions, time.time()
+    ledger.enter(f"{state.saved.id} {state.plan.digest}", actions.past(now))
+    return {
+        step: question.id
+        for step, question in ({} if state.has_ended else state.record.waiting).items()
+        if question.hold and actions.claims_for_itself(step)
+        if ledger.consult(actions.pending(step, len(state.record.events), now)).hold != question.hold
+    }

@@ -28,7 +28,7 @@ _in_memory: Final = threading.Lock()
 
 @frozen
 class ThreadStore:
-    """This reads and writes one thread of a saver, in the blocking or the async form."""
+    """Reads and writes one thread of a saver, in the blocking or the async form."""
 
     saver: Saver
     thread: str
@@ -45,7 +45,7 @@ class ThreadStore:
         )
 
     async def history(self, namespace: str) -> list[CheckpointTuple]:
-        """A namespace's history is all its checkpoints, newest first."""
+        """Return all the checkpoints of a namespace, newest first."""
         return await self.concurrency.collect(self.saver.list, self.saver.alist, self._address(namespace))
 
     async def write(self, checkpoint: RunnableConfig, task: int, channel: str, value: object) -> None:
@@ -57,12 +57,12 @@ class ThreadStore:
             await self.concurrency.call(self.saver.put_writes, self.saver.aput_writes, checkpoint, writes, task_id)
 
     async def get(self, key: str) -> Any:
-        """The result is what `setdefault` has stored under the key, or None."""
+        """Return what `setdefault` has stored under the key, or None."""
         stored = await self.latest(key)
         return stored.pending_writes[0][2] if stored and stored.pending_writes else None
 
     async def setdefault(self, key: str, value: object) -> Any:
-        """The key gets this value unless it has one already. The result is the value that it then has."""
+        """Give the key this value unless it has one already, and return the value that it then has."""
         checkpoint, metadata = empty_checkpoint() | {"id": _FIXED_ID}, {"source": "update", "step": 0, "parents": {}}
         await self.concurrency.call(self.saver.put, self.saver.aput, self._address(key), checkpoint, metadata, {})
         await self.write(self._address(key, _FIXED_ID), 1, "value", value)

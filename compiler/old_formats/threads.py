@@ -1,4 +1,4 @@
-"""This module reads a thread of version 1 or 2 as the first entry of a journal.
+"""Read LangGraph threads of versions 1 to 3 as entries of today's journal.
 
 Version 1 kept the whole run in each checkpoint. In version 2 a checkpoint has one page: what had happened since the
 page before. Artifacts are in JSON text there. The page has these keys:
@@ -8,13 +8,16 @@ page before. Artifacts are in JSON text there. The page has these keys:
     interrupts   those of each handler that called `interrupt()`
     started      the ticket of each step that starts next
     next         the stage whose node comes next, or None once the run has ended
+
+Version 3 has a journal, whose run has format 3 and has its id beside its head. A retry or a revision stored the whole
+run again, with null for each event that it shared with the one before.
 """
 
 import json
-from typing import Any
-from uuid import uuid4
+from typing import Any, cast
+from uuid import NAMESPACE_OID, uuid4, uuid5
 
-from attrs import Factory, define
+from attrs import Factory, define, evolve
 from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.checkpoint.serde.types import INTERRUPT, RESUME
 from langgraph.graph import START
@@ -32,15 +35,27 @@ from plan_compiler.engines.langgraph.journal import (
 )
 from plan_compiler.engines.langgraph.step_graph import question_in, step_namespace
 from plan_compiler.engines.langgraph.thread_store import ThreadStore
+from plan_compiler.old_formats.saved_runs import cut_off_try
 from plan_compiler.runtime.compiled import CompiledPlan
-from plan_compiler.runtime.record import Asked, cut_off_try, event_to_dict
-from plan_compiler.runtime.run import Run
-from plan_compiler.runtime.saved_runs import read_saved_run
+from plan_compiler.runtime.events import Asked
+from plan_compiler.runtime.saved_runs import SavedRun
+from plan_compiler.runtime.state import stage_in
+
+
+def from_version_3(entry: JournalEntry, before: list[dict[str, Json]]) -> JournalEntry:
+    """Return a stored entry as one of today's, given the events of the entries before it."""
+    if not (origin := cast(dict[str, Any], entry.origin)):
+        return entry
+    return evolve(
+        entry,
+        origin=Origin(head=origin["head"] | {"id": origin["run_id"]}, first_question=origin["first_question"]),
+        events=[event or before[place] for place, event in enumerate(entry.events)],
+    )
 
 
 @define
 class _OldThread:
-    """This is what either version says of its run."""
+    """What version 1 or 2 says of its run."""
 
     saved: dict[str, Any]
     has_ended: bool = False
@@ -51,7 +66,7 @@ class _OldThread:
     given_up: list[str] = Factory(list)
     #: A handler of version 1 has had these answers to its earlier `interrupt()` calls.
     delivered: list[Reply] = Factory(list)
-    #: It counts the questions of the whole thread, as far as they can still be seen.
+    #: The number of questions of the whole thread, as far as they can still be seen.
     asked: int = 0
 
     @property
@@ -87,17 +102,16 @@ class _OldThread:
 
 
 async def read_old_thread(store: ThreadStore, namespace: str, plan: CompiledPlan) -> JournalEntry | None:
-    """The entry holds the run of the namespace's latest checkpoint, if it has one. It may be of another plan."""
+    """Return the run of the namespace's latest checkpoint, if it has one. It may be of another plan."""
     if not (history := await store.history(namespace)):
         return None
-    values = _values(history[0])
+    values, old = _values(history[0]), None
     if page := values.get("journal") or cursor_in(history[0]):
         old = _version_2(page, values, history)
-        if old.under_way and old.saved["digest"] == plan.digest:
-            await _add_unpaged_outcomes(old, plan.resume(old.saved), store, namespace)
-        return _as_entry(old, plan)
-    found = _version_1(values, history, plan)
-    return _as_entry(found, plan) if found else None
+        await _add_unpaged_outcomes(old, store, namespace)
+    else:
+        old = _version_1(values, history, plan)
+    return _as_entry(old, plan, f"{store.thread} {history[0].checkpoint['id']}") if old else None
 
 
 def _values(checkpoint: CheckpointTuple) -> dict[str, Any]:
@@ -147,29 +161,26 @@ def _version_2(latest: dict[str, Any], values: dict[str, Any], history: list[Che
     return old
 
 
-async def _add_unpaged_outcomes(old: _OldThread, run: Run, store: ThreadStore, namespace: str) -> None:
+async def _add_unpaged_outcomes(old: _OldThread, store: ThreadStore, namespace: str) -> None:
     """A step's own graph stored its outcome first, and a crash could come before any page told of it."""
     for step in old.under_way:
-        stored = await store.latest(step_namespace(namespace, run.stage_of(step).id, old.tickets[step]))
+        stored = await store.latest(step_namespace(namespace, stage_in(step), old.tickets[step]))
         if stored and (outcome := _values(stored).get("outcome")):
             old.add_outcome(step, json.loads(outcome))
             old.asked += step in old.questions
 
 
-def _as_entry(old: _OldThread, plan: CompiledPlan) -> JournalEntry:
-    saved, cut_off = read_saved_run(old.saved), [*old.given_up, *old.under_way]
-    if saved.digest == plan.digest:
-        run = Run.from_saved(plan, saved)
-        run.note_started(cut_off)
-        for step, question in old.questions.items():
-            run.ask(step, question, None)
-        saved = run.saved
-    else:
-        for step in cut_off:
-            for event in () if saved.record.may_have_acted(step) else cut_off_try(step):
-                saved.record.add(event)
-        for step, question in old.questions.items():
-            saved.record.add(Asked(step, step, question))
+def _as_entry(old: _OldThread, plan: CompiledPlan, place: str) -> JournalEntry:
+    saved, started = SavedRun.from_dict(old.saved), [*old.given_up, *old.under_way]
+    for step in started:
+        for event in () if saved.record.must_stay(step) else cut_off_try(step):
+            saved.record.add(event)
+    work = {stage.id for stage in plan.stages for gate in plan.gates if gate.after and gate.after == stage.kind}
+    for step, question in old.questions.items():
+        saved.record.add(Asked(step, step, question, is_work=stage_in(step) in work))
+    # These versions have no times, so only the thread tells two runs on equal inputs apart.
+    run_id, unwatched = uuid5(NAMESPACE_OID, place).hex, saved.unwatched.union(started, old.questions)
+    saved = evolve(saved, id=run_id, unwatched=unwatched)
     handlers: dict[str, HandlerState | None] = {
         step: HandlerState(
             ticket=old.tickets.get(step, uuid4().hex),
@@ -180,6 +191,5 @@ def _as_entry(old: _OldThread, plan: CompiledPlan) -> JournalEntry:
         for step in old.tickets | old.questions
     }
     has_had_others = old.asked > min(len(old.questions), 1)
-    origin = Origin(head=saved.head(), run_id=uuid4().hex, first_question="" if has_had_others else None)
-    events = list(map(event_to_dict, saved.record.events))
-    return JournalEntry(origin, events=events, handlers=handlers, has_ended=old.has_ended)
+    origin = Origin(head=saved.head(), first_question="" if has_had_others else None)
+    return JournalEntry(origin, saved.events_since(0), handlers, has_ended=old.has_ended)
