@@ -114,12 +114,17 @@ class Runner(Commanded):
         try:
             with shared.transaction():
                 shared.claim(loop)
-                if saved is None:
-                    self._begin(inputs)
-                else:
-                    self._go_on_from(state_of(plan.resume(saved.to_dict() if isinstance(saved, Run) else saved)))
-                driver = shared.take_charge()
-                driver.prepare(time.time())
+                try:
+                    if saved is None:
+                        self._begin(inputs)
+                    else:
+                        self._go_on_from(state_of(plan.resume(saved.to_dict() if isinstance(saved, Run) else saved)))
+                    driver = shared.take_charge()
+                    driver.prepare(time.time())
+                except BaseException:
+                    # So a refusal leaves the file as it was.
+                    shared.release(loop)
+                    raise
             await loop.work(driver)
         finally:
             shared.release(loop)

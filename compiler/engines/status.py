@@ -11,7 +11,7 @@ from typing_extensions import TypedDict
 from plan_compiler.base.json_values import Json
 from plan_compiler.base.words import clipped, literal, printable
 from plan_compiler.plan.bounds import as_written
-from plan_compiler.runtime.events import Asked, Failed, RunEvent, Succeeded, TryEnded, TryEnding, TryStarted
+from plan_compiler.runtime.events import Asked, Failed, RunEvent, Succeeded, TryEnded, TryStarted
 from plan_compiler.runtime.record import Question, Try
 from plan_compiler.runtime.state import RunState
 from plan_compiler.runtime.step import copy_json
@@ -97,9 +97,8 @@ def question_as_shown(question: Question) -> Json:
 
 
 def counted_tries(state: RunState, step: str) -> list[Try]:
-    """Return the tries that count against the step's `tries`. One that an operator stopped does not."""
-    uncounted = TryEnding.STOPPED, TryEnding.SKIPPED
-    return [each for each in state.record.counted_tries(step) if not (each.is_resumed or each.ending in uncounted)]
+    """Return the tries that count against the step's `tries`."""
+    return [each for each in state.record.counted_tries(step) if each.is_counted]
 
 
 def event_for(event: RunEvent, state: RunState, running: Iterable[str]) -> Event | None:

@@ -97,8 +97,8 @@ async def atry_until_cancelled(
 
 
 def as_stopped(failed: TryResult) -> TryResult:
-    """Return a failed try as one that was stopped, unless its handler has said that it did nothing."""
-    outcome: TryResult = {"ending": TryEnding.SKIPPED if failed["ending"] == TryEnding.DECLINED else TryEnding.STOPPED}
+    """Return a failed try as one that was stopped. It still counts that its handler has said that it did nothing."""
+    outcome: TryResult = {"ending": TryEnding.DECLINED if failed["ending"] == TryEnding.DECLINED else TryEnding.STOPPED}
     if "cost" in failed:
         outcome["cost"] = failed["cost"]
     return outcome

@@ -25,9 +25,9 @@ class TryEnding(StrEnum):
     TIMED_OUT = "timed_out"
     #: The handler's artifact did not fit its kind, or the handler itself rejected it.
     INVALID = "invalid"
-    #: The handler failed, and said that it had done nothing.
+    #: The handler said that it had not acted. With no failure, it said so while it was being stopped.
     DECLINED = "declined"
-    #: The handler was never called, or was stopped and said that it had done nothing.
+    #: The handler was never called.
     SKIPPED = "skipped"
     #: An operator or a shutdown cut it off.
     STOPPED = "stopped"

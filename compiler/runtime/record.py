@@ -32,6 +32,7 @@ from plan_compiler.runtime.events import (
     Withdrawn,
 )
 
+_COUNTED: Final = (TryEnding.RETURNED, TryEnding.LOST)
 _CUT_OFF: Final = (TryEnding.STOPPED, TryEnding.LOST)
 
 
@@ -53,6 +54,11 @@ class Try:
     @property
     def ending(self) -> TryEnding | None:
         return self.end.ending if self.end else None
+
+    @property
+    def is_counted(self) -> bool:
+        """Tell whether it uses one of its step's tries. One that an operator stopped does not."""
+        return not self.is_resumed and (not self.end or self.end.failure is not None or self.ending in _COUNTED)
 
     @property
     def is_cut_off(self) -> bool:

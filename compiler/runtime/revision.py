@@ -59,7 +59,7 @@ def adopt(state: RunState, revised: CompiledPlan, allow_fewer_gates: bool, at: f
         has_old_lock = bool(record.revisions and record.revisions[-1].lock)
         locks = revised.lock().to_json(), None if has_old_lock else old.lock().to_json()
         next_number = max(number + 1, revised.revision)
-        state.add(Revised(old.digest, number, revised.digest, next_number, at, by, *locks, trial.reread))
+        state.add(Revised(old.digest, number, revised.digest, next_number, at, by, *locks, trial.reread), revised)
     if revised.ceiling != record.ceiling:
         state.add(CeilingSet(revised.ceiling, at, by))
     state.use(revised)

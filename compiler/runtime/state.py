@@ -57,7 +57,7 @@ class RunState:
         #: Called with each event that is added, once it has taken effect.
         self.listener: Callable[[RunEvent], object] | None = None
         self._moves_at_once = moves_at_once
-        self._fit: tuple[object, ...] = ()
+        self._given = plan
         self._replay()
 
     @classmethod
@@ -95,9 +95,13 @@ class RunState:
 
     def use(self, plan: CompiledPlan) -> None:
         """Go on with the caller's copy of the run's plan, which has its classes and its costs."""
-        # Fitting may copy the plan, which loses what that has worked out.
-        if (fit := (plan, self.saved.digest, self.record.ceiling)) != self._fit or plan is not self._fit[0]:
-            self.plan, self._fit = _fitted(plan, self.saved), fit
+        ceiling = self.record.ceiling if plan.ceiling is None else plan.ceiling
+        if plan is self._given and self.plan.ceiling == ceiling:
+            return
+        own, self._given = evolve(_fitted(plan, self.saved)), plan
+        # The open steps belong to the branches of the flow that they were made on.
+        vars(own).update(flow=self.plan.flow, digest=self.plan.digest)
+        self.plan = own
 
     @property
     def status(self) -> Literal["running", "done", "failed"]:
@@ -154,16 +158,19 @@ class RunState:
         """Return the artifact of a step, or the input in a slot, as the present plan's kinds read it."""
         return self._reread.get(name, given)
 
-    def add(self, event: RunEvent) -> None:
-        """Append an event whose artifact has been admitted, and move the run on by it."""
+    def add(self, event: RunEvent, revised: CompiledPlan | None = None) -> None:
+        """Append an event whose artifact has been admitted, and move the run on by it.
+
+        A revision is read from its lock, unless the caller has the `revised` plan at hand.
+        """
         while not self.is_settled:
             self.settle()
         if isinstance(event, Succeeded | Failed):
             self._open(event.step)
-        plan = _plan_in(event) if isinstance(event, Revised) else self.plan
+        plan = (revised or _plan_in(event)) if isinstance(event, Revised) else self.plan
         self.record.add(event)
         if isinstance(event, Retried | Revised):
-            self.plan, self._fit = plan, ()
+            self.plan, self._given = plan, self._given if isinstance(event, Retried) else plan
             self._replay()
         elif isinstance(event, Succeeded | Failed | Cancelled):
             self._move(event)

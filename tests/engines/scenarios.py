@@ -175,6 +175,10 @@ def scripted(seed, step):
     }[step.stage.kind]
 
 
+def finished(run):
+    return [entry["step"] for entry in run.to_dict()["log"]]
+
+
 def take_step(run, step, seed):
     try:
         run.advance(step.id, scripted(seed, step))

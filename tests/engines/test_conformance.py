@@ -1,6 +1,6 @@
 """All three engines run plans alike, on the real libraries and a real Temporal server. SEEDS=N tries N random plans.
 
-The suite goes on in test_conformance_unattended.py.
+The suite goes on in the other files named test_conformance_*.py.
 """
 
 import asyncio
@@ -19,6 +19,7 @@ from processes import Traced, in_a_process
 from scenarios import (
     built,
     each_item,
+    finished,
     gated,
     on_the_stepper,
     random_plan,
@@ -55,7 +56,7 @@ def assert_ends_as_the_stepper_says(result, compiled, seed):
     expected, replayed = on_the_stepper(compiled, seed), compiled.resume(result["run"])
     assert (result["status"], result["running"], result["waiting"]) == (expected.status, [], {})
     assert (result["status"], result["reason"]) == (replayed.status, replayed.reason)
-    assert (result["artifacts"], result["finished"]) == (replayed.artifacts, replayed.finished)
+    assert (result["artifacts"], result["finished"]) == (replayed.artifacts, finished(replayed))
     actual, wanted = by_step(result["run"]), by_step(expected.to_dict())
     if expected.status == "failed":
         actual, wanted = ({step: log[step] for step in actual.keys() & wanted.keys()} for log in (actual, wanted))
@@ -64,7 +65,7 @@ def assert_ends_as_the_stepper_says(result, compiled, seed):
 
 def test_the_random_plans_have_every_shape():
     runs = [on_the_stepper(random_plan(seed), seed) for seed in SEEDS]
-    steps = [step for run in runs for step in run.finished]
+    steps = [step for run in runs for step in finished(run)]
     assert {run.status for run in runs} == {"done", "failed"}
     assert any(run.status == "done" and "failure" in entry for run in runs for entry in run.to_dict()["log"])
     assert all(any(mark in step for step in steps) for mark in ("[1]/", "#1/", "#2"))
@@ -264,7 +265,7 @@ def test_work_that_a_person_was_asked_for_is_not_dropped(engine):
 
     running = engine(reviewed_edit(), work)
     assert running.run()["status"] == "waiting"
-    with pytest.raises(RunError, match="`all#1/edit#1` has been tried"):
+    with pytest.raises(Refused, match="`all#1/edit#1` has been tried"):
         running.adopt(without_the_edit())
 
 
@@ -317,13 +318,13 @@ def reached_without(compiled, seed, withheld):
     run = compiled.start()
     while step := next((step for step in run.ready if step.id != withheld), None):
         take_step(run, step, seed)
-    return {withheld, *run.finished}
+    return {withheld, *finished(run)}
 
 
 @posix_only
 def test_killed_at_each_step_no_finished_step_runs_twice_and_none_is_lost(engine, tmp_path):
     compiled, work = random_plan(Fatal.seed), Fatal(tmp_path / "trace")
-    steps = on_the_stepper(compiled, work.seed).finished
+    steps = finished(on_the_stepper(compiled, work.seed))
     # A kill costs a try of each step that is under way.
     running, ends = engine(compiled, work, is_mortal=True, policy=Policy(tries=100)), []
     while set(work.started()) != set(steps):

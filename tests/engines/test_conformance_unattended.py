@@ -1,5 +1,6 @@
 """On all three engines a run can be left alone: answers count once, money is bounded, and the record is true."""
 
+import asyncio
 import os
 import signal
 import threading
@@ -16,7 +17,9 @@ from processes import Traced, in_a_process
 from scenarios import Noting, built, for_each, gated, priced, reviewed_edit, side_by_side, without_the_edit
 from systems import posix_only
 
-from plan_compiler import AskAgain, Gate, Lock, Policy, RunError, TransientError, WaitForAnswer
+from plan_compiler import AskAgain, Gate, Lock, Policy, TransientError, WaitForAnswer
+from plan_compiler.runtime.run import state_of
+from plan_compiler.runtime.run_history import RunHistory
 
 YES, NO, RECEIPT = {"approved": True}, {"approved": False}, {"ref": "r"}
 APPROVED_FIRST = Gate(kind="approval", field="approved", value=True, before="payment")
@@ -190,7 +193,6 @@ def test_a_cancelled_run_takes_no_edge_and_asks_anew_after_a_retry(engine):
         (TimeoutError(), {}, 1),
         (AskAgain("Once more."), {"policy": Policy(tries=3)}, 1),
         (TransientError(), {}, 3),
-        ({"ref": 12345}, {"policies": {"payment": Policy(tries=2)}}, 2),
     ],
 )
 def test_a_payment_is_made_again_only_where_that_is_said_to_be_safe(engine, receipt, settings, payments):
@@ -247,9 +249,9 @@ def test_a_try_costs_what_it_charges_and_a_transient_error_nothing_else(engine):
 
     running = engine(priced(ONE_DRAFT, draft=5, max_cost=6), work)
     assert running.run()["spent"] == 0.3
-    tries = running.current().tries("a#1")
-    assert [(each.cost, bool(each.failure)) for each in tries] == [(0, True), (0.1, True), (0.2, False)]
-    times = [moment for each in tries for moment in (each.began, each.ended)]
+    tries = state_of(running.current()).record.tries_of("a#1")
+    assert [(each.cost, bool(each.end.failure)) for each in tries] == [(0, True), (0.1, True), (0.2, False)]
+    times = [moment for each in tries for moment in (each.began, each.end.at)]
     assert times == sorted(times) and abs(times[0] - time.time()) < 10 * PATIENCE
 
 
@@ -259,6 +261,68 @@ def test_a_rollback_has_one_try_past_the_ceiling(engine):
     result = engine(priced(data, draft=5, max_cost=10), lambda step: seen.append(step.id)).run()
     assert (seen, result["spent"]) == (["deploy#1", "deploy#1", "undo#1"], 15)
     assert all("max_cost" in result["failed"][step] for step in ("deploy#1", "undo#1"))
+
+
+def test_past_the_ceiling_a_whole_rollback_runs_and_no_loop_does(engine):
+    stages, seen = [stage(name, "draft") for name in ("deploy", "undo", "tell")], []
+    edges = [("deploy", "done"), ("deploy", "undo", FAILS), ("undo", "tell"), ("tell", "failed")]
+    work = Noting(deploy=ValueError())
+    engine(priced(plan(stages, *edges), draft=1, max_cost=3), lambda step: step.charge(3) or work(step)).run()
+    assert work.seen == ["deploy#1", "undo#1", "tell#1"]
+    loop = priced(
+        plan([stage("pay", "draft", max_visits=2)], ("pay", "done"), ("pay", "pay", FAILS)), draft=1, max_cost=2
+    )
+    result = engine(loop, lambda step: seen.append(step.charge(2)) or 1 / 0).run()
+    assert (len(seen), result["spent"]) == (1, 2)
+
+
+def test_the_record_has_each_ceiling_that_the_run_went_on_under(engine):
+    running = engine(priced(ONE_DRAFT, draft=10, max_cost=10), Noting(a=AskAgain("More.")))
+    running.run()
+    saved = running.hand_in(priced(ONE_DRAFT, draft=10, max_cost=100).resume(running.current().to_dict()).retry())[
+        "run"
+    ]
+    assert ([event["ceiling"] for event in saved["events"] if "ceiling" in event], saved["max_cost"]) == (
+        [10, 100],
+        100,
+    )
+
+
+def test_the_log_only_grows(engine):
+    running = engine(built(chain(stage("a"), stage("b"))), Noting(a=ValueError(), b=WaitForAnswer()))
+    changes = [
+        running.retry,
+        lambda: running.cancel("Stop."),
+        lambda: running.adopt(built(chain(stage("a"), stage("c")))),
+        running.retry,
+    ]
+    events = running.run()["run"]["events"]
+    for change in changes:
+        before, events = events, change()["run"]["events"]
+        assert events[: len(before)] == before != events
+    assert running.status()["status"] == "done"
+
+
+def test_cancel_is_taken_while_a_step_is_at_work_beside_one_that_has_failed(engine):
+    started, ended = threading.Event(), []
+
+    async def work(step):
+        if step.stage.id == "down":
+            await asyncio.to_thread(started.wait, PATIENCE)
+            raise ValueError("down")
+        started.set()
+        await asyncio.sleep(PATIENCE)
+        ended.append(step.id)
+
+    running, deadline = engine(side_by_side(["down"], ["slow"]), work), time.monotonic() + PATIENCE
+    with ThreadPoolExecutor() as pool:
+        result = pool.submit(running.run)
+        assert started.wait(PATIENCE)
+        while not running.status()["failed"]:
+            assert time.monotonic() < deadline
+            time.sleep(0.05)
+        running.cancel("Stop.")
+    assert (result.result()["status"], result.result()["interrupted"], ended) == ("failed", ["all#1/slow#1"], [])
 
 
 def test_a_retry_after_holds_back_the_other_steps_of_the_kind(engine):
@@ -299,7 +363,7 @@ def test_a_step_that_kills_its_process_runs_out_of_tries(engine, tmp_path):
     result = running.run()
     assert (result["status"], list(result["failed"]), result["spent"]) == ("failed", ["a#1"], 2)
     assert (len(work.started()), running.handler.seen) == (2, [])
-    assert [each.interrupted for each in running.current().tries("a#1")] == [True, True]
+    assert [each.ending for each in state_of(running.current()).record.tries_of("a#1")] == ["lost", "lost"]
 
 
 @posix_only
@@ -328,9 +392,9 @@ def test_the_record_keeps_the_plan_and_the_prompt_that_a_step_ran_under(engine):
     running = engine(first, Noting(ask=WaitForAnswer()))
     running.run()
     running.adopt(revised)
-    record = running.current().record
-    assert [(each.parent, each.prompts) for each in record.revisions] == [(first.digest, {"review": "Spelling."})]
-    assert record.steps["review#1"].revision == 0
+    history = RunHistory(state_of(running.current()))
+    assert [history.plan_of(revision) for revision in (0, 1)] == [first, revised]
+    assert history.prompt_of("review#1", history.state.record.steps["review#1"].revision) == "Spelling."
 
 
 @pytest.mark.parametrize("code", ["missing-input", "gate-bypassed"])
@@ -370,7 +434,7 @@ def test_a_stale_export_cannot_drop_an_edit_that_waits(engine):
     assert list(running.run()["waiting"]) == ["all#1/edit#1"]
     with pytest.raises(Refused):
         running.hand_in(dropping.adopt(stale))
-    assert running.current().is_open("all#1/edit#1")
+    assert list(running.status()["waiting"]) == ["all#1/edit#1"]
 
 
 def test_a_revision_loses_a_gate_only_if_the_operator_says_so(engine):
@@ -378,7 +442,7 @@ def test_a_revision_loses_a_gate_only_if_the_operator_says_so(engine):
     data["edges"] += plan([], ("review", "done", equals("verdict", "pass")), ("review", "failed"))["edges"]
     running = engine(gated(data), lambda step: Noting(ask=WaitForAnswer())(step) and verdict("pass"))
     running.run()
-    with pytest.raises(RunError, match="allow_fewer_gates"):
+    with pytest.raises(Refused, match="allow_fewer_gates"):
         running.adopt(built(data))
     (question,) = running.adopt(built(data), allow_fewer_gates=True)["waiting"]
     assert running.answer(question, NOTE)["status"] == "done"

@@ -1,4 +1,4 @@
-"""These tests drive the rules that all engines share on a clock of their own."""
+"""The rules that all engines share, on a clock of the tests' own."""
 
 import json
 
@@ -6,23 +6,25 @@ import pytest
 from plans import FAILS, NOTE, chain, plan, stage
 from scenarios import built, each_item, priced, side_by_side
 
-from plan_compiler import Policy, RunError
+from plan_compiler import Policy, Run, RunError
+from plan_compiler.engines.commands import Answer
 from plan_compiler.engines.driver import Driver
 from plan_compiler.engines.policy import Policies
+from plan_compiler.runtime.run import state_of
 
-OUTAGE = {"failure": "down", "retry_after": 0, "cost": 0}
+OUTAGE = {"ending": "failed", "failure": "down", "retry_after": 0, "cost": 0}
 RATE_LIMIT = OUTAGE | {"is_rate_limit": True}
-INVALID = {"failure": "wrong", "feedback": "Mend it."}
+INVALID = {"ending": "invalid", "failure": "wrong", "feedback": "Mend it."}
 ONE_STEP = built(chain(stage("a")))
 
 
 def driver_of(compiled, **settings):
-    return Driver(compiled.start(), Policies(compiled, **settings))
+    return Driver(state_of(compiled.start()), Policies(compiled, **settings))
 
 
 def restarted(driver):
-    run = driver.run
-    return Driver(run.plan.resume(json.loads(json.dumps(run.to_dict()))), driver.policies)
+    run = Run(driver.state)
+    return Driver(state_of(run.plan.resume(json.loads(json.dumps(run.to_dict())))), driver.policies)
 
 
 def times_of_tries(driver, outcome):
@@ -33,7 +35,7 @@ def times_of_tries(driver, outcome):
             times.append(now)
             driver.end_try(step.id, outcome, now)
         driver = restarted(driver)
-        if driver.has_ended:
+        if driver.state.has_ended:
             return times
         now = max(now, driver.wake_at or now)
 
@@ -93,8 +95,8 @@ def test_a_crash_uses_a_try_and_an_operators_stop_does_not(counts, calls):
         started += driver.start_tries(now)
         driver = restarted(driver)
         for step in driver.under_way:
-            driver.cut_off(step, now, counts=counts)
-    assert (len(started), driver.has_ended) == (calls, counts)
+            driver.end_try(step, {"ending": "lost" if counts else "stopped"}, now)
+    assert (len(started), driver.state.has_ended) == (calls, counts)
     assert driver.status()["interrupted"] == ([] if counts else ["a#1"])
 
 
@@ -105,7 +107,7 @@ def test_a_crash_uses_a_try_and_an_operators_stop_does_not(counts, calls):
         (RATE_LIMIT, {}, 1),
         (OUTAGE, {"policy": Policy(tries=5)}, 1),
         (OUTAGE, {"policies": {"payment": Policy(seconds=5)}}, 1),
-        (OUTAGE | {"is_repeatable": True}, {}, 3),
+        (OUTAGE | {"ending": "declined"}, {}, 3),
         (INVALID, {"policies": {"payment": Policy(tries=2)}}, 2),
     ],
 )
@@ -130,16 +132,16 @@ def test_a_deadline_is_the_time_of_its_failure_whenever_it_is_noticed():
     driver = driver_of(compiled, policy=Policy(wait_seconds=60))
     driver.end_try(driver.start_tries(0)[0].id, {"question": "May I?"}, 5)
     assert (driver.start_tries(64), driver.is_at_rest, driver.wake_at) == ([], True, 65)
-    driver = Driver(restarted(driver).run, Policies(compiled))
+    driver = Driver(restarted(driver).state, Policies(compiled))
     with pytest.raises(RunError, match="no answer came within its `wait_seconds` of 60"):
-        driver.answer("ask#1", NOTE, 1000)
-    assert driver.run.record.log[0].at == 65
+        driver.apply(Answer("ask#1", NOTE), 1000)
+    assert driver.state.record.log[0].at == 65
     assert [step.id for step in driver.start_tries(1000)] == ["boss#1"]
 
 
 def test_a_handler_that_is_called_again_with_its_answer_is_charged_once():
     driver = driver_of(priced(chain(stage("a", "draft")), draft=10, max_cost=10))
     driver.end_try(driver.start_tries(0)[0].id, {"question": None}, 0)
-    driver.call_again("a#1", 1)
+    driver.questions.call_again("a#1", 1, None)
     driver.end_try(driver.start_tries(1)[0].id, {"artifact": NOTE}, 1)
     assert (driver.status()["status"], driver.status()["spent"]) == ("done", 10)

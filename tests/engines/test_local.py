@@ -1,4 +1,4 @@
-"""These tests cover what only the local runner has. Its file is in test_run_file.py."""
+"""What only the local runner has. Its file is in test_store.py and test_old_run_files.py."""
 
 import asyncio
 import contextvars
@@ -10,7 +10,18 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from plans import NOTE, chain, stage
-from scenarios import QUICK, Noting, built, each_item, gated, priced, reviewed_edit, side_by_side, without_the_edit
+from scenarios import (
+    QUICK,
+    Noting,
+    built,
+    each_item,
+    finished,
+    gated,
+    priced,
+    reviewed_edit,
+    side_by_side,
+    without_the_edit,
+)
 from systems import posix_only
 
 from plan_compiler import Policy, RunError, TransientError, WaitForAnswer
@@ -22,7 +33,7 @@ PATIENCE = 30
 
 @pytest.fixture
 def file(tmp_path):
-    return tmp_path / "run.jsonl"
+    return tmp_path / "runs.db"
 
 
 def abc(**keys):
@@ -62,7 +73,7 @@ def test_a_second_runner_may_look_but_start_nothing(file):
     runner = Runner(plan, work, file=file)
     assert runner.run()["status"] == other.run()["status"] == "done"
     live = {"status": "running", "reason": None, "running": ["b#1"], "waiting": {}, "finished": ["a#1"]}
-    assert seen == [live | {"failed": {}, "interrupted": [], "spent": 0}] * 3
+    assert seen == [live | {"failed": {}, "reused": [], "interrupted": [], "spent": 0}] * 3
 
 
 def test_an_answer_from_another_thread_lets_its_branch_overtake_a_slow_one(file):
@@ -105,9 +116,9 @@ def test_a_saved_run_never_replaces_results_that_it_lacks(file, has_file):
     runner = Runner(plan, work, file=file if has_file else None)
     retried = plan.resume(runner.run()["run"]).retry()
     assert runner.run(saved=retried)["status"] == runner.run(saved=retried.to_dict())["status"] == "done"
-    assert (work.seen, retried.finished) == (["a#1", "b#1", "b#1", "c#1"], ["a#1"])
+    assert (work.seen, finished(retried)) == (["a#1", "b#1", "b#1", "c#1"], ["a#1"])
     (other := plan.start()).advance("a#1", NOTE)
-    with pytest.raises(RunError, match=r"results that .* lacks"):
+    with pytest.raises(RunError, match="events that the given run lacks"):
         runner.run(saved=other)
 
 
@@ -147,7 +158,7 @@ def test_current_is_a_copy_and_starts_nothing(file):
         runner.current.advance("a#1", NOTE)
     runner.run()
     runner.current.advance("b#1", NOTE)
-    assert (runner.current.finished, work.seen) == (["a#1"], ["a#1", "b#1"])
+    assert (finished(runner.current), work.seen) == (["a#1"], ["a#1", "b#1"])
 
 
 def test_events_tell_the_try_the_pause_the_question_and_the_spending():
@@ -255,20 +266,20 @@ def test_a_step_that_a_crash_cut_off_is_not_dropped(file):
     plan, dropping = reviewed_edit(), without_the_edit()
     with pytest.raises(SystemExit):
         Runner(plan, Noting(edit=SystemExit()), file=file, max_concurrency=1).run()
-    with pytest.raises(RunError, match="lacks: `all#1/edit#1`"):
+    with pytest.raises(RunError, match="events that the given run lacks"):
         Runner(dropping, Noting(), file=file).run(saved=dropping.adopt(plan.start()))
     runner = Runner(plan, Noting(review=WaitForAnswer()), file=file)
     for _ in range(2):
         with pytest.raises(RunError, match="`all#1/edit#1` has been tried"):
             runner.adopt(dropping)
-        runner.adopt(plan)  # which writes the file anew
+        runner.adopt(plan)
     result = runner.run(saved=plan.start())
     assert (result["status"], result["run"]["retried"]) == ("waiting", [])
 
 
 def test_a_file_that_cannot_be_one_is_named(tmp_path):
     (tmp_path / "runs").mkdir()
-    for name, cause in [("runs", "is a folder"), ("gone/run.jsonl", "there is no folder")]:
+    for name, cause in [("runs", "is a folder"), ("gone/runs.db", "there is no folder")]:
         with pytest.raises(RunError, match=cause):
             Runner(abc(), Noting(), file=tmp_path / name).run()
 
@@ -278,24 +289,6 @@ def test_a_handler_that_exits_stops_the_runner_and_fails_no_stage(file):
     with pytest.raises(SystemExit):
         runner.run()
     assert (runner.status()["finished"], runner.run()["status"]) == (["a#1"], "done")
-
-
-def test_nothing_follows_a_result_that_could_not_be_written(file, monkeypatch):
-    def full(descriptor):
-        raise OSError(28, "No space left on device")
-
-    def work(step):
-        seen.append(step.id)
-        if seen == ["a#1", "b#1"]:
-            monkeypatch.setattr("os.fsync", full)
-        return NOTE
-
-    seen, runner = [], Runner(abc(), work, file=file)
-    with pytest.raises(OSError, match="No space"):
-        runner.run()
-    assert seen == ["a#1", "b#1"]
-    monkeypatch.undo()
-    assert runner.run()["finished"] == ["a#1", "b#1", "c#1"]
 
 
 INTERRUPTED = """
@@ -313,7 +306,7 @@ def work(step):
         raise ValueError("its child process was interrupted too")
     return {"summary": "s"}
 
-Runner(Lock.read("lock.json").plan, work, file="run.jsonl", on_event=lambda event: print(event, flush=True)).run()
+Runner(Lock.read("lock.json").plan, work, file="runs.db", on_event=lambda event: print(event, flush=True)).run()
 """
 
 
@@ -322,7 +315,7 @@ Runner(Lock.read("lock.json").plan, work, file="run.jsonl", on_event=lambda even
 def test_ctrl_c_keeps_what_finishes_and_a_second_abandons_the_rest(project, other):
     plan = side_by_side([other], ["slow", "next"])
     plan.lock().write("lock.json")
-    runner = Runner(plan, work := Noting(), file="run.jsonl")
+    runner = Runner(plan, work := Noting(), file="runs.db")
     with subprocess.Popen([sys.executable, "-c", INTERRUPTED], stdout=subprocess.PIPE, text=True) as process:
         try:
             assert [process.stdout.readline().split()[1] for _ in range(2)] == ["started"] * 2

@@ -21,14 +21,17 @@ from scenarios import for_each, priced
 from systems import posix_only
 
 from plan_compiler import Policy, RunError, TransientError, WaitForAnswer
+from plan_compiler.runtime.run import state_of
 
 KILLS = int(os.environ.get("KILLS", 4))
-ITEMS, TRIES, CEILING = 6, 3, 18
+ITEMS, TRIES, CEILING = 6, 3, 12
 COSTS = {"draft": 1, "payment": 2}
 SETTINGS = {
     "max_concurrency": 3,
     "policy": Policy(tries=TRIES, backoff_seconds=0.02),
-    "policies": {"analysis": Policy(tries=100, wait_seconds=2), "review_report": Policy(tries=100)},
+    "policies": {"analysis": Policy(tries=100, wait_seconds=2), "review_report": Policy(tries=100)}
+    # With its own `tries`, a tool that has no rules is made again after a kill, and is not held.
+    | {"payment": Policy(tries=TRIES, backoff_seconds=0.02)},
 }
 LAST = "close#1"
 
@@ -49,7 +52,7 @@ def payments():
 
 
 class Diary:
-    """This is the run's handler, and the place where every process notes what it has done or been told."""
+    """The run's handler, and the place where every process notes what it has done or been told."""
 
     def __init__(self, file, seed):
         self.file, self.seed = file, seed
@@ -64,7 +67,7 @@ class Diary:
         if is_turned_away:
             raise TransientError
         if step.stage.id in ("ask", "close"):
-            raise WaitForAnswer(rng.random() < 0.85 and step.id != LAST)
+            raise WaitForAnswer(rng.random() < 0.85 and step.id != LAST and step.item != (0,))
         if step.stage.id == "write":
             return NOTE if rng.random() < 0.5 else {"summary": 0}
         return {"tasks": ["t"] * ITEMS} if step.stage.id == "list" else {"ref": "r"}
@@ -83,7 +86,7 @@ def is_over(status):
 
 def work_on(running):
     while True:
-        with suppress(RunError):
+        with suppress(RunError, Refused):
             status = running.run()
             running.handler.note("told", finished=status["finished"])
             if is_over(status):
@@ -108,7 +111,7 @@ def answer_for(running):
 
 
 def kill_once(running, rng):
-    """Returns whether the run was cut off, which it is not if it came to its last question first."""
+    """Return whether the run was cut off, which it is not if it came to its last question first."""
     diary, deadline = running.handler, time.monotonic() + PATIENCE
     length, processes = len(diary.entries()), [in_a_process(actor, running) for actor in (work_on, answer_for)]
     try:
@@ -135,9 +138,9 @@ def check(result, run, entries):
     # Nothing is overspent, and the record knows of every call.
     assert sum(call["cost"] for call in by_sort["call"]) <= result["spent"] <= CEILING
     for step, calls in Counter(call["step"] for call in by_sort["call"]).items():
-        # On Temporal, a try whose worker died before it called the handler is recorded as stopped, and does not count.
-        counted = [each for each in run.tries(step) if not (each.interrupted and each.ended is not None)]
-        assert calls <= len(run.tries(step))
+        # On Temporal, a try whose worker died before it called the handler is recorded, and does not count.
+        counted = [each for each in run.record.tries_of(step) if each.is_counted]
+        assert calls <= len(run.record.tries_of(step))
         assert max(calls, len(counted)) <= (TRIES if "/write" in step or "/pay" in step else 100)
     # Each answer counts for its own question alone, in time, and exactly if it was not refused.
     used = {
@@ -154,22 +157,23 @@ def check(result, run, entries):
         (call["answer"]["summary"], call["step"].replace("pay", "ask")) for call in by_sort["call"] if call["answer"]
     }
     assert paid <= used.items()
-    reasons = " ".join(result["failed"].values())
+    causes = Counter(run.record.steps[step].result.cause for step in result["failed"])
     return Counter(
         runs=1,
         calls=len(by_sort["call"]),
-        tries_cut_off=sum(each.interrupted for step in result["finished"] for each in run.tries(step)),
+        tries_cut_off=sum(each.is_cut_off for step in result["finished"] for each in run.record.tries_of(step)),
         answers_used=len(used),
         answers_refused=len(by_sort["refused"]),
-        deadlines_passed=reasons.count("wait_seconds"),
-        stopped_by_the_ceiling=reasons.count("max_cost"),
+        deadlines_passed=causes["deadline"],
+        stopped_by_the_ceiling=causes["ceiling"],
     )
 
 
 @posix_only
 def test_random_kills_lose_nothing_overspend_nothing_and_use_no_answer_twice(engine, tmp_path):
     rng, totals = random.Random(0), Counter()
-    while totals["kills"] < KILLS:
+    # Kills can use up the tries of the one item that is sure to meet its deadline, so a short test may need more runs.
+    while totals["kills"] < KILLS or (not totals["deadlines_passed"] and totals["runs"] < 5):
         diary = Diary(tmp_path / f"diary-{totals['runs']}", totals["runs"])
         running = engine(payments(), diary, is_mortal=True, **SETTINGS)
         while totals["kills"] < KILLS and kill_once(running, rng):
@@ -185,5 +189,6 @@ def test_random_kills_lose_nothing_overspend_nothing_and_use_no_answer_twice(eng
         result = running.run()
         if LAST in result["waiting"]:
             result = running.answer(LAST, {"summary": "Closed.", "verdict": "pass"})
-        totals += check(result, running.plan.resume(result["run"]), diary.entries())
+        totals += check(result, state_of(running.plan.resume(result["run"])), diary.entries())
     print(dict(totals))
+    assert totals["deadlines_passed"] and totals["stopped_by_the_ceiling"]

@@ -8,6 +8,7 @@ from groups import REGISTRY, TODO, finish, for_each, gated, parallel, router, to
 from plans import FAILS, NOTE, PATCH, compare, equals, filled, plan, stage, verdict
 
 from plan_compiler import InvalidArtifact, Lock, RunError, compile
+from plan_compiler.runtime.run import state_of
 
 
 def compiled(stages, *edges, **keys):
@@ -278,7 +279,7 @@ def test_items_in_order_go_on_past_a_failure_and_are_counted(count, status):
 
 def test_the_trail_says_why_a_group_failed():
     run = finish(HANDLED.start(), lambda step: "late" if step.stage.id == "b" else None)
-    reasons = {event.stage: event.reason for event in run.history.trail if event.outcome == "failed"}
+    reasons = {event.stage: event.reason for event in state_of(run).interpreter.trail if event.outcome == "failed"}
     assert reasons == {"b": "late", "all": "in branch `b`, stage `b` failed: late"}
 
 
@@ -286,7 +287,7 @@ def test_only_the_first_steps_after_a_failure_edge_are_handlers():
     stages = [stage("try"), router("pick"), parallel("undo", "a", "b"), stage("a"), stage("b", needs=["a"]), stage("c")]
     edges = ("try", "done"), ("try", "pick", FAILS), ("pick", "undo"), ("undo", "c"), ("c", "failed")
     run = finish(compiled(stages, *edges).start(), lambda step: "broke" if step.stage.id == "try" else None)
-    assert {step.stage.id: step.is_handler for step in run.due_since(0)} == {
+    assert {step.stage.id: step.is_handler for step in state_of(run).offered} == {
         "try": False,
         "a": True,
         "b": True,

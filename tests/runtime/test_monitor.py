@@ -10,11 +10,16 @@ from plans import FAILS, NOTE, PATCH, chain, plan, record, stage, verdict
 from plan_compiler import CompiledPlan, Gate, Kind, Registry, RunError
 from plan_compiler.plan.flow import Flow
 from plan_compiler.plan.structure import structure
+from plan_compiler.runtime.run import state_of
 
 REVIEW = {"kind": "review_report", "field": "verdict", "value": "pass", "before": "release"}
 REFUND = Kind(record([], amount={"type": "number"}), concurrent=True)
 SMALL = {"field": "amount", "op": "le", "value": 500}
 CLAIM = [{"name": "claim", "kind": "refund"}]
+
+
+def finished(run):
+    return [entry["step"] for entry in run.to_dict()["log"]]
 
 
 def under(**keys):
@@ -71,7 +76,10 @@ def test_a_run_does_not_end_done_on_an_objection():
 def test_a_check_does_not_cover_work_that_ended_after_it_was_offered():
     stages = [parallel("both", "edit", "look"), stage("edit", "code_change"), stage("look", "review_report")]
     run = finish(unjudged(plan(stages, ("both", "done")), gated(sees_all=True)).start())
-    assert (run.finished, cause(run)) == (["both#1/edit#1", "both#1/look#1"], "no check has run for it")
+    assert (finished(run), cause(run)) == (
+        ["both#1/edit#1", "both#1/look#1"],
+        "no check has run for it",
+    )
 
 
 @pytest.mark.parametrize("keys", [{}, {"given": "refund", "repeatable": True}])
@@ -175,7 +183,10 @@ def test_a_saved_run_keeps_the_steps_that_passed_a_hole_and_stops_at_the_next():
     compiled, log = unjudged(BLIND, under(per_item=True)), [("ask#1", verdict("pass")), ("each#1[1]/pay#1", {})]
     run = compiled.resume(saved_by_an_older_release(compiled, todo(2), *log))
     for each in (run, compiled.resume(run.to_dict())):
-        assert (each.finished, cause(each)) == ([step for step, _ in log], "no check has run for it")
+        assert (finished(each), cause(each)) == (
+            [step for step, _ in log],
+            "no check has run for it",
+        )
     whole = saved_by_an_older_release(compiled, todo(2), *log, ("each#1[0]/pay#1", {}))
     assert compiled.resume(whole).status == "done"
 
@@ -201,7 +212,11 @@ def test_a_stopped_run_resumes_to_the_same_stop():
     run.advance("both#1/a#1", NOTE)
     run.advance("both#1/b#1", NOTE)
     again = compiled.resume(run.to_dict())
-    assert (again.reason, again.artifacts, again.is_open("both#1/c#1")) == (run.reason, run.artifacts, False)
+    assert (again.reason, again.artifacts, "both#1/c#1" in state_of(again).open_steps) == (
+        run.reason,
+        run.artifacts,
+        False,
+    )
 
 
 def long_run(registry, count, in_order):
@@ -221,7 +236,7 @@ def long_run(registry, count, in_order):
         {"todo": {"tasks": [{"size": "small", "files": ["a"]}] * count}}
     )
     answered = 0
-    while steps := run.due_since(answered):
+    while steps := state_of(run).offered[answered:]:
         for step in steps:
             run.advance(step.id, ANSWERS[step.stage.kind])
         answered += len(steps)
@@ -243,7 +258,7 @@ def test_the_work_grows_no_faster_than_the_items(registry, in_order):
 
 
 def clearances(run, step):
-    return [(found.subject, found.passed_by, found.is_spared) for found in run.offered_step(step).clearances]
+    return [(found.subject, found.passed_by, found.is_spared) for found in state_of(run).offered_step(step).clearances]
 
 
 def test_a_clearance_names_the_passes_of_its_subject_or_says_that_it_is_spared():

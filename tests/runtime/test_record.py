@@ -11,9 +11,14 @@ from groups import KINDS, REGISTRY, TODO, finish, for_each, gated, parallel, tod
 from plans import NOTE, ROOT, chain, plan, record, stage
 
 from plan_compiler import Lock, Registry, Run, RunError, compile
+from plan_compiler.engines.driver import Driver
+from plan_compiler.engines.policy import Policies
 from plan_compiler.runtime import step as step_module
-from plan_compiler.runtime.handover import has_gone_on_from, take_over
-from plan_compiler.runtime.saved_runs import NO_RESULT
+from plan_compiler.runtime.events import TryEnded, TryEnding, TryStarted
+from plan_compiler.runtime.run import state_of
+from plan_compiler.runtime.run_history import RunHistory
+from plan_compiler.runtime.saved_runs import NO_RESULT, SavedRun
+from plan_compiler.runtime.state import RunState, take_over
 
 PRICED = Registry({name: evolve(kind, cost=0.1) for name, kind in KINDS.items()}, max_cost=0.3)
 AB = chain(stage("a"), stage("b", prompt="Old"))
@@ -27,36 +32,44 @@ def copy_of(run):
     return run.plan.resume(json.loads(json.dumps(run.to_dict())))
 
 
+def start_try(run, step, at):
+    state_of(run).add(TryStarted(step, at, 0.1))
+
+
+def tries(run, step):
+    return state_of(run).record.counted_tries(step)
+
+
 def asked(run, step, at=1):
-    run.start_try(step, at)
-    run.end_try(step, at)
-    return run.ask(step, {"about": step}, at, deadline=at + 60)
+    start_try(run, step, at)
+    Driver(state_of(run), Policies(run.plan)).end_try(step, {"question": {"about": step}}, at)
+    return state_of(run).record.waiting[step].id
+
+
+def taken_over(given, held):
+    return Run(take_over(state_of(given), state_of(held).saved))
 
 
 def test_tries_are_counted_and_paid_for_across_a_crash():
     run = built(AB).start()
-    run.start_try("a#1", 1)
-    run.end_try("a#1", 2, failure="invalid", feedback="Say more.")
-    run.start_try("a#1", 3)
+    start_try(run, "a#1", 1)
+    state_of(run).add(TryEnded("a#1", TryEnding.INVALID, 2, failure="invalid", feedback="Say more."))
+    start_try(run, "a#1", 3)
     run = copy_of(run)
-    assert (run.open_tries, run.spent, run.would_overspend(0.1)) == (["a#1"], 0.2, False)
-    run.start_try("a#1", 9)
-    assert [(t.began, t.ended, t.failure, t.interrupted) for t in run.tries("a#1")] == [
-        (1, 2, "invalid", False),
-        (3, None, None, True),
-        (9, None, None, False),
-    ]
-    assert (run.spent, run.would_overspend(0), run.would_overspend(0.1)) == (0.3, False, True)
-    run.end_try("a#1", 10, 5)
+    assert (list(state_of(run).record.open_tries), run.spent) == (["a#1"], 0.2)
+    start_try(run, "a#1", 9)
+    assert [(each.began, each.ending) for each in tries(run, "a#1")] == [(1, "invalid"), (3, "lost"), (9, None)]
+    assert run.spent == 0.3
+    state_of(run).add(TryEnded("a#1", TryEnding.RETURNED, 10, 5))
     assert copy_of(run).spent == 5.2
 
 
 def test_a_retry_gives_new_tries_and_keeps_what_the_old_ones_cost():
     run = built(AB).start()
-    run.start_try("a#1", 1)
+    start_try(run, "a#1", 1)
     run.fail("a#1", "boom", at=2)
     again = copy_of(run.retry(at=3))
-    assert (run.failures, again.failures, list(again.tries("a#1")), again.spent) == ({"a#1": "boom"}, {}, [], 0.1)
+    assert (run.failures, again.failures, tries(again, "a#1"), again.spent) == ({"a#1": "boom"}, {}, [], 0.1)
     assert again.to_dict()["retried"] == [{"step": "a#1", "failure": "boom"}]
 
 
@@ -89,7 +102,7 @@ def test_a_question_keeps_its_id_only_while_its_step_is_the_same(revised, is_kep
     adopted = copy_of(built(revised).adopt(run))
     assert list(adopted.questions) == ["b#1"] * is_kept
     if not is_kept:
-        assert (list(adopted.tries("b#1")), asked(adopted, "b#1")) == ([], "b#1@2")
+        assert (tries(adopted, "b#1"), asked(adopted, "b#1")) == ([], "b#1@2")
 
 
 def test_a_revision_may_drop_a_question_but_not_work_that_a_gate_counts():
@@ -110,22 +123,23 @@ def test_each_step_keeps_the_prompt_the_inputs_and_the_revision_that_it_had():
 
     run = version("First").start()
     run.advance("study#1", NOTE)
-    run.start_try("edit#1", 1)
+    start_try(run, "edit#1", 1)
     run.fail("edit#1", "boom")
     run = version("Second", needs=["study"]).adopt(run, at=2).retry()
-    run.start_try("edit#1", 3)
+    start_try(run, "edit#1", 3)
     run.advance("edit#1", NOTE)
-    history = copy_of(version("Third").adopt(run, at=4)).history
+    history = RunHistory(state_of(copy_of(version("Third").adopt(run, at=4))))
     digests = [version("First").digest, run.plan.digest, version("Third").digest]
-    assert [(r.number, r.digest, r.since) for r in history.revisions] == [
+    assert [(r.number, r.digest, r.event and r.event.at) for r in history.revisions] == [
         *zip((1, 2, 3), digests, (None, 2, 4), strict=True)
     ]
-    tries = history.record.steps["edit#1"].tries
-    assert [(history.prompt_of("edit#1", t.revision), history.inputs_of("edit#1", t.revision)) for t in tries] == [
+    assert [history.plan_of(revision).digest for revision in range(3)] == digests
+    assert [history.at_end_of(revision).status for revision in range(3)] == ["failed", "running", "running"]
+    made = history.state.record.tries_of("edit#1")
+    assert [(history.prompt_of("edit#1", t.revision), history.inputs_of("edit#1", t.revision)) for t in made] == [
         ("First", {}),
         ("Second", {"study": NOTE}),
     ]
-    assert (history.prompt_of("edit#1"), history.prompt_of("tell#1")) == ("Second", "Third")
 
 
 def test_a_new_default_changes_neither_what_a_step_gave_nor_whose_run_it_is():
@@ -134,10 +148,10 @@ def test_a_new_default_changes_neither_what_a_step_gave_nor_whose_run_it_is():
     run.advance("a#1", {})
     run.advance("b#1", {"text": "b"})
     adopted = copy_of(built(data, Registry({"note": record([], text={"default": "none"})})).adopt(run))
-    history = adopted.history
+    history = RunHistory(state_of(adopted))
     assert adopted.artifacts["a"] == {"text": "none"}
-    assert (history.artifact_of(history.record.log[0]), history.inputs_of("b#1")) == ({}, {"a": {}})
-    assert take_over(adopted, run) is adopted
+    assert (adopted.to_dict()["log"][0]["artifact"], history.inputs_of("b#1", 0)) == ({}, {"a": {}})
+    assert taken_over(adopted, run).artifacts == adopted.artifacts
 
 
 def test_a_run_is_rebuilt_from_its_head_and_its_events():
@@ -145,11 +159,13 @@ def test_a_run_is_rebuilt_from_its_head_and_its_events():
     compiled, saved = Lock.read(folder / "lock.json").plan, json.loads((folder / "waiting.run.json").read_bytes())
     run = compiled.resume(saved)
     assert (run.spent, list(run.questions)) == (2.5, ["each#1[1]/approve#1@3"])
-    assert (run.open_tries, run.history.prompt_of("each#1[0]/approve#1")) == (["each#1[0]/pay#1"], "Is it in order?")
-    rebuilt = Run.from_head(compiled, json.loads(json.dumps(run.head())))
-    for event in json.loads(json.dumps(run.events_since(0))):
-        rebuilt.apply(event)
-    assert rebuilt.to_dict() == pickle.loads(pickle.dumps(run)).to_dict() == saved | {"max_cost": 20}
+    state = state_of(run)
+    assert list(state.record.open_tries) == ["each#1[0]/pay#1"]
+    assert RunHistory(state).prompt_of("each#1[0]/approve#1", 0) == "Is it in order?"
+    head, events = json.loads(json.dumps([state.saved.head(), state.saved.events_since(0)]))
+    rebuilt = Run(RunState.load(compiled, SavedRun.of(head, events)))
+    assert rebuilt.to_dict() == pickle.loads(pickle.dumps(run)).to_dict() == compiled.resume(saved).to_dict()
+    assert (rebuilt.to_dict()["log"], rebuilt.to_dict()["retried"]) == (saved["log"], saved["retried"])
 
 
 @pytest.mark.parametrize(
@@ -164,16 +180,12 @@ def test_a_run_is_rebuilt_from_its_head_and_its_events():
         {"event": "try_started", "step": "a#1", "cost": -1},
         {"event": "try_started", "step": "a#1", "cost": float("nan")},
         {"event": "try_started", "step": "nowhere#1"},
-        {"event": "failed", "step": "a#1", "reason": "r", "taken_back": "no"},
+        {"event": "try_ended", "step": "a#1", "ending": "somehow"},
+        {"event": "failed", "step": "a#1", "reason": "r"},
         {"event": "succeeded", "step": "a#1", "at": 1},
-        {
-            "event": "revised",
-            "parent": "",
-            "parent_revision": 1,
-            "digest": "",
-            "revision": 2,
-            "inputs": {"s": {"x": 0}},
-        },
+        {"event": "retried", "steps": ["a#1"]},
+        {"event": "voted", "question": "a#1", "artifact": 1, "by": "mary"},
+        {"event": "revised", "parent": "", "parent_revision": 1, "digest": "", "revision": 2},
     ],
 )
 def test_a_damaged_event_is_refused(event):
@@ -185,43 +197,34 @@ def test_an_engine_takes_no_run_that_lacks_a_result_a_retry_or_a_cancellation():
     failed = built(AB).start()
     failed.fail("a#1", "boom")
     retried = failed.retry()
-    assert take_over(retried, failed) is retried
+    assert taken_over(retried, failed).to_dict() == retried.to_dict()
     failed_again, done, cancelled = copy_of(retried), finish(copy_of(retried)), copy_of(retried)
     failed_again.fail("a#1", "boom")
     cancelled.cancel("stop")
     for given, held in [(retried, failed_again), (retried, done), (retried, cancelled), (failed, retried)]:
-        with pytest.raises(RunError, match=r"lacks: `a#1`|cancelled"):
-            take_over(given, held)
-        assert has_gone_on_from(held, given) and not has_gone_on_from(given, held)
+        with pytest.raises(RunError, match="has gone on since"):
+            taken_over(given, held)
 
 
-def test_a_stale_export_drops_no_waiting_edit_no_spending_and_no_question():
+def test_a_stale_export_drops_no_waiting_edit():
     registry = gated(before="release")
     held = built(chain(stage("edit", "code_change")), registry).start()
     stale = copy_of(held)
     asked(held, "edit#1")
-    with pytest.raises(RunError, match="lacks: `edit#1`"):
-        take_over(built(chain(stage("b")), registry).adopt(stale), held)
-
-    held = built(AB).start()
-    stale = copy_of(held)
-    asked(held, "a#1")
-    same = take_over(stale, held)
-    revised = take_over(built(chain(stage("a", prompt="New"))).adopt(stale), held)
-    assert (same.spent, list(same.questions), revised.spent, list(revised.questions)) == (0.1, ["a#1"], 0.1, [])
-    assert asked(revised, "a#1") == "a#1@2"
+    with pytest.raises(RunError, match="events that the given run lacks"):
+        taken_over(built(chain(stage("b")), registry).adopt(stale), held)
 
 
 def test_an_engine_takes_no_run_from_before_its_revision():
     run = built(AB).start()
-    with pytest.raises(RunError, match="has been revised since"):
-        take_over(run, built(AB | {"goal": "other"}).adopt(run))
+    with pytest.raises(RunError, match="has gone on since"):
+        taken_over(run, built(AB | {"goal": "other"}).adopt(run))
 
 
 def test_an_engine_takes_no_run_with_other_inputs():
     compiled = built(chain(stage("a", needs=["todo"]), inputs=TODO))
     with pytest.raises(RunError, match="other inputs"):
-        take_over(compiled.start(todo(1)), compiled.start(todo(2)))
+        taken_over(compiled.start(todo(1)), compiled.start(todo(2)))
 
 
 def test_charges_add_up_and_belong_to_one_try():

@@ -8,6 +8,7 @@ from groups import REGISTRY, TODO, finish, for_each, parallel, router, todo
 from plans import FAILS, NOTE, ROOT, plan, stage
 
 from plan_compiler import RunError, compile
+from plan_compiler.runtime.run import state_of
 
 
 def failing(data, *failed, inputs=None):
@@ -88,9 +89,9 @@ def test_a_failure_is_taken_back_exactly_when_no_offered_step_depends_on_it():
     def offered_without(run, withheld):
         replay = compiled.start(todo(3))
         for entry in run.to_dict()["log"]:
-            if entry["step"] != withheld and replay.is_open(entry["step"]):
+            if entry["step"] != withheld and entry["step"] in state_of(replay).open_steps:
                 replay.fail(entry["step"], "boom") if "failure" in entry else replay.advance(entry["step"], NOTE)
-        return {step.id for step in replay.due_since(0)}
+        return {step.id for step in state_of(replay).offered}
 
     for _ in range(60):
         run = compiled.start(todo(3))

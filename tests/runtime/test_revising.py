@@ -24,6 +24,8 @@ from plans import (
 )
 
 from plan_compiler import ExecutionPlanCompiler, ExecutionPlanRejected, Gate, Kind, Lock, Registry, RunError, compile
+from plan_compiler.runtime.events import TryStarted
+from plan_compiler.runtime.run import state_of
 
 REVIEWED = Gate(kind="review_report", field="verdict", value="pass", after="code_change")
 KINDS = {**BUNDLED.kinds, "code_change": Kind(BUNDLED.kinds["code_change"].schema, concurrent=True)}
@@ -129,7 +131,7 @@ def test_a_check_cannot_be_given_work_that_it_never_saw():
     old = reviewed(*work, first, second)
     old["edges"][2:3] = [edge("r1", "r2", PASSES), edge("r1", "failed")]
     run = run_of(old, ("w1", PATCH), ("w2", PATCH), ("r1", verdict("pass")))
-    assert "`r1#1` is a check that would get other inputs" in refusal(
+    assert "`r1#1` has run, but would get other inputs" in refusal(
         reviewed(*work, first | {"needs": ["w1", "w2"]}), run
     )
 
@@ -189,9 +191,11 @@ def test_a_step_of_a_for_each_keeps_its_item(has_result):
 
     lists = {"old": ["a.py", "b.py"], "other": ["x.py", "b.py"], "longer": ["a.py", "y.py", "z.py"]}
     run = run_of(over("old"), inputs={name: NOTE | {"findings": files} for name, files in lists.items()})
-    run.advance("each#1[0]/port#1", NOTE) if has_result else run.start_try("each#1[0]/port#1", 1)
+    run.advance("each#1[0]/port#1", NOTE) if has_result else state_of(run).add(TryStarted("each#1[0]/port#1"))
     assert "would have another item" in refusal(over("other"), run)
-    assert built(over("longer")).adopt(run).ready[-1].inputs == {"file": "z.py"}
+    assert "must keep that list" in refusal(over("longer"), run)
+    with_no_gates = built(over("longer"), Registry(KINDS)).adopt(run, allow_fewer_gates=True)
+    assert with_no_gates.ready[-1].inputs == {"file": "z.py"}
 
 
 PAYMENTS = Registry(

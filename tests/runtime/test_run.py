@@ -74,11 +74,11 @@ def test_defaults_are_filled_and_stand_in_nulls_dropped():
     "artifact", [{"summary": "s"}, PATCH | {"files": [1]}, PATCH | {"more": 1}, "text", None, {"summary": float("nan")}]
 )
 def test_a_bad_artifact_leaves_the_run_unchanged(artifact):
-    run = LOOP.start()
+    run = LOOP.start(id="one")
     with pytest.raises(InvalidArtifact) as caught:
         run.advance("write#1", artifact)
     assert "not a valid `code_change`" in caught.value.feedback()
-    assert run.to_dict() == LOOP.start().to_dict()
+    assert run.to_dict() == LOOP.start(id="one").to_dict()
     assert run.ready == LOOP.start().ready
 
 
@@ -113,13 +113,19 @@ def test_a_saved_run_resumes_where_it_was():
     assert (resumed.ready, resumed.artifacts, resumed.visits) == (run.ready, run.artifacts, run.visits)
 
 
+def with_result(step, artifact):
+    return {"log": [{"step": step, "artifact": artifact}], "events": [{"event": "succeeded", "step": step}]}
+
+
 @pytest.mark.parametrize(
     ("change", "phrase"),
     [
         ({"digest": compile(review_loop(max_visits=3)).digest}, "belongs to plan"),
-        ({"run_version": 4}, "format version 4"),
-        ({"log": [{"step": "review#1", "artifact": verdict("pass")}]}, "not ready"),
-        ({"log": [{"step": "write#1", "artifact": {}}]}, "not a valid"),
+        ({"run_version": 5}, "format version 5"),
+        (with_result("review#1", verdict("pass")), "not ready"),
+        (with_result("write#1", {}), "not a valid"),
+        (with_result("write#1", PATCH) | {"events": []}, "disagree"),
+        (with_result("write#1", PATCH) | {"log": []}, "disagree"),
         ({"log": [7]}, "an entry of `log`"),
         ({"log": None}, "a saved run is an object"),
         ({"inputs": []}, "a mapping"),

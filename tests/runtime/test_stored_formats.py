@@ -7,6 +7,8 @@ from attrs import evolve
 from plans import ROOT, edge, equals, record, stage
 
 from plan_compiler import Lock, Registry, compile
+from plan_compiler.engines.status import status_of
+from plan_compiler.runtime.run import state_of
 
 FOLDERS = sorted(path.parent for path in (ROOT / "tests/fixtures").glob("format-*/*/lock.json"))
 RUNS = [path for folder in FOLDERS for path in sorted(folder.glob("*.run.json"))]
@@ -59,7 +61,11 @@ def test_a_format_2_run_stops_at_a_hole_that_it_has_not_passed_yet():
     after = plan.resume(after.retry().to_dict())
     after.advance("tell#1", {"text": "t"})
     for run in (before, plan.resume(before.to_dict())):
-        assert (run.status, run.reason.partition(":")[0], run.is_open("ship#1")) == ("failed", "gate-bypassed", False)
+        assert (run.status, run.reason.partition(":")[0], "ship#1" in state_of(run).open_steps) == (
+            "failed",
+            "gate-bypassed",
+            False,
+        )
     assert after.status == "done"
 
 
@@ -76,7 +82,7 @@ def test_what_format_2_knew_of_a_cut_off_step_is_kept():
     folder = ROOT / "tests/fixtures/format-2/pydantic"
     saved = read(folder / "cut-off.run.json")
     run = Lock.read(folder / "lock.json").plan.resume(saved)
-    assert (run.interrupted, run.to_dict()["retried"], run.to_dict()["log"]) == (
+    assert (status_of(state_of(run))["interrupted"], run.to_dict()["retried"], run.to_dict()["log"]) == (
         ["tell#1"],
         saved["retried"],
         saved["log"],
