@@ -110,7 +110,7 @@ class Runner(Commanded):
         shared, plan = self._shared, self._shared.plan
         plan.require_classes()
         require_a_ledger(plan, shared.ledger)
-        loop = _WorkLoop(shared, self._handler)
+        loop = _WorkLoop(shared, self._handler, self._before_try)
         try:
             with shared.transaction():
                 shared.claim(loop)
@@ -150,6 +150,9 @@ class Runner(Commanded):
         """A copy of the run as it stands. Reading it starts nothing."""
         with self._shared.exclusive():
             return Run(state_of(self._shared.look().run).copy())
+
+    def _before_try(self, plan: CompiledPlan, kind: str) -> None:
+        """A subclass may raise here. Nothing more then starts, and `run` raises it once all tries have ended."""
 
     def _begin(self, inputs: Mapping[str, object] | None) -> None:
         shared, log = self._shared, self._shared.log
@@ -287,8 +290,8 @@ class _SharedRun:
 class _WorkLoop:
     """One call of `arun`. It makes each try that the driver hands out, in a task of its own."""
 
-    def __init__(self, shared: _SharedRun, handler: Handler) -> None:
-        self._shared, self._handler = shared, handler
+    def __init__(self, shared: _SharedRun, handler: Handler, before_try: Callable[[CompiledPlan, str], None]) -> None:
+        self._shared, self._handler, self._before_try = shared, handler, before_try
         self._event_loop, self._changed = asyncio.get_running_loop(), asyncio.Event()
         self._tasks: set[asyncio.Task[None]] = set()
         # The tries that have ended and are not recorded yet.
@@ -352,7 +355,10 @@ class _WorkLoop:
     def _start_one(self, driver: Driver, now: float) -> tuple[list[Step], bool]:
         log, schedule, kinds = self._shared.log, driver.schedule, self._kinds_with_turns
         schedule.closed_kinds = () if not kinds or log.has_turn(now) else kinds
-        steps = driver.start_tries(now, most=1)
+        steps: list[Step] = []
+        while not steps and (step_id := driver.next_step(now)):
+            self._before_try(driver.state.plan, driver.state.stage_of(step_id).kind)
+            steps += filter(None, [driver.start_try(step_id, now)])
         has_more = driver.next_step(now) is not None
         driver.actions.store()
         is_at_work = any(schedule.places[step] in kinds for step in driver.under_way)

@@ -250,6 +250,22 @@ class StoredLog(RunLog):
                 copy.saved, copy._state, copy._lock, copy.config = self.saved, self._state, self._lock, self.config
                 copy._append()
 
+    def set_config(self, config: str) -> None:
+        with self.database.transaction():
+            self.database.execute("UPDATE plan_runs SET config = ? WHERE name = ?", config, self.name)
+        self.config = config
+
+    def delete(self) -> None:
+        """Remove the run, unless a runner is at work on it. The ledger keeps what it has done."""
+        with self.database.transaction():
+            runners = self.database.execute("SELECT runner FROM plan_runs WHERE name = ?", self.name)
+            if any(runner and self.database.is_held(runner) for (runner,) in runners):
+                raise RunInUse(f"{self.place} is in use by another runner")
+            self.database.execute("DELETE FROM plan_runs WHERE name = ?", self.name)
+            for table in ("plan_heads", "plan_events", "plan_questions"):
+                self.database.execute(f"DELETE FROM {table} WHERE run = ?", self.name)
+        self._forget()
+
     def _forget(self) -> None:
         self.saved = self._state = self._lock = self._stored = None
         self._is_live, self._is_claim_stored = False, True

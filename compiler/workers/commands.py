@@ -185,6 +185,11 @@ class _CommandOutput(asyncio.SubprocessProtocol):
         self.is_drained.set()
 
 
+def watched_group(words: Sequence[str]) -> str | None:
+    """Return the process group of a step's command, if these words are the command line of its watchdog."""
+    return words[-1] if list(words[:-1]) == ["/bin/sh", "-c", _WATCHDOG] else None
+
+
 @contextmanager
 def _watchdog(group: int) -> Iterator[None]:
     """Have the group ended if this process is killed, which closes the watchdog's pipe."""
@@ -234,6 +239,7 @@ def _step_data(step: Step, run_name: str | None) -> dict[str, Json]:
     return {
         "run": run_name,
         "id": step.id,
+        "key": step.key,
         "goal": step.goal,
         "stage": {
             "id": stage.id,

@@ -1,12 +1,10 @@
-"""This module gets a plan ready to run: it compiles or drafts it, shows it, and asks the user before it spends."""
+"""Get a plan ready to run: compile or draft it, and ask the user before it spends."""
 
 import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from attrs import evolve
-
-from plan_compiler.api import ExecutionPlanCompiler
+from plan_compiler.api import Draft, ExecutionPlanCompiler
 from plan_compiler.base.codes import Code
 from plan_compiler.base.limits import MAX_STORED_BYTES
 from plan_compiler.base.words import counted, printable
@@ -20,13 +18,14 @@ from plan_compiler.registry import Registry
 from plan_compiler.render.terminal import diagnostics_text
 from plan_compiler.runtime.comparison import rules_lacking
 from plan_compiler.runtime.compiled import CompiledPlan
-from plan_compiler.runtime.lock_format import with_registry
 from plan_compiler.runtime.run import Run
 from plan_compiler.workers import Workers
+from plan_compiler.workers.architect import OnRound
+from plan_compiler.workers.project import under_config
 
 
 def plan_in(path: Path, registry: Registry, allow_fewer_gates: bool, run: Run | None = None) -> CompiledPlan:
-    """This returns the plan of a lock, or else compiles the file, as the next revision of `run` if that is given."""
+    """Return the plan of a lock, or else compile the file, as the next revision of `run` if that is given."""
     if path.is_dir() and not any(path.glob("SPEC-*.md")):
         raise UsageError(f"{path} is a folder; name a plan's file, a lock, or the folder of one OpenPlanr spec")
     content = read_plan(path, MAX_STORED_BYTES)
@@ -35,32 +34,21 @@ def plan_in(path: Path, registry: Registry, allow_fewer_gates: bool, run: Run | 
         if not allow_fewer_gates and (lacking := rules_lacking(lock.plan, registry)):
             advice = "lock the plan again, or pass --allow-fewer-gates"
             raise UsageError(f"{path} lacks {lacking[0]}, which {registry.source} has; {advice}")
-        return under_config(lock.plan, registry)
+        return under_config(lock.plan, registry, lock.plan.ceiling)
     compiler = ExecutionPlanCompiler(registry)
     plan = compiler.compile(path if path.is_file() else content, continuing=run, allow_fewer_gates=allow_fewer_gates)
     _tell_warnings(plan, registry, str(path))
     return plan
 
 
-def under_config(plan: CompiledPlan, registry: Registry) -> CompiledPlan:
-    """A stored plan gets back the classes of a config in Python, and keeps to the config's ceiling if that is lower."""
-    ceilings = [ceiling for ceiling in (plan.ceiling, registry.max_cost) if ceiling is not None]
-    if any(kind.schema.model for name, kind in registry.kinds.items() if name in plan.kinds):
-        plan = with_registry(plan, registry)
-    return evolve(plan, ceiling=min(ceilings, default=None))
+def drafted(workers: Workers, draft: Callable[[OnRound], Draft]) -> CompiledPlan:
+    """Call `draft`, tell of each round, and then tell what the rounds cost."""
 
-
-def drafted(workers: Workers, draft: Callable[[Callable[[list[dict[str, str]]], str]], CompiledPlan]) -> CompiledPlan:
-    """This calls `draft` with an `ask` that tells of each round, and then tells what the rounds cost."""
-    ask_architect = workers.ask
-
-    def ask(messages: list[dict[str, str]]) -> str:
-        number = len(messages) // 2 + 1
+    def tell_round(number: int) -> None:
         tell([f"Draft {number - 1} was rejected; asking again." if number > 1 else "Asking the architect."])
-        return ask_architect(messages)
 
     try:
-        plan = draft(ask)
+        plan = draft(tell_round).plan
     except ValueError as error:
         raise UsageError(error) from None
     finally:

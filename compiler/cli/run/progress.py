@@ -1,4 +1,4 @@
-"""This module shows a run as it goes: a line for each event and, on a terminal, a live list of the open steps."""
+"""Show a run as it goes: a line for each event and, on a terminal, a live list of the open steps."""
 
 import sys
 import time
@@ -27,7 +27,7 @@ def tell(lines: Iterable[str]) -> None:
 
 
 class RunDisplay:
-    """The display is told a runner's events. On a terminal it is live for as long as it is entered."""
+    """A display of a runner's events. On a terminal it is live for as long as it is entered."""
 
     def __init__(self, ceiling: float | None) -> None:
         self._ceiling, self._spent, self._finished = ceiling, 0.0, 0

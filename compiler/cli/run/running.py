@@ -1,63 +1,65 @@
-"""This module drives the local runner for a command, with a display and with regard for signals."""
+"""Work on a run for a command, with a display and with regard for signals."""
 
 import asyncio
 import signal
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Final
 
-from plan_compiler.base.json_values import Json
+from plan_compiler.cli.run.named_runs import NamedRun
 from plan_compiler.cli.run.progress import RunDisplay, tell
-from plan_compiler.cli.run.run_folders import RunFolder
-from plan_compiler.cli.run.summaries import question_lines, resume_lines
+from plan_compiler.cli.run.summaries import MOST_QUESTIONS, question_lines
 from plan_compiler.engines.local import Event
-from plan_compiler.runtime.compiled import CompiledPlan
-from plan_compiler.workers import Workers
+from plan_compiler.engines.store import StoredLog
 
 # If other steps keep the run going for this long after a question, it is shown at once and not only at the end.
 _SECONDS_BEFORE_A_QUESTION: Final = 1.0
 
 
-def run_to_rest(
-    plan: CompiledPlan, workers: Workers, folder: RunFolder, inputs: Mapping[str, Json] | None = None
-) -> None:
-    """This runs the plan until it is at rest. A signal stops the steps under way, and then ends the command."""
-    display, unshown, signals = RunDisplay(plan.ceiling), list[str](), list[int]()
+def run_to_rest(run: NamedRun, log: StoredLog) -> None:
+    """Go on until the run is at rest. A signal stops the steps under way, and then ends the command."""
+    display, signals = RunDisplay(run.runs.plan_of(log).ceiling), list[int]()
+    # The questions that have been shown, or soon will be, and are still open.
+    shown: set[str] = set()
 
     def on_event(event: Event) -> None:
         display.add(event)
         if event.question:
-            if not unshown:
-                asyncio.get_running_loop().call_later(_SECONDS_BEFORE_A_QUESTION, show_questions)
-            unshown.append(event.question)
+            shown.intersection_update([name for name in shown if name in log.state.record.questions])
+            if event.question not in shown and len(shown) < MOST_QUESTIONS:
+                shown.add(event.question)
+                asyncio.get_running_loop().call_later(_SECONDS_BEFORE_A_QUESTION, show, event.question)
 
-    def show_questions() -> None:
-        # Questions are shown in batches, since `current` copies the whole run.
-        run = runner.current
-        for question in filter(run.questions.__contains__, unshown):
-            display.tell([*question_lines(folder, run, question), ""])
-        unshown.clear()
+    def show(name: str) -> None:
+        if log.saved and (question := log.state.record.questions.get(name)):
+            display.tell([*question_lines(run, log.state, question), ""])
 
     async def run_until_stopped() -> None:
-        task = asyncio.create_task(runner.arun(inputs))
-        for number in handlers:
-            asyncio.get_running_loop().add_signal_handler(number, stop, task, number)
-        await task
+        task = asyncio.create_task(run.runs.go_on(log, on_event))
 
-    def stop(task: asyncio.Task[object], number: int) -> None:
-        signals.append(number)
-        task.cancel()
+        def stop(number: int, _: object) -> None:
+            signals.append(number)
+            task.get_loop().call_soon_threadsafe(task.cancel)
 
-    runner = workers.runner(plan, name=folder.name, file=folder.file, on_event=on_event)
-    # A signal that is ignored, as SIGHUP is under nohup, stays so.
-    stops = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-    handlers = {number: signal.getsignal(number) for number in stops if signal.getsignal(number) != signal.SIG_IGN}
+        with stopping_by(stop):
+            await task
+
     try:
         with display:
             asyncio.run(run_until_stopped())
     except asyncio.CancelledError:
-        tell(["Interrupted.", *resume_lines(folder, runner.current, runner.status()["interrupted"])])
+        tell(["Interrupted.", f"Go on with: {run.command('resume')}"])
         sys.exit(128 + signals[0])
+
+
+@contextmanager
+def stopping_by(stop: Callable[[int, object], None]) -> Iterator[None]:
+    """Have `stop` handle those signals to end that this system has. One that is ignored, as by nohup, stays so."""
+    numbers = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    before = {number: signal.signal(number, stop) for number in numbers if signal.getsignal(number) != signal.SIG_IGN}
+    try:
+        yield
     finally:
-        for number, handler in handlers.items():
+        for number, handler in before.items():
             signal.signal(number, handler)

@@ -1,38 +1,51 @@
-"""This module puts a plan's workers, a run's status and its questions into lines that are safe in a terminal."""
+"""Put a plan's workers, a run's status and its questions into lines that are safe in a terminal."""
 
 import json
+import math
 import shlex
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator
+from contextlib import suppress
 from datetime import datetime
-from typing import Any, Final
+from typing import Final
 
 from plan_compiler.base.errors import RunError
 from plan_compiler.base.json_values import Json
 from plan_compiler.base.words import MOST_LISTED, clipped, counted, names, printable, quote
-from plan_compiler.cli.run.run_folders import RunFolder
-from plan_compiler.registry import Registry
-from plan_compiler.registry.answers import suggested_answers
+from plan_compiler.cli.run.named_runs import NamedRun
+from plan_compiler.engines.questions import is_limit, roles_asked
+from plan_compiler.engines.status import Status, question_as_shown
+from plan_compiler.registry import Registry, is_action
+from plan_compiler.registry.answers import FREE_TEXT, Suggestion, suggested_answers
 from plan_compiler.runtime.compiled import CompiledPlan
+from plan_compiler.runtime.events import HoldReason
+from plan_compiler.runtime.record import Question
 from plan_compiler.runtime.run import Run
 from plan_compiler.runtime.slot_demands import edge_tests_by_kind
+from plan_compiler.runtime.state import RunState
+from plan_compiler.workers import RulesChanged
+from plan_compiler.workers.project import is_at_ceiling
 
+#: A status shows this many questions, and counts the rest.
+MOST_QUESTIONS: Final = 5
 _LONGEST_RESULT: Final = 160
 
 
 def amount(cost: float) -> str:
-    return f"{cost:,.6f}".rstrip("0").removesuffix(".")
+    """Round to hundredths, but keep three digits of a small amount."""
+    decimals = max(2, 2 - math.floor(math.log10(cost))) if cost > 0 else 2
+    return f"{cost:,.{decimals}f}".rstrip("0").removesuffix(".")
 
 
 def draft_lines(plan: CompiledPlan) -> Iterator[str]:
     """Nobody has read a drafted plan yet, so it is shown whole, with its prompts."""
     yield from (*plan.explain().splitlines(), "", "Prompts:")
     for stage in plan.stages:
-        yield from _outline(stage.id, stage.prompt, "  ") if stage.prompt else ()
+        yield from outline(stage.id, stage.prompt, "  ") if stage.prompt else ()
     yield ""
 
 
 def worker_lines(plan: CompiledPlan, registry: Registry) -> Iterator[str]:
-    """These lines say who will do the work, and how much of it there can be."""
+    """Say who will do the work, and how much of it there can be."""
     for kind in dict.fromkeys(stage.kind for stage in plan.stages if stage.is_step):
         worker = registry.workers["kinds"][kind]
         who = worker.get("model") or shlex.join(worker.get("command", ())) or "a person"
@@ -42,94 +55,116 @@ def worker_lines(plan: CompiledPlan, registry: Registry) -> Iterator[str]:
     yield f"At most {counted(plan.max_steps, 'step')}{estimate}. {ceiling}."
 
 
-def status_lines(folder: RunFolder, run: Run, status: Mapping[str, Any]) -> Iterator[str]:
-    yield f"{folder.name}: {headline(status)}"
+def status_lines(
+    run: NamedRun, state: RunState, status: Status, *, every_question: bool = False, obstacle: str | None = None
+) -> Iterator[str]:
+    """Yield how a run stands, and what to type next. `obstacle` says why it may start no step."""
+    counts = len(status["finished"]), len(status["failed"])
+    yield f"{printable(run.name)}: {headline(status['status'], *counts, status['spent'])}"
     if status["reason"]:
-        yield from _outline("reason", status["reason"], "  ")
-    tools = _tool_steps(run)
-    failed = list(status["failed"])
-    if len(failed) == 1 and status["failed"][failed[0]] in (status["reason"] or ""):
-        failed = []
-    # A tool's failure comes first, since somebody may have to put the world right.
-    for step in sorted(failed, key=lambda step: step not in tools)[:MOST_LISTED]:
-        yield from _outline(f"{step} failed", status["failed"][step], "  ")
-    if len(failed) > MOST_LISTED:
-        yield f"  and {len(failed) - MOST_LISTED:,} more failed; --format json has them all"
-    for key in ("running", "interrupted"):
-        if status[key]:
-            yield f"  {key}: {names(status[key])}"
+        yield from outline("reason", status["reason"], "  ")
+    yield from _failure_lines(state, status)
+    for key, steps in (("running", status["running"]), ("interrupted", status["interrupted"])):
+        if steps:
+            yield f"  {key}: {names(steps)}"
+    if status["reused"]:
+        yield f"  given an earlier result, with no new action: {names(status['reused'])}"
     if status["status"] == "done":
-        given = {entry.name for entry in run.plan.inputs}
-        for slot, artifact in run.artifacts.items():
+        given = {entry.name for entry in state.plan.inputs}
+        for slot, artifact in state.artifacts.items():
             if slot not in given:
                 yield f"  {printable(slot)}: {clipped(json.dumps(artifact, ensure_ascii=False), _LONGEST_RESULT)}"
     elif status["status"] == "failed":
-        yield from _retry_lines(folder, run)
+        yield from _retry_lines(run, state)
+    elif obstacle:
+        yield printable(f"Stopped: {obstacle}")
     elif status["status"] == "running" and not status["running"]:
-        yield from resume_lines(folder, run, status["interrupted"])
-    for question in status["waiting"]:
-        yield from question_lines(folder, run, question)
+        yield f"Go on with: {run.command('resume')}"
+    waiting = list(status["waiting"])
+    for question in waiting if every_question else waiting[:MOST_QUESTIONS]:
+        yield from question_lines(run, state, state.record.questions[question])
+    if not every_question and (unshown := len(waiting[MOST_QUESTIONS:])):
+        yield from ("", f"And {counted(unshown, 'more question')}: {run.command('status', '--all')}")
 
 
-def headline(status: Mapping[str, Any]) -> str:
-    failed = f", {len(status['failed']):,} of them failed" if status["failed"] else ""
-    spent = f"; spent {amount(status['spent'])}" if status["spent"] else ""
-    return f"{status['status']} after {counted(len(status['finished']), 'step')}{failed}{spent}"
+def headline(status: str, finished: int, failed: int, spent: float) -> str:
+    failures = f", {failed:,} of them failed" if failed else ""
+    return f"{status} after {counted(finished, 'step')}{failures}; spent {amount(spent)}"
 
 
-def question_lines(folder: RunFolder, run: Run, question_id: str) -> Iterator[str]:
+def rules_advice(run: NamedRun, changed: RulesChanged) -> str:
+    keep = run.command("resume", "--allow-fewer-gates")
+    return f"{changed.fault}; revise it with `{run.command('revise', 'PLAN')}`, or keep to its old rules with `{keep}`"
+
+
+def question_lines(run: NamedRun, state: RunState, question: Question) -> Iterator[str]:
     """Nothing of a question is cut short, since what is left out would be approved unseen."""
-    question = run.questions[question_id]
     deadline = question.deadline and datetime.fromtimestamp(question.deadline).astimezone()
-    yield ""
-    yield f"{quote(question.id)} waits for an answer" + (
-        f" until {deadline:%Y-%m-%d %H:%M:%S %Z}:" if deadline else ":"
-    )
-    for key, value in question.value.items() if isinstance(question.value, dict) else [("question", question.value)]:
-        yield from _outline(key, value, "  ")
-    plan, kind = run.plan, run.stage_of(question.step).kind
-    suggestions = suggested_answers(kind, plan.kinds[kind], plan.gates, edge_tests_by_kind(plan.flow)[kind])
-    answers = [suggestion.answer for suggestion in suggestions]
-    yield "Answer with one of:" if len(answers) > 1 else "Answer with:"
-    yield from (f"  {printable(folder.command('answer', question.id, json.dumps(answer)))}" for answer in answers)
+    until = f" until {deadline:%Y-%m-%d %H:%M:%S %Z}" if deadline else ""
+    whom = f" from the role {names(roles, 'or')}" if (roles := roles_asked(state, question)) else ""
+    yield from ("", f"{quote(question.id)} {'is held, and ' * bool(question.hold)}waits for an answer{whom}{until}:")
+    shown = question_as_shown(question)
+    for key, value in shown.items() if isinstance(shown, dict) else [("question", shown)]:
+        if not (question.hold and key == "held"):
+            yield from outline(key, names(value) if question.hold and key == "steps" else value, "  ")
+    if (needed := state.kind_of(question.step).people) > 1 and not question.hold:
+        so_far = names([vote.by for vote in question.votes]) if question.votes else "nobody"
+        yield f"  It needs {needed} people, and {so_far} has answered."
+    for heading, commands in _choices(state, question):
+        yield heading
+        yield from (f"  {printable(run.command(verb, question.id, *words))}" for verb, *words in commands)
 
 
-def resume_lines(folder: RunFolder, run: Run, interrupted: Iterable[str]) -> Iterator[str]:
-    yield from _caution(run, interrupted)
-    yield f"Go on with: {folder.command('resume')}"
-
-
-def _retry_lines(folder: RunFolder, run: Run) -> Iterator[str]:
-    try:
-        again = [step.id for step in run.retry().history.open_steps]
-    except RunError:
+def _choices(state: RunState, question: Question) -> Iterator[tuple[str, list[list[str]]]]:
+    """Yield what a person can say to a question, each with the commands that say it."""
+    refusal = [["fail", "--why", FREE_TEXT]]
+    if is_limit(question):
+        yield "To raise it for this run:", [["answer", json.dumps({"max": question.value["needed"]})]]
+        yield "To run none of these steps:", refusal
         return
-    yield from _caution(run, again)
-    is_at_ceiling = any("its `max_cost`" in reason for reason in map(run.failures.get, again) if reason)
-    advice = "Raise `max_cost` in the config, and then try again with" if is_at_ceiling else "Try again with"
-    yield f"{advice}: {folder.command('retry')}"
+    answers = [
+        ["answer", json.dumps(each.answer)] for each in suggestions_for(state.plan, state.stage_of(question.step).kind)
+    ]
+    if question.hold:
+        is_twin = question.hold.reason is HoldReason.EQUAL_SUBJECTS
+        yield "If this is another action, go on:" if is_twin else "If that try did not act, go on:", [["release"]]
+        if not is_twin:
+            yield "If it did, give its result:", answers[:1]
+        yield "To not run it:", refusal
+    else:
+        yield "Answer with one of:" if len(answers) > 1 else "Answer with:", answers
 
 
-def _caution(run: Run, steps: Iterable[str]) -> Iterator[str]:
-    """A tool that failed or was cut off may have done its work all the same, and going on would do it twice."""
-    tools = _tool_steps(run)
-    if tried := [step for step in steps if step in tools and run.tries(step)]:
-        yield f"Check first: {names(tried)} may already have acted, and would be run again."
+def suggestions_for(plan: CompiledPlan, kind: str) -> list[Suggestion]:
+    return suggested_answers(kind, plan.kinds[kind], plan.gates, edge_tests_by_kind(plan.flow)[kind])
 
 
-def _tool_steps(run: Run) -> set[str]:
-    """These steps act on the world: no model does their kind, and no person was asked."""
-    kinds = run.plan.kinds
-    return {step.id for step in run.due_since(0) if not (kinds[step.stage.kind].llm_emitted or run.has_asked(step.id))}
+def _failure_lines(state: RunState, status: Status) -> Iterator[str]:
+    failed, plan = list(status["failed"]), state.plan
+    if len(failed) == 1 and status["failed"][failed[0]] in (status["reason"] or ""):
+        failed = []
+    actions = {name for name in plan.kinds if is_action(name, plan.kinds, plan.gates)}
+    # An action's failure comes first, since somebody may have to put the world right.
+    for step in sorted(failed, key=lambda step: state.stage_of(step).kind not in actions)[:MOST_LISTED]:
+        yield from outline(f"{step} failed", status["failed"][step], "  ")
+    if len(failed) > MOST_LISTED:
+        yield f"  and {len(failed) - MOST_LISTED:,} more failed; --format json has them all"
 
 
-def _outline(label: str, value: Json, indent: str) -> Iterator[str]:
+def _retry_lines(run: NamedRun, state: RunState) -> Iterator[str]:
+    with suppress(RunError):
+        Run(state).retry()
+        raise_it = "Raise `max_cost` in the config, and then try again with"
+        yield f"{raise_it if is_at_ceiling(state) else 'Try again with'}: {run.command('retry')}"
+
+
+def outline(label: str, value: Json, indent: str) -> Iterator[str]:
     """Each further line of a text stands behind a bar, so that it cannot pass for a field or for a command of ours."""
     label = f"{indent}{printable(label)}:"
     if value and isinstance(value, dict | list):
         yield label
         for key, item in value.items() if isinstance(value, dict) else enumerate(value, 1):
-            yield from _outline(str(key), item, indent + "  ")
+            yield from outline(str(key), item, indent + "  ")
     elif isinstance(value, str) and "\n" in value:
         yield label
         yield from (f"{indent}  | {printable(line.expandtabs(4))}" for line in value.split("\n"))
