@@ -310,8 +310,11 @@ class StoredLog(RunLog):
             self.name = present[0] if len(present) == 1 else DEFAULT_NAME
         row = self.database.execute("SELECT runner, config FROM plan_runs WHERE name = ?", self.name)
         count, last = self._stored or (0, "")
-        query = "SELECT event FROM plan_events WHERE run = ? AND position >= ? ORDER BY position"
-        texts = [text for (text,) in self.database.execute(query, self.name, count - 1)]
+        query = "SELECT position, event FROM plan_events WHERE run = ? AND position >= ? ORDER BY position"
+        found = self.database.execute(query, self.name, first := max(count - 1, 0))
+        if found and found[-1][0] != first + len(found) - 1:
+            raise DatabaseError(f"{self.place} is damaged, and is left as it is: the run lacks an event")
+        texts = [text for _, text in found]
         if self._stored and not (row and (not count or texts[:1] == [last]) and self._is_still_mine(row[0][0], texts)):
             if self._token:
                 raise DatabaseError(f"{self.database.place} was removed or replaced")

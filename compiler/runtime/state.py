@@ -239,7 +239,7 @@ class RunState:
             step.id,
             stage if is_worded else evolve(stage, prompt=kind.instructions or "", extra="{}"),
             copy_inputs(inputs, item) if copy else inputs,
-            step.last_failure,
+            step.last_failure if is_worded else None,
             kind,
             plan.demands[stage.produces],
             item,

@@ -24,7 +24,7 @@ from plan_compiler import Policy, RunError, TransientError, WaitForAnswer
 from plan_compiler.runtime.run import state_of
 
 KILLS = int(os.environ.get("KILLS", 4))
-ITEMS, TRIES, CEILING = 6, 3, 12
+ITEMS, TRIES, CEILING = 6, 3, 18
 COSTS = {"draft": 1, "payment": 2}
 SETTINGS = {
     "max_concurrency": 3,
@@ -34,6 +34,7 @@ SETTINGS = {
     | {"payment": Policy(tries=TRIES, backoff_seconds=0.02)},
 }
 LAST = "close#1"
+MET = ("deadlines_passed", "stopped_by_the_ceiling")
 
 
 def payments():
@@ -69,7 +70,7 @@ class Diary:
         if step.stage.id in ("ask", "close"):
             raise WaitForAnswer(rng.random() < 0.85 and step.id != LAST and step.item != (0,))
         if step.stage.id == "write":
-            return NOTE if rng.random() < 0.5 else {"summary": 0}
+            return NOTE if step.attempt > 1 and rng.random() < 0.8 else {"summary": 0}
         return {"tasks": ["t"] * ITEMS} if step.stage.id == "list" else {"ref": "r"}
 
     def note(self, what, **facts):
@@ -173,7 +174,7 @@ def check(result, run, entries):
 def test_random_kills_lose_nothing_overspend_nothing_and_use_no_answer_twice(engine, tmp_path):
     rng, totals = random.Random(0), Counter()
     # Kills can use up the tries of the one item that is sure to meet its deadline, so a short test may need more runs.
-    while totals["kills"] < KILLS or (not totals["deadlines_passed"] and totals["runs"] < 5):
+    while totals["kills"] < KILLS or (not all(map(totals.get, MET)) and totals["runs"] < 5):
         diary = Diary(tmp_path / f"diary-{totals['runs']}", totals["runs"])
         running = engine(payments(), diary, is_mortal=True, **SETTINGS)
         while totals["kills"] < KILLS and kill_once(running, rng):
@@ -191,4 +192,4 @@ def test_random_kills_lose_nothing_overspend_nothing_and_use_no_answer_twice(eng
             result = running.answer(LAST, {"summary": "Closed.", "verdict": "pass"})
         totals += check(result, state_of(running.plan.resume(result["run"])), diary.entries())
     print(dict(totals))
-    assert totals["deadlines_passed"] and totals["stopped_by_the_ceiling"]
+    assert [what for what in MET if not totals[what]] == []
