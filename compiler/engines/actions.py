@@ -4,6 +4,7 @@ A kind with `once` or a daily limit is *shared*: other runs matter to it, so it 
 action has a ledger in memory, which follows the run's events and so needs no storing.
 """
 
+import math
 from collections.abc import Iterator, Mapping
 from functools import cache, cached_property
 
@@ -148,6 +149,10 @@ class Actions:
             return Failed(step_id, reason, now, FailureCause.RULE)
         return Succeeded(step_id, artifact, now, word.by if word and word.has_acted else None, ruling.why or None)
 
+    def read_ahead(self, most: int) -> bool:
+        """Enter some events in the ledger in memory, as the next ruling would all at once. Tell if any are left."""
+        return bool(self._kinds - self._shared) and self._own_entries.catch_up(most)
+
     def store(self) -> None:
         """Tell the caller's ledger of the run's new events."""
         if self._shared_entries and self._shared:
@@ -262,14 +267,16 @@ class _Entries:
         # A ledger that others share hears of a start only through its claim.
         self._is_replay = isinstance(ledger.database, Sqlite) and ledger.database.path is None
 
-    def catch_up(self) -> None:
-        state = self._state
-        while self._read < len(state.record.events):
+    def catch_up(self, most: float = math.inf) -> bool:
+        """Follow the new events, or this many of them, and tell whether any are left."""
+        state, end = self._state, self._read + most
+        while self._read < min(len(state.record.events), end):
             event = state.record.events[self._read]
             step = state.record.asked[event.question].step if isinstance(event, Settled) else getattr(event, "step", "")
             if state.was_offered(step) and state.stage_of(step).kind in self._kinds:
                 self._follow(event, step, self._read)
             self._read += 1
+        return self._read < len(state.record.events)
 
     def _follow(self, event: RunEvent, step: str, position: int) -> None:
         ledger, tries = self.ledger, self._state.record.steps[step].tries

@@ -1,12 +1,12 @@
-"""This adapter lets the conformance suite drive a Temporal workflow."""
+"""Let the conformance suite drive a Temporal workflow."""
 
 import asyncio
 import hashlib
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from datetime import timedelta
 
 from adapter import PATIENCE, Engine, Refused
-from temporalio.client import Client, WorkflowUpdateFailedError
+from temporalio.client import Client, WorkflowFailureError, WorkflowUpdateFailedError
 from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
@@ -42,17 +42,20 @@ class Temporal(Engine):
     def current(self):
         return self.plan.resume(self._look(current_run))
 
-    def answer(self, question_id, artifact):
-        return self._update(PlanWorkflow.answer, question_id, artifact)
+    def answer(self, question_id, artifact, by=None):
+        return self._update(PlanWorkflow.answer, question_id, artifact, by)
 
-    def fail(self, question_id, reason):
-        return self._update(PlanWorkflow.fail, question_id, reason)
+    def release(self, question_id, by=None):
+        return self._update(PlanWorkflow.release, question_id, by)
 
-    def cancel(self, reason):
-        return self._work(lambda client: self._handle(client).signal(PlanWorkflow.cancel, reason))
+    def fail(self, question_id, reason, by=None):
+        return self._update(PlanWorkflow.fail, question_id, reason, by)
 
-    def retry(self):
-        return self._work(lambda client: self._continue(client, lambda run: run.retry()))
+    def cancel(self, reason, by=None):
+        return self._work(lambda client: self._handle(client).signal(PlanWorkflow.cancel, args=[reason, by]))
+
+    def retry(self, by=None):
+        return self._work(lambda client: self._continue(client, lambda run: run.retry(by=by)))
 
     def adopt(self, revised, **keys):
         return self._work(lambda client: self._continue(client, lambda run: revised.adopt(run, **keys)))
@@ -66,10 +69,7 @@ class Temporal(Engine):
             else:
                 await self._continue(client, lambda _: run)
 
-        try:
-            return self._work(hand)
-        except RunError as error:
-            raise Refused(error) from None
+        return self._work(hand)
 
     @property
     def _queue(self):
@@ -144,7 +144,7 @@ class Temporal(Engine):
     def _work(self, action):
         async def work():
             client = await Client.connect(self.address)
-            async with self._worker(client, [step_activity(self.handler)]), asyncio.timeout(PATIENCE):
+            async with self._worker(client, [step_activity(self.handler, ledger=ledger)]), asyncio.timeout(PATIENCE):
                 await action(client)
                 handle = self._handle(client)
                 while (status := await persistently(status_of, handle))["status"] == "running":
@@ -154,4 +154,10 @@ class Temporal(Engine):
                     await asyncio.sleep(0.1)
                 return status if status["status"] == "waiting" else await handle.result()
 
-        return asyncio.run(work())
+        try:
+            with self.ledger() or nullcontext() as ledger:
+                return asyncio.run(work())
+        except RunError as error:
+            raise Refused(error) from None
+        except WorkflowFailureError as error:
+            raise Refused(error.cause) from None

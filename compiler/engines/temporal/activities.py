@@ -1,4 +1,4 @@
-"""The activity does all that need not be deterministic: it calls handlers, checks what is given now, and reads pages.
+"""The activity does all that need not be deterministic: handlers, checks of what is given, the ledger, and pages.
 
 A worker registers only this one activity, so its argument says which job is meant. A try or an answer is a string of
 JSON, and every other job is a mapping. Jobs of earlier releases may still be on a task queue, and are done as before.
@@ -6,20 +6,28 @@ JSON, and every other job is a mapping. Jobs of earlier releases may still be on
 
 import asyncio
 import json
+import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, Final
 from weakref import WeakValueDictionary
 
 import attrs
 from temporalio import activity
-from temporalio.client import AsyncActivityCancelledError
-from temporalio.converter import ActivitySerializationContext
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.service import RPCError, RPCStatusCode
 
-from plan_compiler.base.errors import LockError
-from plan_compiler.engines.temporal.old_histories import old_text
+from plan_compiler.base.errors import LockError, RunError
+from plan_compiler.base.words import quote
+from plan_compiler.engines.action import Action
+from plan_compiler.engines.actions import Actions
+from plan_compiler.engines.claims import atry_action
+from plan_compiler.engines.database import DatabaseError
+from plan_compiler.engines.driver import require_a_ledger
+from plan_compiler.engines.ledger import Ledger
+from plan_compiler.engines.policy import Policies, Policy
+from plan_compiler.engines.temporal.client import read_run
+from plan_compiler.engines.temporal.heartbeats import confirm_start, heartbeats
 from plan_compiler.engines.temporal.payloads import (
     ACTIVITY,
     PAGE_QUERY,
@@ -29,51 +37,90 @@ from plan_compiler.engines.temporal.payloads import (
     require_fit,
     unpack_step,
 )
+from plan_compiler.engines.temporal.plan_request import run_name
 from plan_compiler.engines.tries import Handler, TryResult, atry_until_cancelled
+from plan_compiler.old_formats.histories_payloads import old_outcome, old_page
 from plan_compiler.registry import Registry
 from plan_compiler.registry.class_validators import require_class
 from plan_compiler.registry.demands import deciding_fields
 from plan_compiler.runtime.compiled import Lock
+from plan_compiler.runtime.events import TryEnding, converter
+from plan_compiler.runtime.keys import value_hash
 from plan_compiler.runtime.lock_format import kind_with_registry
+from plan_compiler.runtime.run import state_of
+from plan_compiler.runtime.saved_runs import RUN_VERSION
+from plan_compiler.runtime.state import RunState
 from plan_compiler.runtime.step import Step, admit_answer
 
-_BEATS_PER_TIMEOUT: Final = 3
 _LONGEST_FAILURE: Final = 50_000
-# Every heartbeat has details, by which the workflow knows that a lost try had begun.
-_BEGUN: Final = "begun"
+_SKIPPED: Final[TryResult] = {"ending": TryEnding.SKIPPED, "cost": 0}
 
 
-def step_activity(handler: Handler, *, registry: Registry | None = None) -> Callable[[Any], Awaitable[str]]:
-    """Return the activity to register on a worker beside `PlanWorkflow`. `registry` is as for `Lock.read`."""
-    turns: WeakValueDictionary[tuple[str | None, str], asyncio.Lock] = WeakValueDictionary()
+def step_activity(
+    handler: Handler, *, registry: Registry | None = None, ledger: Ledger | None = None
+) -> Callable[[Any], Awaitable[str]]:
+    """Return the activity to register on a worker beside `PlanWorkflow`. `registry` is as for `Lock.read`.
 
-    async def do_step_job(job: Mapping[str, Any]) -> TryResult:
-        step = unpack_step(job)
-        if "answer" in job:
-            with _refusing():
-                return {"artifact": admit_answer(_with_registry(step, registry), job["answer"])}
-        try:
-            step = _with_registry(step, registry)
-            require_class(step.stage.kind, step.kind.schema)
-        except LockError as error:
-            return {"failure": f"LockError: {error}", "cost": 0}
-        # A worker that was taken for lost may get a step again while it is still at work on it.
-        async with turns.setdefault((activity.info().workflow_id, step.id), asyncio.Lock()):
-            if job.get("confirms") and not await _confirm_start():
-                return {"is_stopped": True, "cost": 0}
-            return await atry_until_cancelled(handler, step, job.get("seconds"))
+    A plan with `once` or a daily limit needs `ledger`, which must be the same for all the workers of the task queue.
+    """
+    if not isinstance(ledger, Ledger | None):
+        raise TypeError(f"`ledger` must be a `Ledger`, such as Ledger('ledger.db'), not a {type(ledger).__name__}")
+    steps = _StepJobs(handler, registry, ledger)
 
     @activity.defn(name=ACTIVITY)
     async def do_job(job: Any) -> str:
-        with _heartbeats():
+        with heartbeats():
             if isinstance(job, str):
-                job = json.loads(job)
-                return _text_that_fits(await do_step_job(job), job.get("limit"))
+                return await steps.do(json.loads(job))
             if "source" in job:
                 return await _fetch_page(job["source"], job["start"])
+            if "batch" in job:
+                return await _enter_past(job, ledger)
             return await asyncio.to_thread(_open, job, _payload_limit(job["limit"]), registry)
 
     return do_job
+
+
+class _StepJobs:
+    """A worker's tries, and its checks of answers."""
+
+    def __init__(self, handler: Handler, registry: Registry | None, ledger: Ledger | None) -> None:
+        self._handler, self._registry, self._ledger = handler, registry, ledger
+        self._turns: WeakValueDictionary[tuple[str | None, str], asyncio.Lock] = WeakValueDictionary()
+
+    async def do(self, job: Mapping[str, Any]) -> str:
+        step = unpack_step(job)
+        if "answer" in job:
+            with _refusing():
+                outcome: TryResult = {"artifact": admit_answer(_with_registry(step, self._registry), job["answer"])}
+        elif "key" in job:
+            outcome = await self._try(step, job)
+        else:
+            # An earlier release sent no key, and a service would take all the steps with an empty one for the same.
+            key = value_hash([activity.info().workflow_id, step.id])
+            outcome = old_outcome(await self._try(attrs.evolve(step, key=key), job))
+        return _text_that_fits(outcome, job.get("limit"))
+
+    async def _try(self, step: Step, job: Mapping[str, Any]) -> TryResult:
+        async def make(step: Step) -> TryResult:
+            if job.get("confirms") and not await confirm_start():
+                return _SKIPPED
+            return await atry_until_cancelled(self._handler, step, job.get("seconds"))
+
+        try:
+            step = _with_registry(step, self._registry)
+            require_class(step.stage.kind, step.kind.schema)
+        except LockError as error:
+            return {"ending": TryEnding.DECLINED, "failure": f"LockError: {error}", "cost": 0}
+        # A worker that was taken for lost may get a step again while it is still at work on it.
+        async with self._turns.setdefault((activity.info().workflow_id, step.id), asyncio.Lock()):
+            if "action" not in job:
+                return await make(step)
+            if self._ledger:
+                return await atry_action(self._ledger, converter.structure(job["action"], Action), step, make)
+        # The next try may go to a worker that has one.
+        reason = f"nothing was done: the kind {quote(step.stage.kind)} needs a ledger, and this worker has no `ledger=`"
+        return {"ending": TryEnding.DECLINED, "failure": reason, "cost": 0, "retry_after": 0}
 
 
 def _payload_limit(on_server: int | None) -> int | None:
@@ -88,9 +135,33 @@ def _open(job: Mapping[str, Any], limit: int | None, registry: Registry | None) 
     with _refusing():
         plan = Lock.from_json(job["lock"], registry=registry).plan
         run = plan.start(job["inputs"]) if job["saved"] is None else plan.resume(job["saved"])
-    page = compressed(pack_run(run.saved)) if job.get("wants_record") else old_text(run.to_dict())
+    saved = state_of(run).saved
+    page = compressed(pack_run(saved)) if job.get("run_version") == RUN_VERSION else old_page(saved, job)
     require_fit("the run", quoted_size(page), limit)
     return f"{json.dumps(limit)}\n{page}"
+
+
+async def _enter_past(job: Mapping[str, Any], ledger: Ledger | None) -> str:
+    """Enter the earlier actions of the workflow's run in the ledger. They may be too many for a job, so it is read."""
+    with _refusing(RunError):
+        plan = (await asyncio.to_thread(Lock.from_json, job["lock"])).plan
+        require_a_ledger(plan, ledger)
+    assert ledger
+    if job["is_new"]:
+        # This only saves reading the run later. If the ledger cannot be reached, each action finds that out itself.
+        with suppress(DatabaseError):
+            await asyncio.to_thread(ledger.enter, job["batch"], ())
+        return ""
+    workflow_id = activity.info().workflow_id or ""
+    saved = await read_run(activity.client().get_workflow_handle(workflow_id, run_id=activity.info().workflow_run_id))
+
+    def enter() -> None:
+        policies = Policies(plan, policies={kind: Policy(**keys) for kind, keys in job["policies"].items()})
+        actions = Actions(RunState(plan, saved), policies, None, run_name(workflow_id))
+        ledger.enter(job["batch"], list(actions.past(time.time())))
+
+    await asyncio.to_thread(enter)
+    return ""
 
 
 async def _fetch_page(source: list[str], start: int) -> str:
@@ -109,11 +180,11 @@ async def _fetch_page(source: list[str], start: int) -> str:
 
 
 @contextmanager
-def _refusing() -> Iterator[None]:
-    """Turn any error into a refusal that is not tried again, since a class's validators may raise anything."""
+def _refusing(expected: type[Exception] = Exception) -> Iterator[None]:
+    """Turn an error into a refusal that is not tried again. A class's validators may raise anything."""
     try:
         yield
-    except Exception as error:
+    except expected as error:
         raise ApplicationError(
             str(error), type=type(error).__name__, non_retryable=True, category=ApplicationErrorCategory.BENIGN
         ) from None
@@ -131,59 +202,10 @@ def _text_that_fits(outcome: TryResult, limit: int | None) -> str:
     """Return the outcome as text, or a failure in its place if it cannot be sent. That keeps what the try charged."""
     if "failure" in outcome:
         outcome["failure"] = outcome["failure"][:_LONGEST_FAILURE]
+    part = next((key for key in ("artifact", "question") if key in outcome), "outcome")
     try:
-        require_fit(f"its {next(iter(outcome))}", quoted_size(text := json.dumps(outcome)), limit)
+        require_fit(f"its {part}", quoted_size(text := json.dumps(outcome)), limit)
     except ApplicationError as error:
-        return json.dumps({"failure": error.message, "cost": outcome.get("cost")})
+        ending = TryEnding.DECLINED if "ruling" in outcome else TryEnding.FAILED
+        return json.dumps({"ending": ending, "failure": error.message, "cost": outcome.get("cost")})
     return text
-
-
-@contextmanager
-def _heartbeats() -> Iterator[None]:
-    """Send heartbeats for as long as the job takes, and let a plain handler send its own from its thread."""
-    # An async activity may beat only on its event loop, and the SDK has no public way to pass a beat on to that.
-    context, loop = activity._Context.current(), asyncio.get_running_loop()
-    beat_on_loop = context.heartbeat
-
-    def beat(*details: object) -> None:
-        assert beat_on_loop
-        loop.call_soon_threadsafe(beat_on_loop, *(details or [_BEGUN]))
-
-    context.heartbeat = beat
-    beating = asyncio.create_task(_beat())
-    try:
-        yield
-    finally:
-        beating.cancel()
-
-
-async def _confirm_start() -> bool:
-    """Send a heartbeat, and tell whether the server took it. A handler may kill its process before an ordinary one."""
-    info = activity.info()
-    # A codec may choose its key by these, as it does for the worker's own heartbeats.
-    context = ActivitySerializationContext(
-        namespace=info.namespace,
-        activity_id=info.activity_id,
-        activity_type=info.activity_type,
-        activity_task_queue=info.task_queue,
-        workflow_id=info.workflow_id,
-        workflow_type=info.workflow_type,
-        is_local=False,
-    )
-    try:
-        await (
-            activity.client()
-            .get_async_activity_handle(task_token=info.task_token)
-            .with_context(context)
-            .heartbeat(_BEGUN)
-        )
-    except (RPCError, AsyncActivityCancelledError):
-        return False
-    return True
-
-
-async def _beat() -> None:
-    # The server counts the start as a beat, so a quick job sends none.
-    while timeout := activity.info().heartbeat_timeout:
-        await asyncio.sleep(timeout.total_seconds() / _BEATS_PER_TIMEOUT)
-        activity.heartbeat()

@@ -1,10 +1,11 @@
-"""This is the workflow's side of each job of the activity."""
+"""The workflow's side of each job of the activity."""
 
 import asyncio
 import json
 from collections.abc import Iterable, Mapping
+from dataclasses import asdict
 from datetime import timedelta
-from typing import Any, Final
+from typing import Any, ClassVar, Final
 
 import attrs
 from temporalio import workflow
@@ -12,6 +13,7 @@ from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError, CancelledError, TimeoutError
 
 from plan_compiler.base.json_values import Json
+from plan_compiler.engines.action import Action
 from plan_compiler.engines.policy import DEFAULT_TRIES, LONGEST_SECONDS, Policy
 from plan_compiler.engines.temporal.payloads import (
     ACTIVITY,
@@ -22,8 +24,11 @@ from plan_compiler.engines.temporal.payloads import (
     require_fit,
     unpack_page,
 )
-from plan_compiler.engines.temporal.plan_request import PlanRequest
+from plan_compiler.engines.temporal.plan_request import PlanRequest, carried_by
 from plan_compiler.engines.tries import TryResult
+from plan_compiler.old_formats.histories_payloads import outcome_of_today
+from plan_compiler.runtime.events import TryEnding, converter
+from plan_compiler.runtime.saved_runs import RUN_VERSION
 from plan_compiler.runtime.step import Step
 
 # A workflow task may compute for 2 seconds and send 4 MB. Work is weighed in bytes, and a task does this much.
@@ -36,11 +41,13 @@ _ANY_WORKERS: Final = 0
 
 
 class ActivityCalls:
-    """This sends an execution's jobs, and spreads its own work over as many workflow tasks as that needs."""
+    """Send an execution's jobs, and spread its own work over as many workflow tasks as that needs."""
+
+    _FORMAT: ClassVar[dict[str, Json]] = {"run_version": RUN_VERSION}
 
     def __init__(self, request: PlanRequest) -> None:
         self._request = request
-        #: This is the limit on a payload, or None if the workers have external storage.
+        #: The limit on a payload, or None if the workers have external storage.
         self.limit: int | None = request.max_payload_bytes
         self._sending = asyncio.Lock()
         self._task = self._weight = 0
@@ -50,8 +57,8 @@ class ActivityCalls:
 
     async def start_run(self) -> bytes:
         """Return the text of the run that the request starts, once a worker has checked its inputs."""
-        request = self._request
-        job = {"lock": request.lock, "inputs": request.inputs, "saved": request.saved, "wants_record": True}
+        request, saved = self._request, carried_by(self._request).get("saved")
+        job = {"lock": request.lock, "inputs": request.inputs, "saved": saved, "wants_record": True} | self._FORMAT
         limit, _, page = (await self._call(job | {"limit": self.limit}, "(start)", _SOME_WORKERS)).partition("\n")
         self.limit = json.loads(limit)
         return unpack_page(page)
@@ -64,26 +71,29 @@ class ActivityCalls:
             text += unpack_page(str(reply["page"]))
         return text
 
-    async def try_step(self, step: Step, policy: Policy) -> TryResult | None:
-        """Make one try, which the server never repeats. Return None if its worker was lost."""
-        # A task can be lost on its way to a worker that is shutting down. That must not fail the step, so the worker
-        # confirms that a last try has begun. Other tries save the call to the server.
-        confirms = step.attempt >= (policy.tries or DEFAULT_TRIES)
-        seconds = policy.seconds or self._request.step_seconds
-        job = pack_step(step) | {"seconds": seconds, "limit": self.limit, "confirms": confirms}
+    async def enter_past(self, batch: str, policies: Mapping[str, Policy], *, is_new: bool) -> None:
+        """Have a worker enter the run's actions in its ledger, or raise `ApplicationError` if it has none."""
+        settings = {kind: asdict(policy) for kind, policy in policies.items()}
+        job = {"batch": batch, "lock": self._request.lock, "policies": settings, "is_new": is_new}
+        await self._call(job, "(ledger)", _SOME_WORKERS)
+
+    async def try_step(self, step: Step, policy: Policy, action: Action | None) -> TryResult:
+        """Make one try, which the server never repeats. The worker first claims `action` in its ledger."""
+        confirms, seconds = self._confirms(step, policy), policy.seconds or self._request.step_seconds
+        job = self._pack(step) | {"seconds": seconds, "limit": self.limit, "confirms": confirms}
+        job |= {"action": converter.unstructure(action)} if action else {}
         try:
             text = await self._encode(job, f"step {step.id}, with its inputs,")
         except ApplicationError as error:
-            return {"failure": error.message, "cost": 0}
+            return {"ending": TryEnding.DECLINED, "failure": error.message, "cost": 0}
         try:
-            outcome: TryResult = json.loads(await execute(self._request, text, step.id, 1, waits=True))
+            return outcome_of_today(json.loads(await execute(self._request, text, step.id, 1, waits=True)))
         except ActivityError as error:
-            return _outcome_of(error.cause, confirms)
-        return outcome
+            return self._outcome_of(error, confirms)
 
     async def check_answer(self, step: Step, answer: Json) -> Json:
         """Return a person's answer as an artifact, or raise `ApplicationError`."""
-        text = await self._encode(pack_step(attrs.evolve(step, inputs={})) | {"answer": answer}, "the answer")
+        text = await self._encode(self._pack(attrs.evolve(step, inputs={})) | {"answer": answer}, "the answer")
         return json.loads(await self._call(text, f"{step.id} (answer)", _SOME_WORKERS))["artifact"]
 
     async def pace(self, weight: int) -> None:
@@ -102,6 +112,31 @@ class ActivityCalls:
             made.append(piece)
             await self.pace(len(piece) + _BYTES_PER_PIECE)
         return "".join(made)
+
+    def _pack(self, step: Step) -> dict[str, Any]:
+        return pack_step(step)
+
+    def _confirms(self, step: Step, policy: Policy) -> bool:
+        """Tell whether the worker must confirm that the try begins, which takes a call to the server.
+
+        A task can be lost on its way to a worker that is shutting down. That must neither hold nor fail the step.
+        """
+        return step.is_action or step.attempt >= (policy.tries or DEFAULT_TRIES)
+
+    def _outcome_of(self, error: ActivityError, confirms: bool) -> TryResult:
+        """Say how a try ended that gave no outcome. Its handler may have been called, unless it is known not to be."""
+        cause = error.cause
+        is_unconfirmed = isinstance(cause, TimeoutError) and confirms and not cause.last_heartbeat_details
+        if is_unconfirmed or (isinstance(cause, CancelledError) and not error.started_event_id):
+            return {"ending": TryEnding.SKIPPED, "cost": 0}
+        sort = cause.type if isinstance(cause, ApplicationError) else None
+        if isinstance(cause, CancelledError) or sort == "WorkerShutdown":
+            return {"ending": TryEnding.STOPPED}
+        if sort == TOO_LARGE:
+            return {"ending": TryEnding.FAILED, "failure": f"no result came from a worker: {cause}"}
+        # The worker has died, or the fault lies with it, its codec or its storage.
+        workflow.logger.warning("a try was lost: %s", cause)
+        return {"ending": TryEnding.LOST}
 
     async def _encode(self, job: Mapping[str, Any], subject: str) -> str:
         # Jobs take turns, so that only one of them at a time waits for the next task.
@@ -146,14 +181,3 @@ def refusal_of(error: ActivityError) -> BaseException:
     if isinstance(cause, ApplicationError) and cause.non_retryable:
         return cause
     return ApplicationError(f"no result came from a worker: {cause}", non_retryable=True)
-
-
-def _outcome_of(cause: BaseException | None, confirms: bool) -> TryResult | None:
-    if isinstance(cause, TimeoutError):
-        return {"is_stopped": True, "cost": 0} if confirms and not cause.last_heartbeat_details else None
-    sort = cause.type if isinstance(cause, ApplicationError) else None
-    if isinstance(cause, CancelledError) or sort == "WorkerShutdown":
-        return {"is_stopped": True}
-    failure: TryResult = {"failure": f"no result came from a worker: {cause}"}
-    # Any other fault lies with the worker, its codec or its storage, and so counts as a crash does.
-    return failure if sort == TOO_LARGE else failure | {"retry_after": 0, "is_repeatable": True}

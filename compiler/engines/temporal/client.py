@@ -1,7 +1,7 @@
-"""These functions let a client read the run of a workflow, and go on from it in a new one."""
+"""Read the run of a workflow, and go on from it in a new one."""
 
 from dataclasses import replace
-from typing import Any, Final
+from typing import Any
 
 from temporalio.client import Client, WorkflowExecutionDescription, WorkflowExecutionStatus, WorkflowHandle
 from temporalio.common import WorkflowIDReusePolicy
@@ -17,25 +17,23 @@ from plan_compiler.engines.temporal.payloads import (
     unpack_page,
     unpack_run,
 )
-from plan_compiler.engines.temporal.plan_request import Carried, PlanRequest
+from plan_compiler.engines.temporal.plan_request import AFTER, Carried, PlanRequest, run_name
 from plan_compiler.engines.temporal.plan_workflow import PlanWorkflow
-from plan_compiler.runtime.handover import take_over
-from plan_compiler.runtime.run import Run
+from plan_compiler.runtime.run import Run, state_of
 from plan_compiler.runtime.saved_runs import SavedRun
-
-_AFTER: Final = ".after-"
+from plan_compiler.runtime.state import take_over
 
 
 async def current_run(handle: WorkflowHandle[Any, Any]) -> dict[str, Any]:
     """Return `Run.to_dict()` of a workflow as it stands, whatever its size. This needs a worker."""
     latest = await handle.describe()
-    return (await _read(_execution(handle, handle.id, latest.run_id))).to_dict()
+    return (await read_run(_execution(handle, handle.id, latest.run_id))).to_dict()
 
 
 async def saved_run(handle: WorkflowHandle[Any, Any]) -> dict[str, Any]:
     """Return `Run.to_dict()` of a workflow that has closed in any way, even with no result. This needs a worker."""
     closed = await _describe_closed(handle)
-    return (await _read(_execution(handle, handle.id, closed.run_id))).to_dict()
+    return (await read_run(_execution(handle, handle.id, closed.run_id))).to_dict()
 
 
 async def continue_run(
@@ -44,19 +42,21 @@ async def continue_run(
     """Start the workflow that follows a closed one, from its run after `retry` or `adopt`, and return the handle.
 
     The new workflow is named after the last execution of `previous`, so the server lets it start only once. This
-    raises `RunError` if it has been started before, or if `run` lacks something that `previous` has done.
+    raises `RunError` if it has been started before, or if the events of `run` do not begin with those of `previous`.
     """
     if not isinstance(run, Run):
         raise TypeError("`continue_run` takes a `Run`; for a saved one, `resume` it on its own plan first")
     request = PlanRequest(run.plan.lock().to_json(), **settings)
-    request.policies_for(run.plan)
+    roles = request.policies_for(run.plan).roles
+    if run.status == "running":
+        roles.require_enough(run.plan)
     closed = await _describe_closed(previous)
-    run = take_over(run, await _read(_execution(previous, closed.id, closed.run_id)))
-    pages = pack_pages(pack_run(run.saved), request.max_payload_bytes // 2)
+    state = take_over(state_of(run), await read_run(_execution(previous, closed.id, closed.run_id)))
+    pages = pack_pages(pack_run(state.saved), request.max_payload_bytes // 2)
     fits_in_request = len(pages) == 1 and len(request.lock) < request.max_payload_bytes // 4
     carried: Carried = {"run": pages.pop()} if fits_in_request else {"pages": len(pages)}
     carried["source"] = [closed.id, closed.run_id]
-    name = f"{closed.id.partition(_AFTER)[0]}{_AFTER}{closed.run_id}"
+    name = f"{run_name(closed.id)}{AFTER}{closed.run_id}"
     try:
         handle = await _client_of(previous).start_workflow(
             PlanWorkflow.run,
@@ -81,7 +81,8 @@ async def _describe_closed(handle: WorkflowHandle[Any, Any]) -> WorkflowExecutio
     return description
 
 
-async def _read(execution: WorkflowHandle[Any, Any]) -> SavedRun:
+async def read_run(execution: WorkflowHandle[Any, Any]) -> SavedRun:
+    """Return the run of one execution, page by page."""
     text = bytearray()
     while True:
         reply = await execution.query(PAGE_QUERY, len(text))

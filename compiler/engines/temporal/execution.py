@@ -1,16 +1,15 @@
 """An `Execution` drives a run from a workflow's start, or from one continue-as-new, to its result or the next one.
 
 Stored histories replay through this loop and the driver. A change to the activities or timers that they ask for, or to
-their order, needs `workflow.patched`.
+their order, needs `workflow.patched`. So does a change to the weights by which work is paced.
 """
 
 import asyncio
 import json
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import replace
 from datetime import timedelta
-from typing import Any, Final, NoReturn
+from typing import Any, ClassVar, Final, NoReturn
 
 import attrs
 from attrs import Factory, define
@@ -18,7 +17,12 @@ from temporalio import workflow
 
 from plan_compiler.base.errors import RunError
 from plan_compiler.base.json_values import Json
+from plan_compiler.engines.action import Action
+from plan_compiler.engines.actions import shared_kinds
+from plan_compiler.engines.commands import Answer, Cancel, Fail, Release
 from plan_compiler.engines.driver import Driver
+from plan_compiler.engines.policy import Policies
+from plan_compiler.engines.questions import is_limit
 from plan_compiler.engines.temporal.activity_calls import ActivityCalls
 from plan_compiler.engines.temporal.payloads import (
     compact_json,
@@ -31,49 +35,57 @@ from plan_compiler.engines.temporal.payloads import (
     unpack_page,
     utf8,
 )
-from plan_compiler.engines.temporal.plan_request import Carried, PlanRequest, carried_by
+from plan_compiler.engines.temporal.plan_request import Carried, PlanRequest, carried_by, run_name
 from plan_compiler.engines.temporal.workflow_run import WorkflowRun
 from plan_compiler.engines.tries import TryResult
-from plan_compiler.runtime.compiled import Lock
+from plan_compiler.old_formats.histories_runs import text_of_today
+from plan_compiler.runtime.compiled import CompiledPlan, Lock
+from plan_compiler.runtime.events import TryEnding
 from plan_compiler.runtime.step import Step
 
-# This is the most that the server allows. A worker that takes over has one task in which to replay the whole run.
+# The most that the server allows. A worker that takes over has one task in which to replay the whole run.
 _LONG_TASK: Final = timedelta(seconds=120)
 # A run of this size leaves its first execution early, since only a new one can have longer tasks.
 _LARGE_RUN_BYTES: Final = 4_000_000
 # The server ends a history at 50 MB or 51,200 events. Without external storage, a history begins with the whole run.
 _LARGEST_RUN_BYTES: Final = 16_000_000
 _LONG_HISTORY_EVENTS: Final = 10_000
+# Ruling on an action, or entering one of its events in the ledger in memory, takes as long as encoding this many bytes.
+_BYTES_PER_RULING: Final = 6000
+_RULINGS_AT_ONCE: Final = 100
 _PATIENCE_FOR_PAGES: Final = timedelta(minutes=10)
 _LONGEST_REASON: Final = 100_000
 
 
 @define
 class Signals:
-    """This holds what the workflow's signals have asked for. They may come before its run is restored."""
+    """What the workflow's signals have asked for. They may come before its run is restored."""
 
     is_stopping: bool = False
     cancel_reason: str | None = None
+    cancelled_by: str | None = None
     pages: dict[int, str] = Factory(dict)
+
+    def to_carry(self) -> Carried:
+        return {"is_stopping": self.is_stopping, "cancel_reason": self.cancel_reason, "cancelled_by": self.cancelled_by}
 
 
 class Execution:
-    """An execution starts the tries that the driver hands out, and tells the driver what came of them."""
+    """Start the tries that the driver hands out, and tell the driver what came of them."""
+
+    #: The outcome of a try that is cancelled before its job is sent. After that, cancelling waits for the worker.
+    _UNSENT: ClassVar[TryResult] = {"ending": TryEnding.SKIPPED, "cost": 0}
 
     _run: WorkflowRun
     _driver: Driver
 
     def __init__(self, request: PlanRequest, signals: Signals) -> None:
         self._request, self._signals, self._calls = request, signals, ActivityCalls(request)
-        self.is_open = self._is_closing = self._has_news = False
-        self._tries: dict[str, asyncio.Task[TryResult | None]] = {}
+        self.has_run = self.is_open = self._is_closing = self._has_news = False
+        self._tries: dict[str, asyncio.Task[TryResult]] = {}
         self._timer: tuple[float, asyncio.Task[None]] | None = None
         self._history_at_start = 0, 0
         self._growth_when_full: tuple[int, int] | None = None
-
-    @property
-    def has_run(self) -> bool:
-        return self.is_open
 
     @property
     def limit(self) -> int | None:
@@ -85,7 +97,7 @@ class Execution:
 
     def status(self) -> Mapping[str, Any]:
         status = self._driver.status()
-        if not self._run.is_settled:
+        if not (self.is_open and self._run.is_settled):
             status["status"] = "running"
         return {**status, "reason": status["reason"] and status["reason"][:_LONGEST_REASON]}
 
@@ -96,11 +108,11 @@ class Execution:
         request.check()
         policies = request.policies_for(plan)
         text = await self._receive_run(carried)
-        self._run = await WorkflowRun.restore(plan, text, carried, self._calls.pace)
+        self._run = await self._restore(plan, text, carried)
         await self._calls.pace(len(text))
-        self._driver = Driver(self._run, policies)
-        for step_id in self._driver.under_way:
-            self._driver.cut_off(step_id, workflow.time())
+        self._driver, self.has_run = self._driver_with(policies), True
+        self._driver.take_charge(workflow.time())
+        await self._prepare(is_handed_in="status" not in carried)
         self._history_at_start, self.is_open = history_size(), True
 
     async def run(self) -> bytes:
@@ -114,40 +126,60 @@ class Execution:
             await self._drive()
             raise
         self._is_closing = True
-        if not self._is_over():
+        if self._goes_on():
             if self.limit is not None and len(self.text) > _LARGEST_RUN_BYTES:
                 size = f"{len(self.text):,} bytes, and {_LARGEST_RUN_BYTES:,} is the most that a history can begin with"
                 raise too_large(f"the run, which `saved_run` can still fetch, takes {size}")
-            continue_as_new(self._request, self.text, self.limit, self.status(), {})
+            continue_as_new(self._request, self.text, self.limit, self.status(), self._signals.to_carry())
         return await self._result()
 
-    async def answer(self, question_id: str, answer: Json) -> None:
-        with self._updating():
-            step = self._run.step(self._driver.waiting_step(question_id, workflow.time()), copy=False)
-        try:
-            artifact = await self._calls.check_answer(step, answer)
-        finally:
-            self._has_news = True
-        # Another answer or the deadline may have come first.
-        with self._updating():
-            self._driver.answer(question_id, artifact, workflow.time(), is_checked=True)
+    async def apply(self, command: Answer | Release | Fail) -> None:
+        """Carry out a person's command, or raise the reason why not."""
+        driver = self._driver
+        self._admit_update()
+        if isinstance(command, Answer):
+            question = driver.questions.require_open(command.question, driver.policies.roles.name(command.by))
+            if not is_limit(question):
+                try:
+                    artifact = await self._calls.check_answer(
+                        self._run.step(question.step, copy=False), command.artifact
+                    )
+                finally:
+                    self._has_news = True
+                # Another answer or the deadline may have come first.
+                self._admit_update()
+                command = attrs.evolve(command, artifact=artifact, is_checked=True)
+        driver.apply(command, workflow.time())
 
-    async def fail(self, question_id: str, reason: str) -> None:
-        with self._updating():
-            self._driver.fail(question_id, reason, workflow.time())
-
-    @contextmanager
-    def _updating(self) -> Iterator[None]:
+    def _admit_update(self) -> None:
         """Let an update change the run, unless the result is being written, and have the loop look at it again."""
         self._has_news = True
         if self._is_closing:
             raise RunError("the workflow takes no answer any more: it has ended or been stopped")
         self._run.settle_now()
         self._obey_signals()
-        yield
+
+    async def _restore(self, plan: CompiledPlan, text: bytes, carried: Carried) -> WorkflowRun:
+        pace = self._calls.pace
+        return await WorkflowRun.restore(plan, await text_of_today(plan, text, carried, pace), pace)
+
+    def _driver_with(self, policies: Policies) -> Driver:
+        return Driver(self._run, policies, name=run_name(workflow.info().workflow_id))
+
+    async def _prepare(self, *, is_handed_in: bool) -> None:
+        """Bring the ledgers up to date and, unless an execution of this workflow has done so, check the roles."""
+        run, driver = self._run, self._driver
+        await run.settle_in_parts(self._calls.pace)
+        if is_handed_in and (kinds := shared_kinds(run.plan)):
+            policies = {kind: driver.policies.of(kind) for kind in kinds}
+            await self._calls.enter_past(f"{run.saved.id} {run.plan.digest}", policies, is_new=not run.record.steps)
+        while driver.actions.read_ahead(_RULINGS_AT_ONCE):
+            await self._calls.pace(_BYTES_PER_RULING * _RULINGS_AT_ONCE)
+        if is_handed_in:
+            driver.prepare(workflow.time())
 
     async def _receive_run(self, carried: Carried) -> bytes:
-        if not carried:
+        if not carried or "saved" in carried:
             return await self._calls.start_run()
         if "limit" in carried:
             self._calls.limit = carried["limit"]
@@ -172,45 +204,55 @@ class Execution:
             self._obey_signals()
             is_draining = not self._is_over() and self._must_move_on()
             under_way = len(self._tries)
-            while not is_draining and (step_id := self._driver.next_step(workflow.time())) and self._run.is_settled:
-                task = self._tries[step_id] = asyncio.create_task(
-                    self._try(self._driver.start_try(step_id, workflow.time()))
-                )
-                task.add_done_callback(self._note_news)
+            if not (is_draining or self._start_tries()):
+                await self._calls.pace(_BYTES_PER_RULING * _RULINGS_AT_ONCE)
+                continue
             if not self._run.is_settled:
                 continue
             if (is_draining or self._is_over()) and not self._tries and workflow.all_handlers_finished():
                 return
-            deadlines = (q.deadline for q in self._run.questions.values() if q.deadline is not None)
-            self._set_timer(min(deadlines, default=None) if is_draining else self._driver.wake_at)
-            if self._run.questions and len(self._tries) == under_way:
+            self._set_timer(self._driver.questions.next_deadline if is_draining else self._driver.wake_at)
+            if (questions := self._run.record.questions) and len(self._tries) == under_way:
                 # A worker that replays a history folds a last task with no command into the next update's task, where
                 # the answer would come before its question. Any command prevents that, and this one shows in the UI.
-                workflow.upsert_memo({"open_questions": len(self._run.questions)})
+                workflow.upsert_memo({"open_questions": len(questions)})
             await self._news(requests)
 
+    def _start_tries(self) -> bool:
+        """Start the tries that are due. Return False after so many steps that got none that a task may be too long."""
+        driver, passed_over = self._driver, 0
+        while (step_id := driver.next_step(workflow.time())) and self._run.is_settled:
+            if step := driver.start_try(step_id, workflow.time()):
+                task = self._tries[step_id] = asyncio.create_task(self._try(step, driver.claim_for(step_id)))
+                task.add_done_callback(self._note_news)
+            elif (passed_over := passed_over + 1) == _RULINGS_AT_ONCE:
+                return False
+        return True
+
     def _obey_signals(self) -> None:
-        self._driver.expire(workflow.time())
-        if self._signals.cancel_reason is not None and self._run.is_settled and not self._driver.has_ended:
-            self._driver.cancel(self._signals.cancel_reason, workflow.time())
+        signals = self._signals
+        self._driver.questions.expire(workflow.time())
+        if signals.cancel_reason is not None and self._run.is_settled and self._can_be_cancelled():
+            self._driver.apply(Cancel(signals.cancel_reason, signals.cancelled_by), workflow.time())
             self._cancel_tries()
-        if self._signals.is_stopping:
+        if signals.is_stopping:
             self._driver.stop()
 
-    async def _try(self, step: Step) -> TryResult | None:
+    def _can_be_cancelled(self) -> bool:
+        record = self._run.record
+        return not self._run.has_ended or bool(record.open_tries and not record.cancellation)
+
+    async def _try(self, step: Step, action: Action | None) -> TryResult:
         # The job is encoded from the run's own values, so that nothing is copied first.
-        step = attrs.evolve(step, inputs=self._run.offered_step(step.id).inputs)
-        return await self._calls.try_step(step, self._driver.policies.of(step.stage.kind))
+        step = attrs.evolve(step, inputs=self._run.step(step.id, copy=False).inputs)
+        return await self._calls.try_step(step, self._driver.policies.of(step.stage.kind), action)
 
     async def _end_tries(self) -> None:
         """Tell the driver what came of each try that has ended."""
         await self._run.settle_in_parts(self._calls.pace)
         for step_id in [step_id for step_id, task in self._tries.items() if task.done()]:
             task = self._tries.pop(step_id)
-            if not task.cancelled() and (outcome := task.result()):
-                self._driver.end_try(step_id, outcome, workflow.time())
-            else:
-                self._driver.cut_off(step_id, workflow.time(), counts=not task.cancelled())
+            self._driver.end_try(step_id, self._UNSENT if task.cancelled() else task.result(), workflow.time())
             await self._run.settle_in_parts(self._calls.pace)
 
     def _cancel_tries(self) -> None:
@@ -238,7 +280,11 @@ class Execution:
         await workflow.wait_condition(lambda: self._has_news or self._requests() != requests)
 
     def _is_over(self) -> bool:
-        return self._driver.has_ended or self._signals.is_stopping
+        return self._run.has_ended or self._signals.is_stopping
+
+    def _goes_on(self) -> bool:
+        """Once no try is under way, tell whether to continue as new."""
+        return not self._is_over()
 
     def _must_move_on(self) -> bool:
         """Tell whether to start no more tries, so as to continue as new.
@@ -264,8 +310,8 @@ class Execution:
 
         self._set_timer(None)
         await self._calls.pace(len(self.text))
-        parts = status_parts(self.status()) | {"run": await encoded(self._run.saved.to_lazy_dict(), 2)}
-        slots = {slot: await encoded(value, 1) for slot, value in self._run.shared_artifacts.items()}
+        parts = status_parts(self.status()) | {"run": await encoded(self._run.to_lazy_dict(), 2)}
+        slots = {slot: await encoded(value, 1) for slot, value in self._run.artifacts.items()}
         await self._calls.pace(len(self.text))
         result = object_that_fits(parts, slots, self.limit)
         # Even a copy of a large result takes a while, and its payload is another.
@@ -285,7 +331,7 @@ def continue_as_new(
     info = workflow.info()
     shown = json.loads(object_that_fits(status_parts(status), None, limit and limit // 4))
     carried: Carried = {"source": [info.workflow_id, info.run_id], "limit": limit, "status": shown, **more}
-    without_run = replace(request, inputs={}, saved=None, carried=dict(carried))
+    without_run = replace(request, inputs={}, carried=dict(carried))
     page, end = (text.decode(), len(text)) if limit is None else pack_page(text, 0, limit)
     if end == len(text) and fits(
         workflow.payload_converter().to_payloads([without_run])[0].ByteSize() + len(page), limit

@@ -1,4 +1,4 @@
-"""This module defines what the workflow, its activity and its clients send each other, and how much of it fits.
+"""What the workflow, its activity and its clients send each other, and how much of it fits.
 
 Values travel as JSON inside a string, because Temporal sorts the keys of a mapping and their order matters to a model.
 A run travels as its *text*: one line for its head, and one for each event. The text only ever grows at its end, so it
@@ -18,8 +18,8 @@ from temporalio.exceptions import ApplicationError
 from plan_compiler.base.json_values import Json
 from plan_compiler.registry import Kind
 from plan_compiler.registry.formats import stored_format, stored_kind
-from plan_compiler.runtime.record import event_to_dict
-from plan_compiler.runtime.saved_runs import SavedRun, read_saved_run
+from plan_compiler.registry.kinds import RULE_KEYS
+from plan_compiler.runtime.saved_runs import SavedRun
 from plan_compiler.runtime.step import Step
 
 ACTIVITY: Final = "plan_compiler.step"
@@ -27,7 +27,7 @@ PAGE_QUERY: Final = "plan_compiler.read_page"
 PAGE_SIGNAL: Final = "plan_compiler.add_page"
 #: Temporal's SDK gives its own failure of this sort the same type.
 TOO_LARGE: Final = "PayloadsTooLarge"
-# This leaves room for the metadata around a payload, and for a codec's header.
+# Room for the metadata around a payload, and for a codec's header.
 _ENVELOPE_BYTES: Final = 1024
 # A workflow task has time to compress this much.
 _PAGE_BYTES: Final = 4_000_000
@@ -39,11 +39,17 @@ _HOW_TO_FETCH: Final = (
 #: A result or a status is a payload by itself, so it need not escape letters outside ASCII at six bytes each.
 compact_json: Final = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
+
+def _pack_kind(kind: Kind) -> dict[str, Json]:
+    """Return all of a kind but its class, since a handler may read any of it, such as its `cost`."""
+    settings = attrs.asdict(kind, recurse=False, filter=lambda field, value: value != field.default)
+    plain = {key: value for key, value in settings.items() if key not in RULE_KEYS}
+    return plain | {"schema": kind.schema.to_dict(), "llm_emitted": kind.llm_emitted} | stored_format(kind)
+
+
 # Stored histories hold steps in this form, so a field that is added to one needs a default.
 _STEPS: Final = cattrs.Converter(use_alias=True)
-_STEPS.register_unstructure_hook(
-    Kind, lambda kind: {"schema": kind.schema.to_dict(), "llm_emitted": kind.llm_emitted} | stored_format(kind)
-)
+_STEPS.register_unstructure_hook(Kind, _pack_kind)
 _STEPS.register_structure_hook(Kind, lambda data, _: stored_kind(**data))
 _unstructure: Final = _STEPS.get_unstructure_hook(Step)
 
@@ -63,17 +69,17 @@ def json_line(value: Json) -> bytes:
 
 def pack_run(saved: SavedRun) -> bytes:
     """Return the text of a run."""
-    return b"".join(map(json_line, [saved.head(), *map(event_to_dict, saved.record.events)]))
+    return b"".join(map(json_line, [saved.head(), *saved.events_since(0)]))
 
 
 def unpack_run(text: bytes) -> SavedRun:
-    """Read the text of a run. In an old one, the lines after the head are the entries of its log."""
+    """Read the text of a run of any format. In formats 1 and 2, the lines after the head are the entries of its log."""
     head, *rest = map(json.loads, text.splitlines())
-    return read_saved_run({**head, "log": rest}) if is_old_head(head) else SavedRun.of(head, rest)
+    return SavedRun.from_dict({**head, "log": rest}) if is_old_head(head) else SavedRun.of(head, rest)
 
 
 def is_old_head(head: Mapping[str, Any]) -> bool:
-    """Tell whether the run was written before runs had a record."""
+    """Tell whether the run was written before runs had events."""
     return head.get("run_version") in (1, 2)
 
 

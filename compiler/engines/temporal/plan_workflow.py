@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, Final, cast
+from typing import TYPE_CHECKING, Any, Final, cast
 
 from temporalio import workflow
 from temporalio.api.common.v1 import Payload
 from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError
 
-from plan_compiler.base.errors import RunError
+from plan_compiler.base.errors import InvalidArtifact, RunError
+from plan_compiler.engines.commands import Answer, Fail, Release
 from plan_compiler.engines.status import Status
 from plan_compiler.engines.temporal.execution import Execution, Signals
-from plan_compiler.engines.temporal.old_histories import OldExecution, is_old_history
 from plan_compiler.engines.temporal.payloads import (
     PAGE_QUERY,
     PAGE_SIGNAL,
@@ -22,9 +22,16 @@ from plan_compiler.engines.temporal.payloads import (
     unpack_page,
 )
 from plan_compiler.engines.temporal.plan_request import PlanRequest, carried_by
+from plan_compiler.old_formats.histories import OldExecution, StoredRequest, old_execution, request_of_today
+
+if TYPE_CHECKING:
+    _Received = PlanRequest
+else:
+    # The converter drops the keys that this type lacks, and a stored request may have those of an earlier release.
+    _Received = StoredRequest
 
 _AT_THE_START: Final = Status(
-    status="running", reason=None, running=[], waiting={}, finished=[], failed={}, interrupted=[], spent=0
+    status="running", reason=None, running=[], waiting={}, finished=[], failed={}, reused=[], interrupted=[], spent=0
 )
 
 
@@ -32,20 +39,22 @@ _AT_THE_START: Final = Status(
 # A request that cannot be decoded raises one of these two errors, and Temporal would otherwise try it for ever.
 @workflow.defn(name="plan_compiler.run", sandboxed=False, failure_exception_types=[TypeError, ValueError])
 class PlanWorkflow:
-    """This one workflow runs any lock."""
+    """The one workflow that runs any lock."""
 
     @workflow.init
-    def __init__(self, request: PlanRequest) -> None:
-        self._carried = carried_by(request)
-        self._signals = Signals(self._carried.get("is_stopping", False), self._carried.get("cancel_reason"))
+    def __init__(self, request: _Received) -> None:
+        carried = self._carried = carried_by(request)
+        is_stopping = carried.get("is_stopping", False)
+        self._signals = Signals(is_stopping, carried.get("cancel_reason"), carried.get("cancelled_by"))
         self._execution: Execution | OldExecution = Execution(request, self._signals)
 
     @workflow.run
-    async def run(self, request: PlanRequest) -> dict[str, Any]:
+    async def run(self, request: _Received) -> dict[str, Any]:
         """Return the status with `artifacts` and `run`, for a run that ends `failed` too."""
-        if is_old_history():
-            self._execution = OldExecution(request, self._signals)
         with _refusing(ValueError):
+            stored = cast(StoredRequest, request)
+            old = old_execution(stored, self._signals)
+            self._execution = old or Execution(request_of_today(stored), self._signals)
             await self._execution.open()
         return _as_is(await self._execution.run())
 
@@ -57,18 +66,19 @@ class PlanWorkflow:
         return _as_is(object_that_fits(status_parts({**_AT_THE_START, **known}), None, execution.limit))
 
     @workflow.update
-    async def answer(self, question_id: str, artifact: Any) -> None:
-        """Give a waiting step its artifact. If the update fails, its cause says why, and the answer is not used."""
-        await workflow.wait_condition(lambda: self._execution.is_open)
-        with _refusing(RunError):
-            await self._execution.answer(question_id, artifact)
+    async def answer(self, question_id: str, artifact: Any, by: str | None = None) -> None:
+        """Answer a question. If the update fails, its cause says why, and the answer is not used."""
+        await self._apply(Answer(question_id, artifact, by))
 
     @workflow.update
-    async def fail(self, question_id: str, reason: str) -> None:
-        """Fail a waiting step, so that its `stage_failed` edge is taken."""
-        await workflow.wait_condition(lambda: self._execution.is_open)
-        with _refusing(RunError):
-            await self._execution.fail(question_id, reason)
+    async def release(self, question_id: str, by: str | None = None) -> None:
+        """Say that the try for which a step is held did not act, so that the step goes on."""
+        await self._apply(Release(question_id, by))
+
+    @workflow.update
+    async def fail(self, question_id: str, reason: str, by: str | None = None) -> None:
+        """Fail each step that waits for the question, so that its `stage_failed` edge is taken."""
+        await self._apply(Fail(question_id, reason, by))
 
     @workflow.signal
     def stop(self) -> None:
@@ -76,10 +86,11 @@ class PlanWorkflow:
         self._signals.is_stopping = True
 
     @workflow.signal
-    def cancel(self, reason: str = "no reason was given") -> None:
+    def cancel(self, reason: str = "no reason was given", by: str | None = None) -> None:
         """End the run `failed`, and return it once no try is under way."""
         if self._signals.cancel_reason is None:
-            self._signals.cancel_reason = str(reason)
+            # A signal cannot be refused, so a name that is blank counts as none.
+            self._signals.cancel_reason, self._signals.cancelled_by = str(reason), str(by or "").strip() or None
 
     @workflow.signal(name=PAGE_SIGNAL)
     def _add_page(self, place: int, page: str) -> None:
@@ -97,9 +108,14 @@ class PlanWorkflow:
         page, end = pack_page(text, start, self._execution.limit)
         return {"page": page, "is_last": end == len(text)}
 
+    async def _apply(self, command: Answer | Release | Fail) -> None:
+        await workflow.wait_condition(lambda: self._execution.is_open)
+        with _refusing(RunError, InvalidArtifact):
+            await self._execution.apply(command)
+
 
 @contextmanager
-def _refusing(expected: type[Exception]) -> Iterator[None]:
+def _refusing(*expected: type[Exception]) -> Iterator[None]:
     """Give the caller the error's own message and type."""
     try:
         yield

@@ -1,4 +1,4 @@
-"""This module replays the histories that earlier releases wrote, and then hands the run to a new execution.
+"""Replay a Temporal history of format 1 or 2, and then hand the run to a new execution.
 
 A history replays only if the workflow asks for the same activities and timers in the same order. So this is those
 releases' loop, with their rules and with no monitor, and nothing in it may change. It decides nothing new: where the
@@ -21,44 +21,29 @@ from temporalio.exceptions import ActivityError, ApplicationError, CancelledErro
 
 from plan_compiler.base.errors import InvalidArtifact, RunError
 from plan_compiler.base.json_values import Json
-from plan_compiler.base.words import quote
+from plan_compiler.base.words import names, quote
+from plan_compiler.engines.commands import Answer, Fail, Release
+from plan_compiler.engines.policy import Policy
 from plan_compiler.engines.temporal.activity_calls import execute, refusal_of
 from plan_compiler.engines.temporal.execution import Signals, continue_as_new, history_size
 from plan_compiler.engines.temporal.payloads import ACTIVITY, fits, pack_step, quoted_size, require_fit
 from plan_compiler.engines.temporal.plan_request import Carried, PlanRequest, carried_by
 from plan_compiler.engines.tries import TryResult
+from plan_compiler.old_formats.histories_payloads import format_2_text, old_job
 from plan_compiler.registry.admission import admit_stored
 from plan_compiler.runtime.compiled import CompiledPlan, Lock
 from plan_compiler.runtime.interpreter import Interpreter, ReadyStep
-from plan_compiler.runtime.run import Run
-from plan_compiler.runtime.saved_runs import NO_RESULT
+from plan_compiler.runtime.record import Record
+from plan_compiler.runtime.saved_runs import NO_RESULT, SavedRun
 from plan_compiler.runtime.step import Step, refusals_for
 from plan_compiler.runtime.stores import Gathered
 
 _FORMAT_2: Final = "steps-at-once"
-_FORMAT_3: Final = "run-record"
-
-# The size of a job decided when a timer was set, so a job has exactly the keys that it had then.
-_JOB_KEYS: Final = ("id", "stage", "inputs", "last_failure", "kind", "demands", "item", "attempt", "feedback")
-_STAGE_KEYS: Final = (
-    *("id", "produces", "kind", "prompt", "needs", "optional_needs", "max_visits", "overwrites", "extra"),
-    *("kind_is_stated", "router", "parallel", "for_each"),
-)
-_DEMAND_KEYS: Final = ("stated", "numeric", "compared")
-
-
-def is_old_history() -> bool:
-    return not workflow.patched(_FORMAT_3)
-
-
-def old_text(saved: Mapping[str, Any]) -> str:
-    """Return a saved run as format 2 sent it: a line for all but its log, and one for each entry."""
-    head = {"run_version": 2, "digest": saved["digest"], "inputs": saved["inputs"], "retried": saved.get("retried", [])}
-    return "\n".join(map(json.dumps, [head, *saved["log"]]))
+FORMAT_3: Final = "run-record"
 
 
 class _OldRun:
-    """This is a run with only a log, which hands out its steps oldest first."""
+    """A run with only a log, which hands out its steps oldest first."""
 
     def __init__(self, plan: CompiledPlan, head: str) -> None:
         self.plan, self.head, self.lines, self.size = plan, json.loads(head), list[str](), len(head)
@@ -90,20 +75,17 @@ class _OldRun:
     def job(self, step_id: str, **changes: Any) -> dict[str, Any]:
         ready, plan = self.open[step_id], self.plan
         kind, demands = plan.kinds[ready.stage.kind], plan.demands[ready.stage.produces]
-        job = pack_step(Step(step_id, ready.stage, ready.inputs, ready.last_failure, kind, demands, ready.owner.item))
-        job["stage"] = {key: job["stage"][key] for key in _STAGE_KEYS}
+        step = Step(step_id, ready.stage, ready.inputs, ready.last_failure, kind, demands, ready.owner.item)
         # An answer is given now, so all of today's demands apply to it.
-        if "answer" not in changes:
-            job["demands"] = {key: job["demands"][key] for key in _DEMAND_KEYS}
-        return {key: job[key] for key in _JOB_KEYS} | changes
+        return old_job(step, 2) | ({"demands": pack_step(step)["demands"]} if "answer" in changes else {}) | changes
 
     def _offer(self, step: ReadyStep) -> None:
         self.open[step.id] = step
         self.queues.setdefault(step.stage.kind, deque()).append((len(self.open) + len(self.lines), step))
 
 
-class OldExecution:
-    """This has the members of `Execution`, for a history of format 1 or 2."""
+class Format2Execution:
+    """The members of `Execution`, for a history of format 1 or 2."""
 
     _run: _OldRun
 
@@ -152,7 +134,11 @@ class OldExecution:
         if "limit" in carried:
             self.limit, text = carried["limit"], carried["run"]
         else:
-            given = {} if "run" in carried else {"lock": request.lock, "inputs": request.inputs, "saved": request.saved}
+            given = (
+                {}
+                if "run" in carried
+                else {"lock": request.lock, "inputs": request.inputs, "saved": carried.get("saved")}
+            )
             limit, _, text = (await self._send({"limit": self.limit, **given}, "(start)")).partition("\n")
             self.limit, text = json.loads(limit), text or carried["run"]
         head, *lines = text.split("\n")
@@ -184,12 +170,20 @@ class OldExecution:
         more: Carried = {"pauses": self._pauses}
         if not self._has_caught_up() and self.limit is not None:
             carried = {"run": self.text.decode(), "limit": self.limit, "status": self.status(), **more}
-            request = replace(self._request, inputs={}, saved=None, carried=carried)
+            request = replace(self._request, inputs={}, carried=carried)
             require_fit("the run", workflow.payload_converter().to_payloads([request])[0].ByteSize(), self.limit)
-        more |= {"is_stopping": self._signals.is_stopping, "cancel_reason": self._signals.cancel_reason}
+        more |= self._signals.to_carry()
         return continue_as_new(self._request, self.text, self.limit, self.status(), more)
 
-    async def answer(self, step_id: str, answer: Json) -> None:
+    async def apply(self, command: Answer | Release | Fail) -> None:
+        if isinstance(command, Release):
+            raise RunError(f"{quote(command.question)} is no held step, so it cannot be released; answer it or fail it")
+        if isinstance(command, Answer):
+            await self._answer(command.question, command.artifact)
+        else:
+            await self._fail(command.question, command.reason)
+
+    async def _answer(self, step_id: str, answer: Json) -> None:
         try:
             await self._await_question(step_id)
             outcome = await self._outcome(self._run.job(step_id, inputs={}, answer=answer), f"{step_id} (answer)")
@@ -198,20 +192,19 @@ class OldExecution:
         finally:
             self._outcomes += 1
 
-    async def fail(self, step_id: str, reason: str) -> None:
+    async def _fail(self, step_id: str, reason: str) -> None:
         await self._await_question(step_id)
         self._settle(step_id, {"failure": reason.encode(errors="replace").decode()})
         self._outcomes += 1
 
     def _has_caught_up(self) -> bool:
         """Tell whether the old history has ended by this workflow task. The marker makes a replay agree."""
-        self._history_has_ended = self._history_has_ended or workflow.patched(f"{_FORMAT_3} from {history_size()[0]}")
+        self._history_has_ended = self._history_has_ended or workflow.patched(f"{FORMAT_3} from {history_size()[0]}")
         return self._history_has_ended
 
     async def _replay_format_1(self, plan: CompiledPlan) -> Carried:
         request = self._request
-        saved = request.saved or Run(plan, request.inputs, is_stored=True).to_dict()
-        head, *lines = old_text(saved).split("\n")
+        head, *lines = _format_1_text(plan, request).split("\n")
         run = self._run = _OldRun(plan, head)
         for entry in map(json.loads, lines):
             run.record(entry["step"], entry)
@@ -226,7 +219,9 @@ class OldExecution:
                 break
             run.record(step.id, outcome)
         # That release took 0 for "no limit".
-        self._request = replace(request, tries=request.tries or 3, heartbeat_seconds=request.heartbeat_seconds or 30)
+        self._request = replace(
+            request, policy=request.policy or Policy(tries=3), heartbeat_seconds=request.heartbeat_seconds or 30
+        )
         has_returned = run.end and not workflow.patched(f"{_FORMAT_2} for the result")
         return {"run": self.text.decode(), "limit": None} if has_returned else {"run": self.text.decode()}
 
@@ -348,7 +343,7 @@ class OldExecution:
 
     async def _send(self, job: object, summary: str) -> str:
         try:
-            return await execute(self._request, job, summary, self._request.tries or 3, waits=True)
+            return await execute(self._request, job, summary, 3, waits=True)
         except ActivityError as error:
             raise refusal_of(error) from None
 
@@ -368,6 +363,18 @@ class OldExecution:
                 self._spent += size
                 return
             await workflow.sleep(0.001)
+
+
+def _format_1_text(plan: CompiledPlan, request: PlanRequest) -> str:
+    if saved := carried_by(request).get("saved"):
+        return format_2_text(SavedRun.from_dict(saved))
+    if missing := [entry.name for entry in plan.inputs if entry.name not in request.inputs]:
+        raise RunError(f"the plan needs the input {names(missing)}, which was not given")
+    inputs = {}
+    for entry in plan.inputs:
+        with refusals_for(entry.name, entry.kind):
+            inputs[entry.name] = admit_stored(plan.kinds[entry.kind].schema, request.inputs[entry.name])
+    return format_2_text(SavedRun("", plan.digest, inputs, Record()))
 
 
 async def _format_1_outcome(plan: CompiledPlan, step: ReadyStep) -> TryResult:
