@@ -39,10 +39,10 @@ def is_limit(question: Question) -> bool:
 
 
 def roles_asked(state: RunState, question: Question) -> list[str]:
-    """Return the roles whose people may answer an open question. With none, anybody may."""
+    """Return the roles whose people may answer a question. With none, anybody may."""
     if question.hold and question.hold.role:
         return [question.hold.role]
-    kind = state.kind_of(next(iter(question.steps)))
+    kind = state.kind_of(next(iter(question.steps), question.step))
     roles = (kind.role, kind.escalate if question.escalated_at is not None else None) if kind.role else ()
     return [role for role in dict.fromkeys(roles) if role]
 

@@ -71,9 +71,8 @@ def test_approve_is_the_value_that_passes_the_gate(tmp_path):
 
 
 def test_who_has_answered_and_how_it_closed(tmp_path):
-    run = Refunds(
-        tmp_path, totals=(750, 800), plan=team_plan(each={"at_least": 1}, sum={"needs": [], "optional_needs": ["paid"]})
-    )
+    plan = team_plan(each={"at_least": 1}, sum={"needs": []})
+    run = Refunds(tmp_path, totals=(750, 800), plan=plan, report={"takes": {}})
     first, second = run.waiting
     run.runner.answer(first, {"approved": True}, by="mary")
     assert [(each.by, each.said) for each in run.view(first).responses] == [("Mary", "approved")]
