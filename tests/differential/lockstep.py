@@ -16,7 +16,7 @@ def positions(thread):
 class ModelRun:
     """This runs the model with real values and counted visits. Like the stepper, it starts each step at once."""
 
-    def __init__(self, outline, gate, limits, inputs):
+    def __init__(self, outline, gate, limits, inputs, settles=True):
         self.state = State(outline, watch_for(gate, outline), inputs)
         self.limits, self.visits = limits, {}
         #: A move is kept as its stage, its positions and its outcome.
@@ -24,7 +24,8 @@ class ModelRun:
         self.has_run_out = False
         #: This is the move in a branch that ended the run at once, if any.
         self.fatal_move = None
-        self._settle()
+        if settles:
+            self._settle()
 
     def steps(self):
         threads = [thread for thread in self.state.busy if "produces" in self.state.stage(thread)]
