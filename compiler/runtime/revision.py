@@ -90,8 +90,9 @@ class _Trial:
     """A replay of a run on a revised plan, which checks that each step there is still the step that it was.
 
     Gates judge the whole run by the plan that it is on. So under gates the past must read exactly as it did: the plan
-    keeps its inputs, no check starts later, and each step that has run gets the same values from the same slots, in the
-    same item of the same list. Only a failure that `retry` takes back may get other inputs.
+    keeps its inputs, no check starts later, no work starts after a check that it ran beside, and each step that has run
+    gets the same values from the same slots, in the same item of the same list. Only a failure that `retry` takes back
+    may get other inputs.
     """
 
     def __init__(self, old: RunState, revised: CompiledPlan) -> None:
@@ -101,7 +102,7 @@ class _Trial:
         # No class validates an artifact twice, so these schemas have none.
         self._plain_schema = cache(lambda kind: Schema(revised.kinds[kind].schema.to_dict()))
         self._compared: dict[tuple[int, int], bool] = {}
-        self._checks = {gate.kind for gate in revised.gates}
+        self._checks, self._work = {gate.kind for gate in revised.gates}, {gate.after for gate in revised.gates}
         self._last_failures = set(last_failures(old))
         self._require_inputs()
         given = {entry.name: old.value_of(entry.name, old.saved.inputs[entry.name]) for entry in revised.inputs}
@@ -141,6 +142,11 @@ class _Trial:
         if stage.kind in self._checks and self._starts_later(result.step):
             effect = "so its answer would come to cover work that it never saw"
             raise HistoryChanged(f"step {quote(result.step)} is a check that would start later, {effect}", stage.id)
+        if stage.kind in self._work and (check := self._overtaken_check(result.step)):
+            effect = "so it would seem to mend what it was never told of"
+            raise HistoryChanged(
+                f"step {quote(result.step)} would start after the check {quote(check)}, {effect}", stage.id
+            )
         if isinstance(result, Failed):
             self._new.add(result)
         else:
@@ -176,6 +182,13 @@ class _Trial:
 
     def _starts_later(self, step: str) -> bool:
         return self._new.ready_since(step) > self._old.ready_since(step)
+
+    def _overtaken_check(self, work: str) -> str | None:
+        """Return a check that ended while the work was under way, and would now end before it starts."""
+        between = self._old.record.log[self._old.ready_since(work) : self._new.ready_since(work)]
+        return next(
+            (each.step for each in between if self._old.offered_step(each.step).stage.kind in self._checks), None
+        )
 
     def _same_inputs(self, before: ReadyStep, after: ReadyStep) -> bool:
         old, new = before.inputs, after.inputs
