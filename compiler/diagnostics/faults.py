@@ -1,4 +1,4 @@
-"""A fault is what a reader or a check yields. Lines, nearest names, runs and fixes are worked out later, on demand."""
+"""What a reader or a check yields. Lines, nearest names, runs and fixes are worked out later, on demand."""
 
 from collections.abc import Callable, Hashable, Mapping
 from enum import StrEnum, auto
@@ -66,12 +66,12 @@ class Cause(StrEnum):
 
 @frozen
 class Doubt:
-    """A doubt is one reason why a gate bars a run, with what it is about."""
+    """One reason why a gate bars a run, with what it is about."""
 
     cause: Cause
     #: The check that objected, or the first stage that writes the slot of a failed check or the slot that changed.
     stage: str = ""
-    #: This is the subject, or the slot of the work.
+    #: The subject, or the slot of the work.
     slot: str = ""
 
 
@@ -93,7 +93,7 @@ class Fault:
     message: str
     help: str
     stage: str | None = None
-    #: This is printed under the marked spot.
+    #: Printed under the marked spot.
     label: str = ""
     #: The mark goes on the key rather than its value.
     at_key: bool = False
@@ -105,7 +105,7 @@ class Fault:
     trace: Callable[[], Trace | None] | None = None
     #: This says how the traced run goes wrong.
     ending: str | Callable[[Trace], str] = ""
-    #: This is set only for a fault that departs from what `WARNINGS` says of its code.
+    #: Set only for a fault that departs from what `WARNINGS` says of its code.
     warns: bool | None = None
     #: The fault is about these stages too, as it is about each stage of a loop.
     related: tuple[str, ...] = ()
@@ -123,7 +123,7 @@ class Fault:
 
 @frozen
 class Name:
-    """A name is an id or a path, and where it is written."""
+    """An id or a path, and where it is written."""
 
     text: str
     keys: Keys | None = None
@@ -136,7 +136,7 @@ class Name:
 
 
 class Refusal(Exception):
-    """A refusal is a fault after which nothing more can be said about the plan."""
+    """A fault after which nothing more can be said about the plan."""
 
     def __init__(self, fault: Fault) -> None:
         self.fault = fault

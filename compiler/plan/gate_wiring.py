@@ -34,6 +34,8 @@ class Miswiring:
     message: str
     #: For `OTHER_SLOT`, these are the slots that the check has in its place.
     checked: tuple[str, ...] = ()
+    #: For `UNCLEARED`, a check of the stage's subject, if it has one.
+    check: Stage | None = None
 
 
 def miswirings(flow: Flow, kinds: Mapping[str, Kind], gates: Sequence[Gate]) -> Iterator[Miswiring]:
@@ -69,15 +71,16 @@ def _beyond_the_subjects(flow: Flow, stage: Stage, guards: list[Subjects], check
         for slot in (slot for slot in subjects if list_depth(flow, stage, slot)):
             message = f"{who} lists {quote(slot)} from outside its group, so it would act on all the items at once"
             found.append(Miswiring(Breach.ALL_ITEMS, gate, stage, slot, message))
-    cleared = {slot: gate for gate, subjects in listed.items() for slot in subjects}
+    cleared = {slot: one for one in guards for slot in listed[one.gate]}
     for slot in stage.listed if cleared else ():
         if slot not in cleared and flow.slots.kinds.get(slot) not in checks:
-            subject, gate = next(iter(cleared.items()))
+            subject, guard = next(iter(cleared.items()))
             message = (
                 f"{who} lists {quote(slot)}, but its gate clears only {quote(subject)}, "
                 "so it could act on what no check saw"
             )
-            found.append(Miswiring(Breach.UNCLEARED, gate, stage, slot, message))
+            check = next(iter(guard.checks_of(subject)), None)
+            found.append(Miswiring(Breach.UNCLEARED, guard.gate, stage, slot, message, check=check))
     return _one_for_each_slot(found)
 
 

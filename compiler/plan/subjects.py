@@ -43,6 +43,9 @@ class Subjects:
         many = {slot for name, slots in self._binding(check).items() if self._is_many(check, name) for slot in slots}
         return [slot for slot in listed if slot in many]
 
+    def checks_of(self, subject: str) -> list[Stage]:
+        return self._listing(self.gate.kind, subject)
+
     def exemption(self, subject: str) -> FieldTest | None:
         """Return the test by which the subject needs no check, if `unless` can ever spare it."""
         is_input = subject in self.slots and isinstance(self._flow.slots.declarers.get(subject), Input)
@@ -60,8 +63,8 @@ class Subjects:
         The subjects in a `many` are left out, since each is cleared by itself.
         """
         for name, slots in self._binding(guarded).items():
-            for check, listed in self._listers.get((self.gate.kind, self.list_of(subject) or subject), ()):
-                if listed == subject and (checked := self._binding(check).get(name)):
+            for check in self.checks_of(subject):
+                if checked := self._binding(check).get(name):
                     is_many = self._is_many(guarded, name) or self._is_many(check, name)
                     yield check, name, tuple(s for s in slots if not (is_many and s in self.slots)), checked
 
@@ -72,10 +75,8 @@ class Subjects:
         A pass is about those too. The answers of checks are left out, and so is a slot of which the subject has many.
         """
         slots, found = self._flow.slots, dict[str, dict[str, None]]()
-        for guarded in (
-            stage for name in self._flow.order if (stage := self._flow.stages[name]).kind == self.gate.before
-        ):
-            for subject in self.listed_by(guarded):
+        for subject in self.slots:
+            for guarded in self._listing(self.gate.before, subject):
                 common = (
                     s for _, _, own, checked in self.common_parameters(guarded, subject) for s in own if s in checked
                 )
@@ -114,6 +115,10 @@ class Subjects:
         trusted = trusted_slots(self._flow, self._kinds)
         is_keyed = has_a_trusted_key(self._flow, self._kinds, self.gate.before or "", trusted)
         return set(self.slots) if is_keyed else trusted.intersection(self.slots)
+
+    def _listing(self, kind: str | None, subject: str) -> list[Stage]:
+        listers = self._listers.get((kind, self.list_of(subject) or subject), ())
+        return [stage for stage, listed in listers if listed == subject]
 
     def _binding(self, stage: Stage) -> Mapping[str, tuple[str, ...]]:
         if stage.id not in self._bindings:

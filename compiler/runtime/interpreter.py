@@ -38,9 +38,9 @@ class TraceEvent(NamedTuple):
     frame: Frame
     outcome: Outcome
     edge: Edge | None
-    #: This is the id of the step, if the stage is one.
+    #: The id of the step, if the stage is one.
     step: str | None = None
-    #: This is why the stage failed, if it did.
+    #: Why the stage failed, if it did.
     reason: str | None = None
     #: The values that its edges tested, as they were then.
     tested: Mapping[str, Json] | None = None
@@ -130,7 +130,7 @@ class Interpreter:
         self._flow, self._on_due, self._moves_at_once = flow, on_due, moves_at_once
         self.main = Frame(flow.main, SlotStore(flow, kinds, dict(inputs)))
         self._monitor, self._is_watched = Monitor(flow, kinds, tuple(gates or ()), self.main.store), gates is not None
-        #: This is the monitor's reason, once it has refused a stage or the end.
+        #: The monitor's reason, once it has refused a stage or the end.
         self.refusal: str | None = None
         self._yet_to_replay, self._had_ended_done = set(recorded) - {DONE}, DONE in recorded
         self.trail: list[TraceEvent] = []

@@ -35,7 +35,7 @@ class _Record:
     #: Each companion that a pass rested on has the values that the latest pass saw, one for each item.
     passed_with: dict[str, set[_Value]] = Factory(dict)
     is_objected_to: bool = False
-    #: These are the slots of the checks that failed on it.
+    #: The slots of the checks that failed on it.
     crashes: set[Place] = Factory(set)
     #: These guarded steps have started on it. One that has failed since does not count, and `repeatable` keeps none.
     uses: set[str] = Factory(set)

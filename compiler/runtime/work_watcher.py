@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from enum import Enum
 from itertools import count
 from typing import NamedTuple
@@ -49,6 +49,7 @@ class _Doubts:
         # The indexes keep each event from looking at all the items. The queues may hold doubts that have ended.
         self._by_store: defaultdict[SlotStore, dict[_Doubt, None]] = defaultdict(dict)
         self._by_work: defaultdict[Place, dict[_Doubt, None]] = defaultdict(dict)
+        self._by_check: defaultdict[Place, dict[_Doubt, None]] = defaultdict(dict)
         self._queues: defaultdict[_Cause, deque[tuple[int, _Doubt]]] = defaultdict(deque)
 
     def cause(self) -> str | None:
@@ -70,9 +71,9 @@ class _Doubts:
     def clear(self, cause: _Cause, name: str, store: SlotStore, started: int, lists: tuple[int, ...] = ()) -> None:
         """End such doubts of this item and of the flows around it, if they stood when a step started."""
         for outer in store.lineage:
-            for doubt in self.of(outer) if cause is _Cause.OBJECTION else [_Doubt(cause, name, outer)]:
-                is_such = (doubt.cause, doubt.name, doubt.lists) == (cause, name, lists)
-                if is_such and self.times.get(doubt, started) < started:
+            objections = self._by_check.get(Place(name, outer), ())
+            for doubt in [*objections] if cause is _Cause.OBJECTION else [_Doubt(cause, name, outer)]:
+                if doubt.lists == lists and self.times.get(doubt, started) < started:
                     self.remove(doubt)
 
     def lift(self, cause: _Cause, started: int) -> None:
@@ -104,7 +105,9 @@ class _Doubts:
         return other
 
     def _indexes(self, doubt: _Doubt) -> list[dict[_Doubt, None]]:
-        return [self._by_store[doubt.store], *(self._by_work[place_of(slot, doubt.store)] for slot in doubt.given)]
+        of_work = (self._by_work[place_of(slot, doubt.store)] for slot in doubt.given)
+        of_check = [self._by_check[Place(doubt.name, doubt.store)]] if doubt.cause is _Cause.OBJECTION else []
+        return [self._by_store[doubt.store], *of_work, *of_check]
 
 
 class _Passes:
@@ -119,16 +122,17 @@ class _Passes:
         self._steps[store].setdefault(check, []).extend(steps)
         self._sorted.pop(store, None)
 
-    def drop(self, stores: Iterable[SlotStore], is_outdated: Callable[[str], bool]) -> None:
+    def drop(self, stores: Iterable[SlotStore], checks: Collection[str]) -> None:
         for store in stores:
-            for check in [*filter(is_outdated, self._steps.get(store, ()))]:
+            fewer, more = sorted((checks, self._steps.get(store, ())), key=len)
+            for check in [*filter(more.__contains__, fewer)]:
                 del self._steps[store][check]
                 self._sorted.pop(store, None)
 
     def hand_over(self, items: Iterable[SlotStore], outer: SlotStore) -> None:
         """Move the passes of the items outward, in place of those that their checks gave in an earlier visit."""
         passes = [found for item in items for found in self._steps.pop(item, {}).items()]
-        self.drop([outer], dict(passes).__contains__)
+        self.drop([outer], dict(passes))
         for check, steps in passes:
             self.add(outer, check, steps)
 
@@ -147,12 +151,18 @@ class WorkWatcher:
     """A gate without `given` keeps doubts, and lets a run by only while it has none."""
 
     def __init__(self, gate: Gate, flow: Flow, inputs: SlotStore) -> None:
-        self.gate, self._flow, self._clock = gate, flow, count(1)
+        self.gate, self._clock = gate, count(1)
         self._work_slots = {slot for slot, kind in flow.slots.kinds.items() if kind == gate.after and not gate.sees_all}
         company = flow.concurrent_with(lambda stage: stage.kind == gate.after)
-        checks = (name for name in flow.order if flow.stages[name].kind == gate.kind)
+        checks = [name for name in flow.order if flow.stages[name].kind == gate.kind]
         # These count even before the gate binds, or else the order of steps would decide whether they do.
         self._beside_work = {c for c in checks if any(not (gate.per_item and fork.is_item) for _, fork in company(c))}
+        # A pass vouches for nothing once its only slot is rewritten or, if it has none, once any work has followed it.
+        self._outdated_by: defaultdict[str | None, set[str]] = defaultdict(set)
+        for check in checks:
+            listed = self._work_slots.intersection(flow.stages[check].listed)
+            if len(listed) == 1 or not (listed or check in self._beside_work):
+                self._outdated_by[next(iter(listed), None)].add(check)
         self._unchecked, self._passes = _Doubt(_Cause.UNCHECKED, "", inputs), _Passes()
         self.main = _Doubts(binds=gate.after is None)
         # Under `per_item`, each item has a copy of the doubts that stood when its loop was entered.
@@ -255,13 +265,14 @@ class WorkWatcher:
             doubts.add(_Doubt(_Cause.UNSEEN, *work), now)
         elif was_unseen or doubts.objections_to(work):
             doubts.add(_Doubt(_Cause.LOST, *work), now)
-        self._passes.drop(self._shared_with(store), lambda check: self._is_outdated(self._flow.stages[check], slot))
+        for written in (slot, None):
+            self._passes.drop([store] if self.gate.per_item else store.lineage, self._outdated_by[written])
 
     def _end_check(self, step: WatchedStep, started: int, has_answered: bool) -> None:
         check, store = step.stage, step.store
         doubts, now, lists = self._doubts(store), next(self._clock), self._lists_around[store]
         doubts.clear(_Cause.UNCHECKED, "", store, started)
-        self._passes.drop([store], check.id.__eq__)
+        self._passes.drop([store], [check.id])
         if not has_answered:
             doubts.add(_Doubt(_Cause.CRASH, *place_of(check.produces, store)), now)
             return
@@ -274,14 +285,6 @@ class WorkWatcher:
                 doubts.clear(_Cause.UNSEEN, slot, store, started)
         else:
             doubts.add(_Doubt(_Cause.OBJECTION, check.id, store, given, lists), now)
-
-    def _is_outdated(self, check: Stage, written: str) -> bool:
-        """Return whether work on the slot leaves nothing that an earlier pass of the check vouches for."""
-        listed = self._work_slots.intersection(check.listed)
-        return listed == {written} if listed else check.id not in self._beside_work
-
-    def _shared_with(self, store: SlotStore) -> Sequence[SlotStore]:
-        return [store] if self.gate.per_item else store.lineage
 
     def _doubts(self, store: SlotStore) -> _Doubts:
         return self._of_item.get(store, self.main)

@@ -1,4 +1,4 @@
-"""These functions hold the compiler, the stepper and its monitor to the model, on one plan."""
+"""Hold the compiler, the stepper and its monitor to the model, on one plan."""
 
 import json
 import random

@@ -37,7 +37,7 @@ def joined(inner, group, item):
 
 
 class Doubts:
-    """This works on a state's `doubts`, and on its `busy`, where each step has the doubts that it may clear."""
+    """Work on a state's `doubts`, and on its `busy`, where each step has the doubts that it may clear."""
 
     minds_starts = True
 

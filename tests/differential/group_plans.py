@@ -35,7 +35,7 @@ def stated_test(slot, test):
 
 
 class View:
-    """A view is what the author has in mind at one point of a flow."""
+    """What the author has in mind at one point of a flow."""
 
     def __init__(self, slots=(), lists=(), locked=(), unreviewed=(), approved=(), outer=()):
         #: These slots are written by now. Some are lists of per-item values, and some must not be written.

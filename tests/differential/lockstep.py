@@ -14,7 +14,7 @@ def positions(thread):
 
 
 class ModelRun:
-    """This runs the model with real values and counted visits. Like the stepper, it starts each step at once."""
+    """Run the model with real values and counted visits. Like the stepper, it starts each step at once."""
 
     def __init__(self, outline, gate, limits, inputs, settles=True):
         self.state = State(outline, watch_for(gate, outline), inputs)
@@ -99,7 +99,7 @@ class ModelRun:
 
 
 class Stepper:
-    """This drives the interpreter by itself, as no `Run` would take a plan that was rejected."""
+    """Drive the interpreter by itself, as no `Run` would take a plan that was rejected."""
 
     def __init__(self, flow, kinds, inputs, gates):
         self._open = {}

@@ -26,7 +26,7 @@ def _counts_against(mark, stage):
 
 
 class Subjects:
-    """This has the methods of `Doubts`, and keeps its marks in a state's `doubts`."""
+    """The methods of `Doubts`, with marks in a state's `doubts`."""
 
     # No mark depends on when a step started, so the enumerator may take a step's start and end as one move.
     minds_starts = False

@@ -16,6 +16,7 @@ from plan_compiler.check.analysis.ir import (
     MAIN,
     AnySet,
     Barrier,
+    Bit,
     Conjunction,
     Effect,
     Fact,
@@ -177,7 +178,7 @@ class WorkGateModel:
     def _lifted_by_any_work(self, region: Region, has_succeeded: bool) -> list[GuardedAssignment]:
         """Return how work ends a region's crashes and, if it succeeds, the objections of checks that had no work."""
         facts = self._facts_in.get(region, ())
-        cleared = [GateFlag(fact, region) for fact in facts if fact.meaning is Cause.CRASH]
+        cleared: list[Bit] = [GateFlag(fact, region) for fact in facts if fact.meaning is Cause.CRASH]
         objectors = (fact.stage for fact in facts if has_succeeded and fact.meaning is Cause.OBJECTION)
         lifts = [self._lift(name, "", region) for name in objectors if not any(self._checks[name].work.values())]
         cleared += (flag for lift in lifts if lift.when is ALWAYS for flag in lift.clears)

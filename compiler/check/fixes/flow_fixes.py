@@ -1,4 +1,4 @@
-"""These functions propose fixes for wrong edges, needs and limits, and for work or feedback that a plan loses."""
+"""Propose fixes for wrong edges, needs and limits, and for work or feedback that a plan loses."""
 
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator

@@ -51,8 +51,7 @@ def _advice(scope: Scope, found: Miswiring) -> tuple[str, str, str]:
             lines,
         )
     # The check is to take the slot too, or the config would only allow what the rule is there to stop.
-    checks = (check for check in flow.plan.stages if check.kind == gate.kind and set(check.listed) & set(stage.listed))
-    if (check := next(checks, None)) and kinds[check.kind].takes is None:
+    if (check := found.check) and kinds[check.kind].takes is None:
         shared = [other for other in stage.listed if flow.slots.kinds.get(other) != gate.kind]
         lines += "\n" + takes_lines(flow, kinds, check, [*shared, *check.listed])
     advice = f"remove {slot}. What {name} must know of it has to be written into the subject before that is checked"

@@ -135,7 +135,9 @@ def _of_a_subject(runs: Runs, subjects: Subjects, bypass: Bypass, shows_values: 
         name,
         "guarded by a gate",
         subject=gate,
-        config=_config_to_clear(runs, subjects, flow.stages[name], doubt) if doubt.cause is Cause.UNSEEN else "",
+        config=_config_to_clear(runs, subjects, flow.stages[name], doubt)
+        if shows_values and doubt.cause is Cause.UNSEEN
+        else "",
         trace=counterexample,
         ending=lambda run: (
             f"so {quote(name)} starts {_subject_in_doubt(flow, gate, subjects, run.doubts[0], run.steps)}"
@@ -179,7 +181,7 @@ def _subject_in_doubt(
             if (written := next(writes, None))
             else ""
         )
-    alone = " alone" if _check_of_several(flow, subjects, slot) else ""
+    alone = " alone" if _check_of_several(subjects, slot) else ""
     return f"{on}, though no {kind} stage that lists it{alone} has passed since it was written"
 
 
@@ -221,7 +223,7 @@ def _how_to_check_subject(flow: Flow, gate: Gate, subjects: Subjects, name: str,
     if doubt.cause is Cause.CHANGED:
         other = quote(flow.stages[doubt.stage].written_slot)
         return f"write {other} before {slot} is checked, or lead the run through the check again after it"
-    if other_check := _check_of_several(flow, subjects, doubt.slot):
+    if other_check := _check_of_several(subjects, doubt.slot):
         return (
             f"a pass is about one thing, and {quote(other_check.id)} is given several. Run {check} stage that lists "
             f"{slot} and no other subject, inside its loop if it has one, and go on only if {passes}"
@@ -235,16 +237,16 @@ def _how_to_check_subject(flow: Flow, gate: Gate, subjects: Subjects, name: str,
     return f"on the way, run {check} stage with {slot} in its `needs`, and go on only if {passes}{skip}"
 
 
-def _check_of_several(flow: Flow, subjects: Subjects, slot: str) -> Stage | None:
+def _check_of_several(subjects: Subjects, slot: str) -> Stage | None:
     """Return a check that lists the subject, if none that does so can pass it."""
-    checks = [stage for stage in flow.plan.stages if stage.kind == subjects.gate.kind and slot in stage.listed]
+    checks = subjects.checks_of(slot)
     return None if any(slot in subjects.passed_by(check) for check in checks) else next(iter(checks), None)
 
 
 def _config_to_clear(runs: Runs, subjects: Subjects, guarded: Stage, doubt: Doubt) -> str:
     """Return the lines of config by which a check would pass the subject, or `unless` would spare it."""
     flow, kinds, unless = runs.flow, runs.registry.kinds, subjects.gate.unless
-    if check := _check_of_several(flow, subjects, doubt.slot):
+    if check := _check_of_several(subjects, doubt.slot):
         return takes_lines(flow, kinds, check, check.listed) if kinds[check.kind].takes is None else ""
     is_relied_on = unless and (doubt.slot, unless.field) in flow.tested_fields
     return (
