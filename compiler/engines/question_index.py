@@ -7,10 +7,11 @@ import json
 import math
 from collections.abc import Iterator, Sequence
 from itertools import islice
-from typing import Final
+from typing import Final, TypeAlias
 
 from plan_compiler.base.json_values import Json
 from plan_compiler.engines.database import Sqlite
+from plan_compiler.engines.objections import passes
 from plan_compiler.engines.questions import is_limit, roles_asked
 from plan_compiler.engines.roles import same_name
 from plan_compiler.runtime.events import (
@@ -27,6 +28,8 @@ from plan_compiler.runtime.events import (
 from plan_compiler.runtime.record import Question
 from plan_compiler.runtime.state import RunState
 
+PersonsWord: TypeAlias = Voted | Settled | LimitRaised | Succeeded | Failed
+
 #: The role of a question that anybody may answer.
 ANYBODY: Final = ""
 INDEX_TABLES: Final = (
@@ -39,7 +42,7 @@ INDEX_TABLES: Final = (
     # In this table and the next, `person` is spelt as `same_name` gives it.
     """CREATE TABLE plan_answers (
         run TEXT NOT NULL, id TEXT NOT NULL, person TEXT NOT NULL, kind TEXT NOT NULL, held TEXT,
-        at REAL, preview TEXT NOT NULL, PRIMARY KEY (run, id, person))""",
+        at REAL, preview TEXT NOT NULL, said TEXT NOT NULL, PRIMARY KEY (run, id, person))""",
     "CREATE INDEX plan_answers_by_person ON plan_answers (person, at)",
     # The inbox's latest try to tell a person of a question: the link that it sent, or why it could not.
     """CREATE TABLE plan_notices (
@@ -68,20 +71,34 @@ def update_index(database: Sqlite, run: str, state: RunState, events: Sequence[R
             for role in roles_asked(state, question) or [ANYBODY]:
                 row = run, name, role, kind, held, question.asked_at, question.deadline, due, preview
                 database.execute("INSERT INTO plan_questions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", *row)
-    for question, by, at in _answers(state, events):
+    for question, by, event in _answers(state, events):
         kind, held, preview = _described(state, question)
-        answer = run, question.id, same_name(by), kind, held, at, preview
-        database.execute("INSERT OR IGNORE INTO plan_answers VALUES (?, ?, ?, ?, ?, ?, ?)", *answer)
+        answer = run, question.id, same_name(by), kind, held, event.at, preview, what_was_said(state, question.step, event)
+        database.execute("INSERT OR IGNORE INTO plan_answers VALUES (?, ?, ?, ?, ?, ?, ?, ?)", *answer)
 
 
-def _answers(state: RunState, events: Sequence[RunEvent]) -> Iterator[tuple[Question, str, float | None]]:
+def what_was_said(state: RunState, step_id: str, event: PersonsWord) -> str:
+    """Say what an answer came to, in words to follow a name. One that passes no gate of its kind has `refused`."""
+    match event:
+        case Settled(has_acted=has_acted):
+            return "recorded its result" if has_acted else "let it run"
+        case LimitRaised():
+            return "raised the limit"
+        case Failed():
+            return "stopped it"
+    kind = state.stage_of(step_id).kind if state.was_offered(step_id) else ""
+    passed = [passes(gate, event.artifact) for gate in state.plan.gates if gate.kind == kind]
+    return "approved" if any(passed) else "refused" if passed else "answered"
+
+
+def _answers(state: RunState, events: Sequence[RunEvent]) -> Iterator[tuple[Question, str, PersonsWord]]:
     record = state.record
     for event in events:
         if isinstance(event, Voted | Settled | LimitRaised) and event.by:
-            yield record.asked[event.question], event.by, event.at
+            yield record.asked[event.question], event.by, event
         elif isinstance(event, Succeeded | Failed) and event.by:
             asked = record.steps[event.step].questions
-            yield from ((question, event.by, event.at) for question in asked if question.closed_by is event)
+            yield from ((question, event.by, event) for question in asked if question.closed_by is event)
 
 
 def _described(state: RunState, question: Question) -> tuple[str, str | None, str]:

@@ -262,7 +262,7 @@ class StoredLog(RunLog):
             if any(runner and self.database.is_held(runner) for (runner,) in runners):
                 raise RunInUse(f"{self.place} is in use by another runner")
             self.database.execute("DELETE FROM plan_runs WHERE name = ?", self.name)
-            for table in ("plan_heads", "plan_events", "plan_questions"):
+            for table in ("plan_heads", "plan_events", "plan_questions", "plan_answers", "plan_notices"):
                 self.database.execute(f"DELETE FROM {table} WHERE run = ?", self.name)
         self._forget()
 

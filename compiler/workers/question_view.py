@@ -18,6 +18,7 @@ from plan_compiler.base.json_values import ABSENT, Json, comparable
 from plan_compiler.base.words import counted, listing
 from plan_compiler.engines.actions import limit_name
 from plan_compiler.engines.objections import passes
+from plan_compiler.engines.question_index import PersonsWord, what_was_said
 from plan_compiler.engines.questions import is_limit, roles_asked
 from plan_compiler.plan.bounds import as_written
 from plan_compiler.registry import Gate
@@ -31,6 +32,7 @@ from plan_compiler.runtime.events import (
     Settled,
     StepResult,
     Succeeded,
+    Voted,
 )
 from plan_compiler.runtime.interpreter import ReadyStep
 from plan_compiler.runtime.keys import value_at
@@ -353,50 +355,39 @@ class QuestionViews:
         return labelled(label, value, shape)
 
     def _responses(self, question: Question, step: ReadyStep) -> Iterator[Response]:
-        yield from (self._answer(step, vote.artifact, vote.by, vote.at) for vote in question.votes)
-        match question.closed_by:
-            case Succeeded(artifact=artifact, by=by, at=at) if not question.votes:
-                yield self._answer(step, artifact, by, at)
-            case Settled(has_acted=True, artifact=artifact, by=by, at=at):
-                yield evolve(self._answer(step, artifact, by, at), said="recorded its result")
-            case Settled(by=by, at=at):
-                yield Response(by or "Somebody", "let it run", at)
-            case LimitRaised(max=most, by=by, at=at):
-                yield Response(by or "Somebody", f"raised the limit to {_plain(most):,}", at)
-            case Failed(cause=FailureCause.PERSON) as failed:
-                yield _stopped(failed)
+        yield from (self._response(step, vote) for vote in question.votes)
+        match end := question.closed_by:
+            case Succeeded() if not question.votes:
+                yield self._response(step, end)
+            case Settled() | LimitRaised() | Failed(cause=FailureCause.PERSON):
+                yield self._response(step, end)
 
-    def _answer(self, step: ReadyStep, artifact: Json, by: str | None, at: float | None) -> Response:
-        name, gates = step.stage.kind, self._gates(step.stage.kind)
-        said = "answered" if not gates else "approved" if any(passes(g, artifact) for g in gates) else "refused"
-        whole = labelled("Answer", artifact, self._plan.kinds[name].schema.shape)
-        return Response(by or label_for(name), said, at, whole.parts or (whole,))
+    def _response(self, step: ReadyStep, event: PersonsWord) -> Response:
+        name, values = step.stage.kind, tuple[Value, ...]()
+        match event:
+            case Failed(reason=reason):
+                values = (Value("Reason", reason),)
+            case LimitRaised(max=most):
+                values = (Value("New limit", f"{_plain(most):,}"),)
+            case Voted() | Succeeded() | Settled(has_acted=True):
+                whole = labelled("Answer", event.artifact, self._plan.kinds[name].schema.shape)
+                values = whole.parts or (whole,)
+        return Response(event.by or label_for(name), what_was_said(self._state, step.id, event), event.at, values)
 
     def _refusals_of(self, step: ReadyStep) -> tuple[Response, ...]:
-        refusals = []
-        for result in self._refusals.get(self._state.keys.item(step.owner), ()):
-            earlier = self._state.offered_step(result.step)
-            if isinstance(result, Succeeded):
-                said = self._answer(earlier, result.artifact, result.by, result.at)
-            else:
-                said = _stopped(result)
-            refusals.append(evolve(said, inputs=self._inputs(earlier)))
-        return tuple(refusals)
+        refusals = self._refusals.get(self._state.keys.item(step.owner), ())
+        return tuple(evolve(self._response(then, result), inputs=self._inputs(then)) for then, result in refusals)
 
     @cached_property
-    def _refusals(self) -> Mapping[str, list[StepResult]]:
+    def _refusals(self) -> Mapping[str, list[tuple[ReadyStep, StepResult]]]:
         """For each item, the answers that passed no gate of their kind, and the steps that a person has stopped."""
         state, found = self._state, defaultdict(list)
         for event in state.record.events:
             if isinstance(event, Succeeded | Failed) and state.was_offered(event.step):
                 step = state.offered_step(event.step)
-                if isinstance(event, Succeeded):
-                    gates = self._gates(step.stage.kind)
-                    is_refusal = bool(gates) and not any(passes(gate, event.artifact) for gate in gates)
-                else:
-                    is_refusal = event.cause is FailureCause.PERSON
-                if is_refusal:
-                    found[state.keys.item(step.owner)].append(event)
+                is_stopped = isinstance(event, Failed) and event.cause is FailureCause.PERSON
+                if is_stopped or what_was_said(state, step.id, event) == "refused":
+                    found[state.keys.item(step.owner)].append((step, event))
         return found
 
     def _closed(self, question: Question) -> str:
@@ -421,10 +412,6 @@ def _nested(path: str, value: Json) -> Json:
     for key in reversed(path.split(".")):
         value = {key: value}
     return value
-
-
-def _stopped(failed: Failed) -> Response:
-    return Response(failed.by or "Somebody", "stopped it", failed.at, (Value("Reason", failed.reason),))
 
 
 def _lower(name: str) -> str:
