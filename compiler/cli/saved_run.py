@@ -1,4 +1,4 @@
-"""This module reads a run: from the local runner's file, a saved run, or an engine's result or status."""
+"""Read a run: from the local runner's file, a saved run, or an engine's result or status."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,10 +9,9 @@ from plan_compiler.base.limits import MAX_STORED_BYTES
 from plan_compiler.base.words import names
 from plan_compiler.cli.console import UsageError
 from plan_compiler.cli.file_arguments import json_in
-from plan_compiler.cli.run_describer import describe_run
 from plan_compiler.render.run_view import RunView
 from plan_compiler.runtime.compiled import CompiledPlan
-from plan_compiler.runtime.run import Run
+from plan_compiler.runtime.run import Run, state_of
 
 
 def saved_run(path: Path, plan: CompiledPlan) -> Run:
@@ -20,13 +19,18 @@ def saved_run(path: Path, plan: CompiledPlan) -> Run:
 
 
 def describe_saved_run(path: Path, plan: CompiledPlan) -> RunView:
+    from plan_compiler.workers.run_describer import describe_run
+
     run, status = _read(path, plan)
     running, waiting = status.get("running") or [], status.get("waiting") or {}
     if not _is_list_of_ids(status.get("interrupted") or []):
         raise UsageError(f"{path}: `interrupted` is a list of step ids")
     if not (_is_list_of_ids(running) and isinstance(waiting, dict)):
         raise UsageError(f"{path}: `running` is a list of step ids, and `waiting` an object with a question for each")
-    if stale := [step for step in (*running, *waiting) if not (run.is_open(step) or step in run.questions)]:
+    state = state_of(run)
+    if stale := [
+        step for step in (*running, *waiting) if not (step in state.open_steps or step in state.record.questions)
+    ]:
         raise UsageError(f"{path}: the run under `run` has no open step {names(stale, 'or')}; save both at one time")
     return describe_run(run, status)
 
@@ -38,7 +42,7 @@ def _is_list_of_ids(steps: Json) -> bool:
 def _read(path: Path, plan: CompiledPlan) -> tuple[Run, Mapping[str, Json]]:
     """Return the run, and the engine's status if the file has one."""
     # Checking a plan should not wait for the runner to load.
-    from plan_compiler.engines.local import is_run_file, read_run_file
+    from plan_compiler.engines.stored_runs import is_run_file, read_run_file
 
     if is_run_file(path):
         try:

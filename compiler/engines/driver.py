@@ -172,7 +172,10 @@ class Driver:
             return None
         tries = self._tries(step_id)
         feedback = next((t.end.feedback for t in reversed(tries) if t.end and t.end.feedback is not None), None)
-        self.state.add(TryStarted(step_id, now, self._expected_cost(step_id)))
+        kind = self.state.stage_of(step_id).kind
+        is_audited = self.actions.is_action(step_id) or any(gate.kind == kind for gate in self.state.plan.gates)
+        worker = self._policy(step_id).worker if is_audited else None
+        self.state.add(TryStarted(step_id, now, self._expected_cost(step_id), worker))
         step = self.state.step(step_id, copy=False).for_try(len(tries) + 1, feedback)
         return evolve(step, key=ruling.key) if ruling else step
 

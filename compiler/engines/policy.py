@@ -1,7 +1,7 @@
 """How often a step is tried, how long it may take, how many run at once, and who may answer for it."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Final
 
 from plan_compiler.base.json_values import is_number
@@ -58,6 +58,8 @@ class Policy:
     wait_seconds: float | None = None
     #: False if a try changes nothing outside the run, as a call to a model does not.
     has_effects: bool = True
+    #: Who does the work, as in `model openai:gpt-5` or `command ./pay`. The audit names it for checks and actions.
+    worker: str | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
         if self.tries is not None:
@@ -74,6 +76,8 @@ class Policy:
             _require_count("max_concurrency", self.max_concurrency)
         if not isinstance(self.has_effects, bool):
             raise _nonsense("has_effects", "true or false", self.has_effects)
+        if not isinstance(self.worker, str | None):
+            raise _nonsense("worker", "text", self.worker)
 
     def backoff(self, attempt: int) -> float:
         """Return the least pause after a try. Tries are counted from 1."""

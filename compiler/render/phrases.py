@@ -1,7 +1,9 @@
 """Put the parts of a plan into the words that pictures, the page and `--explain` share."""
 
 import json
+import math
 from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime
 from typing import Final
 
 from plan_compiler.base.conditions import ALWAYS, field_tests_in
@@ -26,6 +28,8 @@ STEP_STATES: Final = {
     "unanswered": "left without a result",
     "dropped": "dropped",
 }
+# A date cannot be written for a time past the year 9999.
+LATEST_DATE: Final = 2.5e11
 
 
 def when(edge: Edge, flow: Flow) -> str:
@@ -152,3 +156,13 @@ def bounds(flow: Flow, kinds: Mapping[str, Kind], ceilings: Mapping[str, float])
 
 def amount(number: float) -> str:
     return f"{number:,}".removesuffix(".0")
+
+
+def cost_in_words(cost: float) -> str:
+    """Round to hundredths, but keep three digits of a small cost."""
+    decimals = max(2, 2 - math.floor(math.log10(cost))) if cost > 0 else 2
+    return f"{cost:,.{decimals}f}".rstrip("0").removesuffix(".")
+
+
+def moment(at: float) -> str:
+    return f"{datetime.fromtimestamp(min(at, LATEST_DATE), UTC):%Y-%m-%d %H:%M:%S} UTC"

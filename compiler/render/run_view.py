@@ -1,9 +1,9 @@
-"""A run view is what the page shows of a run, as plain records. Whatever the run did not record is None."""
+"""What the page shows of a run, as plain records. Whatever the run did not record is None."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Literal, TypeAlias
 
-from attrs import frozen
+from attrs import Factory, frozen
 
 from plan_compiler.base.json_values import ABSENT, Json
 from plan_compiler.plan.model import Edge, Outcome
@@ -20,7 +20,7 @@ WaitState: TypeAlias = Literal["pause", "waiting", "answered", "withdrawn", "una
 
 @frozen
 class Given:
-    """A step was given this prompt and these inputs, under the revision with this number."""
+    """The prompt and the inputs that a step had, under the revision with this number."""
 
     prompt: str
     inputs: Mapping[str, Json]
@@ -29,7 +29,7 @@ class Given:
 
 @frozen
 class Period:
-    """A period is a try of a step, a pause between two tries, or a wait for a person."""
+    """A try of a step, a pause between two tries, or a wait for a person."""
 
     state: TryState | WaitState
     began: float | None
@@ -38,13 +38,53 @@ class Period:
     number: int | None = None
     given: Given | None = None
     cost: float = 0
-    #: This is why a try failed, or the question that was asked.
+    #: Why a try failed, or the question that was asked.
     detail: Json = None
     deadline: float | None = None
     #: An answer to the question is given under this id.
     question_id: str | None = None
     #: If the end of a wait has no time, `ended` is a recorded time near it, and this says how long the wait then was.
     bound: Literal["at most", "at least"] | None = None
+    #: If the wait is a hold, the reason for that.
+    hold: str | None = None
+
+
+@frozen
+class HowToAnswer:
+    """Where the reader of a page can answer an open question."""
+
+    #: The commands, under a heading for each choice.
+    commands: Mapping[str, Sequence[str]] = Factory(dict)
+    link: str | None = None
+
+
+@frozen
+class Deed:
+    """Something that a person, a deadline or a rule did to a step."""
+
+    text: str
+    at: float | None
+    #: The answer that was given, if it is not the step's artifact.
+    answer: Json = ABSENT
+
+
+@frozen
+class AuditView:
+    """A row of the audit."""
+
+    headline: str
+    is_refusal: bool
+    step: str
+    stage: str
+    items: tuple[str, ...]
+    at: float | None
+    key: str
+    by: str
+    why: str | None
+    #: A line for each gate.
+    gates: tuple[str, ...]
+    inputs: Mapping[str, Json]
+    result: Json
 
 
 @frozen
@@ -55,12 +95,18 @@ class StepView:
     periods: tuple[Period, ...]
     #: A result that came with no recorded try counts as one, if the run records no tries at all.
     tries: int
-    #: These are the failures that a retry took back.
+    #: The failures that a retry took back.
     retried: tuple[str, ...]
     artifact: Json = ABSENT
     answered_at: float | None = None
     #: An older format holds the step, which does not say whether the run was revised since.
     is_from_old_format: bool = False
+    deeds: tuple[Deed, ...] = ()
+    #: A line for each gate that guards it.
+    gates: tuple[str, ...] = ()
+    #: These two are about its open question.
+    who_may_answer: str | None = None
+    how_to_answer: HowToAnswer | None = None
 
     @property
     def open_question(self) -> Period | None:
@@ -69,31 +115,42 @@ class StepView:
 
 @frozen(eq=False)
 class ItemView:
-    """This is one item of one visit to a `for_each`."""
+    """One item of one visit to a `for_each`."""
 
     group: str
-    #: This is its position in each list around it, outermost first.
+    #: Its position in each list around it, outermost first.
     position: tuple[int, ...]
+    label: str
     value: Json
-    #: It is "open" if it has begun and not ended.
-    state: Literal["done", "failed", "open", "unstarted"]
-    reason: str
+    ending: Literal["done", "failed", "waiting", "unfinished", "unstarted"] = "unfinished"
+    why: str = ""
+    is_refused: bool = False
+    has_failure: bool = False
 
 
 @frozen
 class Visit:
-    """A visit is one coming of the run to a stage. It has no outcome yet if its step is open."""
+    """One coming of the run to a stage, under the plan of that time. It has no outcome yet if its step is open."""
 
     stage: str
-    #: These are the items that it is for, outermost first.
+    #: The items that it is for, outermost first.
     items: tuple[ItemView, ...]
     outcome: Outcome | None = None
     edge: Edge | None = None
     reason: str | None = None
     #: A router or a group has none.
     step: StepView | None = None
-    #: A retry took this failure back, so the step has a later visit too.
-    is_taken_back: bool = False
+    #: After this the run no longer went that way. A failure that a retry took back has a later visit too.
+    undone_by: Literal["retry", "revision"] | None = None
+    #: The reason in one line.
+    cause: str | None = None
+    #: The fields of the step's artifact that edges test. One that it lacks is ABSENT.
+    fields: Mapping[str, Json] = Factory(dict)
+    #: The test that chose the edge, with its values.
+    choice: str | None = None
+    is_in_branch: bool = False
+    #: An earlier visit has the step's result, and the run now only leads on from there by another edge.
+    is_detour: bool = False
 
     @property
     def position(self) -> tuple[int, ...]:
@@ -102,13 +159,15 @@ class Visit:
 
 @frozen
 class Intervention:
-    """An operator retried, revised or cancelled the run."""
+    """Something that happened to the whole run. It `ended` only if it went on again later."""
 
-    action: Literal["retried", "revised", "cancelled"]
+    action: Literal["retried", "revised", "cancelled", "ceiling", "charged", "ended"]
     text: str
     at: float | None
     #: If it has no time, it came between these recorded times. One is None where the run has no time on that side.
     between: tuple[float | None, float | None] = (None, None)
+    #: What a revision changed, or why the run ended.
+    details: tuple[str, ...] = ()
 
 
 @frozen
@@ -117,14 +176,27 @@ class RunView:
     status: Literal["running", "waiting", "unfinished", "done", "failed"]
     reason: str | None
     inputs: Mapping[str, Json]
-    #: These are in the order in which they happened, with the open steps last.
+    #: In the order in which they happened, with the open steps last.
     entries: tuple[Visit | Intervention, ...]
     items: tuple[ItemView, ...]
     ceiling: float | None
+    #: Without the tries that are running.
+    spent: float | None
     #: The run's latest revision has this number, if it was ever revised.
     revision: int | None = None
+    audit: tuple[AuditView, ...] = ()
+    #: Its format did not keep the plans before the latest, so edges and routers are told by a later one.
+    lacks_plans: bool = False
 
     @property
     def visits(self) -> list[Visit]:
         """List the visits that stand."""
-        return [entry for entry in self.entries if isinstance(entry, Visit) and not entry.is_taken_back]
+        return [entry for entry in self.entries if isinstance(entry, Visit) and not entry.undone_by]
+
+    @property
+    def failed_items(self) -> int:
+        return sum(item.ending == "failed" for item in self.items)
+
+    @property
+    def tone(self) -> str:
+        return "warning" if self.status == "done" and self.failed_items else self.status

@@ -34,6 +34,13 @@ def item_labels(items: Sequence[Json]) -> list[str]:
     return [label if counts[label] == 1 else f"{label} (item {place})" for place, label in enumerate(labels)]
 
 
+def names_in(item: Json) -> list[Json]:
+    """Return the values by which someone would ask for an item: itself, or its fields that look like a name."""
+    if isinstance(item, dict):
+        return [value for field, value in _plain_fields(item) if _NAMING_KEY.search(field)]
+    return [] if isinstance(item, list) else [item]
+
+
 def failure_in_brief(reason: str) -> str:
     """Return a failure as one line. Of a stack trace, only the error that it ends in is kept."""
     lines = reason.splitlines()

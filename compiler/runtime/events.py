@@ -78,6 +78,8 @@ class TryStarted:
     step: str
     at: float | None = None
     cost: float = 0
+    #: The policy's `worker`, if the step is a check or an action.
+    worker: str | None = None
 
 
 @frozen

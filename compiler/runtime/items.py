@@ -108,7 +108,8 @@ def _outcome(
     state: RunState, frame: Frame | None, moves: Sequence[Move], open_steps: Sequence[ReadyStep]
 ) -> tuple[Ending, str, bool, bool]:
     record = state.record
-    if frame is None or not (moves or any(step.id in record.steps for step in open_steps)):
+    has_begun = any(move.result for move in moves) or any(step.id in record.steps for step in open_steps)
+    if frame is None or not (has_begun or frame.end):
         return "unstarted", "", False, False
     failure = next((move for move in reversed(moves) if move.event.outcome == "failed"), None)
     refusal = next(_refusals(state, moves), None)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
@@ -43,6 +44,12 @@ def once_label(kind: Kind, arguments: Mapping[str, Json]) -> str | None:
     if not (parts and all(map(is_key_part, parts))):
         return None
     return ",".join(part if _needs_no_quotes(part) else canonical_text(part) for part in parts)
+
+
+def key_parts(label: str) -> list[Json]:
+    """Return the values that `once_label` made a label of."""
+    parts = re.findall(r'"(?:[^"\\]|\\.)*"|[^,]+', label)
+    return [part if _needs_no_quotes(part) else json.loads(part) for part in parts]
 
 
 def numbered(base: str, earlier: int) -> str:

@@ -1,7 +1,8 @@
 """Tell a run's past by the plans that it ran under."""
 
 from bisect import bisect_left
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 
 from attrs import frozen
@@ -9,8 +10,23 @@ from attrs import frozen
 from plan_compiler.base.errors import RunError
 from plan_compiler.base.json_values import Json
 from plan_compiler.runtime.compiled import CompiledPlan
-from plan_compiler.runtime.events import Revised, RunEvent
+from plan_compiler.runtime.events import (
+    Asked,
+    Cancelled,
+    Escalated,
+    Failed,
+    LimitRaised,
+    Revised,
+    RunEvent,
+    Settled,
+    Succeeded,
+    TryEnded,
+    TryStarted,
+    Voted,
+    Withdrawn,
+)
 from plan_compiler.runtime.interpreter import ReadyStep
+from plan_compiler.runtime.record import Record
 from plan_compiler.runtime.state import RunState, plan_of, stage_in
 
 
@@ -61,6 +77,29 @@ class RunHistory:
         except RunError:
             # Format 2 does not say when a failure that was taken back had come.
             return None
+
+    @cached_property
+    def events_of(self) -> Mapping[str, list[RunEvent]]:
+        """Each step's events, with those of the questions that it waited for and any cancellation meanwhile."""
+        record, found = Record(), defaultdict[str, list[RunEvent]](list)
+        for event in self.state.record.events:
+            steps: Iterable[str] = ()
+            match event:
+                case Cancelled():
+                    steps = [*record.waiting, *record.open_tries]
+                case Escalated() | Voted() | Settled() | LimitRaised():
+                    steps = record.questions[event.question].steps
+                case TryStarted() | TryEnded() | Asked() | Withdrawn() | Succeeded() | Failed():
+                    steps = [event.step]
+            for step in steps:
+                found[step].append(event)
+            record.add(event)
+        return found
+
+    def last_offer(self, step_id: str, revision: int) -> int:
+        """Return the revision, from that one on, after which no plan had the step or, if none dropped it, the last."""
+        later = range(revision + 1, len(self.revisions))
+        return next((each - 1 for each in later if not self.step_in(step_id, each)), len(self.revisions) - 1)
 
     def has_plan(self, revision: int) -> bool:
         """Tell whether that revision's plan is known. Format 3 kept only the latest."""

@@ -1,5 +1,6 @@
 """The config's `[workers]` table becomes a handler, policies and an architect."""
 
+import os
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cache, cached_property
@@ -145,7 +146,7 @@ class Workers:
         for kind, table in self._tables.items():
             try:
                 stated = {key: value for key, value in table.items() if key not in _WORKER_KEYS}
-                policy = Policy(**{"has_effects": "command" in table} | stated)
+                policy = Policy(**{"has_effects": "command" in table} | stated, worker=self._name_of(table))
             except ValueError as error:
                 raise WorkerSetupError(f"{self.registry.source}: workers.kinds.{kind}: {error}") from None
             # An engine refuses a kind that the plan lacks if its name looks like a slip for one of the plan's own.
@@ -187,6 +188,14 @@ class Workers:
         self.check(self._tables)
         ceiling = self.registry.max_cost
         return Architect(model, response_format, ceiling, spent_before, self._add_drafting_cost, on_round)
+
+    def _name_of(self, table: Mapping[str, Any]) -> str | None:
+        """Name a command by its program and its scripts alone, since any other word may be a secret."""
+        if words := table.get("command"):
+            # `Path.is_file` raises for a word that is too long for a path.
+            scripts = (word for word in words[1:] if os.path.isfile(self.folder / word))  # noqa: PTH113
+            return f"command {' '.join([Path(words[0]).name, *scripts])}"
+        return f"model {table['model']}" if "model" in table else None
 
     def _model(self, table: Mapping[str, Any]) -> ModelWorker:
         return ModelWorker(table["model"], table.get("settings") or {}, self._secrets)

@@ -115,7 +115,7 @@ def test_the_runner_s_own_file_is_read_while_it_runs_and_after(command, project,
     look()
     assert seen == [(True, 0, 1), (False, 0, 1)]
     status, _, errors = command("--emit", "html", "other.json", "--run", "run.jsonl")
-    assert (status, "run.jsonl: the saved run belongs to plan" in errors) == (2, True)
+    assert (status, "run.jsonl belongs to plan" in errors) == (2, True)
 
 
 def test_a_run_file_of_format_1_is_shown_and_never_replaced(command, project):

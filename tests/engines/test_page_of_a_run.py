@@ -82,10 +82,11 @@ def test_the_run_can_be_followed_at_both_widths(page, tab):
     for size in (DESKTOP, PHONE):
         tab.driver.get("about:blank")
         tab.open(path, size)
-        assert f"the run has 1 waiting. Its tries cost {spent:g}." in tab.text(".standing")
+        assert f"the run has 1 waiting. Its cost is {spent:g}." in tab.text(".standing")
         assert "paid by card" in tab.facts(DETAILS)["Question"]
         assert tab.rectangle(f"{DETAILS} .written")["width"] > 200
-        assert tab.texts('#run [data-tone="operator"] > button') == [
+        operators = tab.texts('#run [data-tone="operator"] > button')
+        assert [text.partition("in stage")[0].strip() for text in operators] == [
             "the run is retried, which takes back 1 failure",
             "the run is revised, from revision 1 to 2",
         ]

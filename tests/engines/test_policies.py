@@ -26,7 +26,15 @@ KEYS = [field.name for field in dataclasses.fields(Policy)]
 
 @pytest.mark.parametrize("key", KEYS)
 def test_nonsense_is_refused_by_its_key(key):
-    for value in (0, -1, float("nan"), float("inf"), None if key == "has_effects" else True, "3", [1]):
+    for value in (
+        0,
+        -1,
+        float("nan"),
+        float("inf"),
+        None if key == "has_effects" else True,
+        3 if key == "worker" else "3",
+        [1],
+    ):
         with pytest.raises(ValueError, match=f"`{key}` must be"):
             Policy(**{key: value})
 

@@ -9,6 +9,10 @@ from samples import migration_run, stored
 from selenium.webdriver import Keys
 
 from plan_compiler import Kind, Registry, compile
+from plan_compiler.engines.driver import Driver
+from plan_compiler.engines.policy import Policies
+from plan_compiler.runtime.events import TryEnded, TryEnding, TryStarted
+from plan_compiler.runtime.run import state_of
 
 CURRENT = ".story [aria-current]"
 DETAILS = f"{CURRENT} + .more [data-template]"
@@ -16,11 +20,24 @@ FIXTURES = ROOT / "tests/fixtures"
 KINDS = Registry({**BUNDLED.kinds, "list": Kind(record(items={"type": "array"}))})
 
 
+def start_try(run, step, at, cost=0):
+    state_of(run).add(TryStarted(step, at, cost))
+
+
+def end_try(run, step, at, ending=TryEnding.RETURNED, **keys):
+    state_of(run).add(TryEnded(step, ending, at, **keys))
+
+
+def ask(run, step, question, at):
+    Driver(state_of(run), Policies(run.plan)).questions.ask(step, question, at)
+    return state_of(run).record.waiting[step].id
+
+
 def for_each(items, *edges, **keys):
     each = {"id": "each", "for_each": {"artifact": "todo", "field": "items", "as": "item", "start": "work"} | keys}
     stages = [stage("todo", "list"), each, stage("work", needs=["item", "todo"]), stage("after")]
     run = compile(plan(stages, ("todo", "each"), ("each", "after"), ("after", "done"), *edges), registry=KINDS).start()
-    run.start_try("todo#1", 1)
+    start_try(run, "todo#1", 1)
     run.advance("todo#1", {"items": items}, at=2)
     return run
 
@@ -37,7 +54,11 @@ def test_a_step_keeps_the_prompt_and_inputs_that_it_had(opened, project):
     run.advance("study#1", NOTE)
     run.advance("edit#1", NOTE)
     tab = opened(*stored(project, revision(prompt="New.", needs=["study"]).adopt(run)))
-    assert rows(tab)[2:] == ["the run is revised, from revision 1 to 2", "`last` is ready to start"]
+    assert rows(tab)[2:] == [
+        'the run is revised, from revision 1 to 2 in stage `edit`, `prompt` changed from "Old." to "New." '
+        'in stage `edit`, `needs` changed from [] to ["study"]',
+        "`last` is ready to start",
+    ]
     tab.click(".story button", "`edit` succeeds")
     assert tab.facts(DETAILS) | {"Artifact": ""} == {
         "Artifact": "",
@@ -57,16 +78,16 @@ def test_a_try_before_a_revision_keeps_its_prompt_and_a_dropped_question_its_cos
         )
 
     run = revision("Old.", "ask").start()
-    run.start_try("g#1/ask#1", 10, cost=3)
-    run.end_try("g#1/ask#1", 11)
-    run.ask("g#1/ask#1", "May I?", 11)
-    run.start_try("g#1/a#1", 10)
-    run.end_try("g#1/a#1", 12, failure="busy", retry_at=13)
+    start_try(run, "g#1/ask#1", 10, cost=3)
+    end_try(run, "g#1/ask#1", 11)
+    ask(run, "g#1/ask#1", "May I?", 11)
+    start_try(run, "g#1/a#1", 10)
+    end_try(run, "g#1/a#1", 12, TryEnding.FAILED, failure="busy", retry_at=13)
     run = revision("New.").adopt(run, at=14)
-    run.start_try("g#1/a#1", 15)
+    start_try(run, "g#1/a#1", 15)
     run.advance("g#1/a#1", NOTE, at=16)
     tab = opened(*stored(project, run))
-    assert (rows(tab)[0].split(" worked")[0], "cost 3." in tab.text(".standing")) == (
+    assert (rows(tab)[0].split(" worked")[0], "cost is 3." in tab.text(".standing")) == (
         "`ask` asked a question, and a revision dropped it",
         True,
     )
@@ -82,8 +103,9 @@ def test_failures_that_were_retried_count_as_tries(opened, project):
     run.advance("a#1", NOTE)
     tab = opened(*stored(project, run))
     assert (tab.texts("#n1 text")[-1], tab.texts("nav button")) == ("3 tries", ["Run", "Plan"])
-    assert rows(tab)[:2] == [
+    assert rows(tab)[:3] == [
         "`a` fails, until a retry takes that back first",
+        "the run ends `failed` stage `a` failed: first",
         "the run is retried, which takes back 1 failure",
     ]
 
@@ -92,10 +114,10 @@ def test_each_open_step_says_how_far_it_got(opened, project):
     run = for_each(list("abcde"))
     cut_off, under_way, asking, failing, _ = (step.id for step in run.ready)
     for step in (cut_off, under_way, asking, failing):
-        run.start_try(step, 3, cost=1)
-    run.end_try(cut_off, None, interrupted=True)
-    run.end_try(asking, 4)
-    run.ask(asking, "May I?", 4)
+        start_try(run, step, 3, cost=1)
+    end_try(run, cut_off, None, TryEnding.LOST)
+    end_try(run, asking, 4)
+    ask(run, asking, "May I?", 4)
     tab = opened(*stored(project, run, running=[under_way]))
     assert [row.split("`work` ")[1].split(" cost")[0].split(" worked")[0] for row in rows(tab)[1:]] == [
         "was started and cut off",
@@ -141,11 +163,11 @@ def test_a_handled_failure_of_a_group_has_its_reason(opened, project):
 
 def test_a_long_wait_leaves_room_for_the_tries(opened, project):
     run = compile(chain(stage("a"), stage("b"))).start()
-    run.start_try("a#1", 0, cost=0.1)
-    run.end_try("a#1", 10)
-    run.ask("a#1", "May I?", 10)
+    start_try(run, "a#1", 0, cost=0.1)
+    end_try(run, "a#1", 10)
+    ask(run, "a#1", "May I?", 10)
     run.advance("a#1", NOTE, at=86_410)
-    run.start_try("b#1", 86_410, cost=0.2)
+    start_try(run, "b#1", 86_410, cost=0.2)
     run.advance("b#1", NOTE, at=86_420)
     tab = opened(*stored(project, run))
     tab.click("nav button", "Timeline")
@@ -162,9 +184,7 @@ def test_a_long_wait_leaves_room_for_the_tries(opened, project):
 )
 def test_an_old_run_claims_no_time_and_no_cost(emitted, saved):
     html = emitted("html", saved.with_name("lock.json"), "--run", saved).split("<body")[1].split("<script")[0]
-    assert [
-        claim for claim in ("Timeline", "tries cost", " UTC", "was cut off", "never started") if claim in html
-    ] == []
+    assert [claim for claim in ("Timeline", "cost is", " UTC", "was cut off", "never started") if claim in html] == []
     assert ("An older release saved this step" in html) == bool(json.loads(saved.read_text())["log"])
 
 
@@ -195,7 +215,7 @@ def test_a_damaged_status_is_refused(command, project):
 
 def test_a_cancellation_ends_the_wait_for_an_answer(emitted, project):
     run = compile(chain(stage("a"))).start()
-    run.ask("a#1", "May I?", 10)
+    ask(run, "a#1", "May I?", 10)
     run.cancel("not today", at=15)
     run = run.retry(at=100)
     run.advance("a#1", NOTE, at=200)
@@ -218,18 +238,18 @@ def escalated():
         run.fail(step.id, "no answer came", at=2)
     asking, failing = (step.id for step in run.ready)
 
-    def ask(at):
-        run.start_try(asking, at, cost=1)
-        run.end_try(asking, at + 1)
-        return run.ask(asking, "May I?", at + 1)
+    def tried_and_asked(at):
+        start_try(run, asking, at, cost=1)
+        end_try(run, asking, at + 1)
+        return ask(run, asking, "May I?", at + 1)
 
-    ask(10)
+    tried_and_asked(10)
     run.cancel("freeze", at=15)
     run = run.retry()
-    ask(20)
+    tried_and_asked(20)
     run = escalating("New.").adopt(run)
-    question = ask(30)
-    run.start_try(failing, 40, cost=2)
+    question = tried_and_asked(30)
+    start_try(run, failing, 40, cost=2)
     run.fail(failing, "refused", at=42)
     return run, question
 
@@ -248,10 +268,10 @@ def test_an_item_names_and_crosses_the_stages_that_failed_and_has_its_totals(ope
     crossed = ".cross", "document.querySelector(`#${e.dataset.box} text`).textContent"
     tab.click("nav button", "Items")
     assert (tab.each(*crossed), tab.text(f"{CURRENT} .faint")) == (["work", "boss"], "worked 2.0 s, cost 2")
-    tab.click("#items button", "waiting at `boss`")
+    tab.click("#items button", "at `boss`; earlier")
     assert tab.each(*crossed) == ["work"]
     assert tab.texts(f"{CURRENT} small") == [
-        "earlier, stage `work` failed: no answer came",
+        "at `boss`; earlier, stage `work` failed: no answer came",
         "worked 3.0 s, earlier waits took at most 13.0 s, cost 3",
     ]
     assert tab.each(".crossed > path", "getComputedStyle(e).stroke") == tab.each(".cross", "getComputedStyle(e).stroke")
@@ -275,7 +295,7 @@ def test_a_retry_and_a_revision_with_no_time_keep_their_places_on_the_timeline(o
 def test_a_wait_that_nothing_timed_follows_lasted_at_least_until_the_last_time(emitted, project):
     run = for_each(["a", "b"])
     asking, other = (step.id for step in run.ready)
-    run.ask(asking, "May I?", 10)
+    ask(run, asking, "May I?", 10)
     run.advance(other, NOTE, at=17)
     run.cancel("freeze")
     assert "waited at least 7.0 s" in emitted("html", *stored(project, run))

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Final
 
 import attrs
-from attrs import evolve
 
 from plan_compiler.base.errors import RegistryError, RunError
 from plan_compiler.base.files import read_capped
@@ -21,7 +20,7 @@ from plan_compiler.cli.output import config_files, write_output
 from plan_compiler.cli.run.callers import login_name
 from plan_compiler.cli.run.named_runs import NamedRun, runs_elsewhere
 from plan_compiler.cli.run.progress import tell
-from plan_compiler.cli.run.summaries import headline, rules_advice, status_lines
+from plan_compiler.cli.run.summaries import answer_commands, headline, rules_advice, status_lines
 from plan_compiler.engines.ledger import Entry
 from plan_compiler.engines.store import StoredLog, Summary
 from plan_compiler.engines.stored_runs import as_it_stands
@@ -48,17 +47,16 @@ def status(run: NamedRun, log: StoredLog, options: Namespace) -> int:
 
 def show(run: NamedRun, log: StoredLog, options: Namespace) -> int:
     # Only this command draws.
-    from plan_compiler.cli.emitting import view_of_lock
-    from plan_compiler.cli.run_describer import describe_run
-    from plan_compiler.render.page.assembly import page
+    from plan_compiler.workers.run_page import HowToAnswer, run_page
 
     if (output := options.output) is None:
         output = run.own_file("run.html")
     elif output.is_file() and output.stat().st_size and not _is_a_page(output):
         raise UsageError(f"{output} exists and is no page, so it is not replaced; give -o another file")
     stored = as_it_stands(log.state, is_live=log.is_live)
-    view = evolve(view_of_lock(stored.run.plan.lock(), run.name), run=describe_run(stored.run, stored.status))
-    write_output(page(view), output, config_files(None, None, output))
+    state = state_of(stored.run)
+    page = run_page(stored, run.name, lambda asked: HowToAnswer(answer_commands(run, state, state.record.asked[asked])))
+    write_output(page, output, config_files(None, None, output))
     tell([printable(f"wrote {output}")])
     return status(run, log, options)
 

@@ -79,7 +79,7 @@ def parse_run_options(arguments: Sequence[str] | None) -> Namespace:
     audit = command("audit", "list each action, with who passed it and under which rule", has_name=False)
     audit.add_argument("name", nargs="?", metavar="NAME", help="only this run")
     audit.add_argument("--key", help="only the actions on this key")
-    audit.add_argument("--format", choices=("csv", "json"), default="csv", help="how to print the rows")
+    audit.add_argument("--format", choices=("text", "csv", "json"), default="text", help="how to print the rows")
 
     for added in commands.choices.values():
         added.add_argument("--config", type=Path, help="the config (default: the run's own, or the nearest one)")

@@ -110,9 +110,15 @@ def question_lines(run: NamedRun, state: RunState, question: Question) -> Iterat
     if (needed := state.kind_of(question.step).people) > 1 and not question.hold:
         so_far = names([vote.by for vote in question.votes]) if question.votes else "nobody"
         yield f"  It needs {needed} people, and {so_far} has answered."
-    for heading, commands in _choices(state, question):
-        yield heading
-        yield from (f"  {printable(run.command(verb, question.id, *words))}" for verb, *words in commands)
+    for heading, commands in answer_commands(run, state, question).items():
+        yield from (heading, *(f"  {command}" for command in commands))
+
+
+def answer_commands(run: NamedRun, state: RunState, question: Question) -> dict[str, list[str]]:
+    return {
+        heading: [printable(run.command(verb, question.id, *words)) for verb, *words in commands]
+        for heading, commands in _choices(state, question)
+    }
 
 
 def _choices(state: RunState, question: Question) -> Iterator[tuple[str, list[list[str]]]]:

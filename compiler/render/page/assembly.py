@@ -7,7 +7,7 @@ from importlib.resources import files
 from string import Template
 from typing import Final
 
-from plan_compiler.base.words import clipped, for_markup
+from plan_compiler.base.words import clipped, counted, for_markup
 from plan_compiler.render.marking import marked
 from plan_compiler.render.page.cards import cards, overview
 from plan_compiler.render.page.changes_pane import changes
@@ -16,6 +16,7 @@ from plan_compiler.render.page.markup import Content, joined, tag
 from plan_compiler.render.page.run_panes import RunPanes
 from plan_compiler.render.picture import Picture
 from plan_compiler.render.plan_view import PlanView
+from plan_compiler.render.run_view import RunView
 from plan_compiler.render.svg import MOST_DRAWN, draw
 from plan_compiler.render.terminal import tally
 
@@ -29,8 +30,7 @@ def page(view: PlanView) -> str:
     style, script = ("\n".join(map(_asset, names)) for names in (_STYLES, _SCRIPTS))
     run = RunPanes(view.run, view.flow, picture) if view.run and view.flow else None
     panes = list(_panes(view, picture, run))
-    status = view.run.status if view.run else view.status
-    standing = status if view.run else f"{status}{tally(view)}"
+    tone, standing = (view.run.tone, _standing(view.run)) if view.run else (view.status, f"{view.status}{tally(view)}")
     sections = joined(tag("section.pane", body, id=name, aria_label=title, hidden=True) for name, title, body in panes)
     html = Template(_asset("page.html")).substitute(
         policy=f"default-src 'none'; style-src '{_hash(style)}'; script-src '{_hash(script)}'",
@@ -38,7 +38,7 @@ def page(view: PlanView) -> str:
         script=script,
         title=joined(f"{view.source}: {standing}"),
         goal=joined(for_markup(clipped(" ".join(view.goal.splitlines()), 400))),
-        standing=tag("b.badge", standing, data_tone=status),
+        standing=tag("b.badge", standing, data_tone=tone),
         source=joined([tag("code", view.source), f", {view.form_on_page}"]),
         tabs=joined(tag("button", title, data_pane=name, aria_controls=name) for name, title, _ in panes),
         panes=sections,
@@ -62,6 +62,10 @@ def _panes(view: PlanView, picture: Picture, run: RunPanes | None) -> Iterator[t
     if view.diagnostics and view.status != "rejected":
         yield found
     yield "plan", "Plan", overview(view, picture)
+
+
+def _standing(run: RunView) -> str:
+    return f"{counted(run.failed_items, 'item')} failed; {run.status}" if run.tone == "warning" else run.status
 
 
 def _asset(name: str) -> str:

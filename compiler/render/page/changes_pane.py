@@ -1,4 +1,4 @@
-"""This pane lists what has changed since the revision before."""
+"""The pane that lists what has changed since the revision before."""
 
 import re
 from difflib import SequenceMatcher

@@ -21,7 +21,7 @@
     const entry = (name, element, data) => ({ name, data, title: folded(name), text: folded(`${name} ${textOf(element)}`) });
     return [
       ...all("[data-card]").map((card) => entry(card.querySelector("h2").textContent, card, { stage: card.dataset.card })),
-      ...[...all("#items li[id]"), ...all("#run li[id]")].map((row) => entry(headline(row.firstElementChild).textContent, row, { row: row.id })),
+      ...[...all("#items li[id]"), ...all("#audit li[id]"), ...all("#run li[id]")].map((row) => entry(headline(row.firstElementChild).textContent, row, { row: row.id })),
     ];
   }
 

@@ -1,15 +1,14 @@
-"""These functions say what became of one step: what it was given and gave, and its tries, waits and cost."""
+"""Say what became of one step: what it was given and gave, and its tries, waits and cost."""
 
 from collections.abc import Iterable, Sequence
-from datetime import UTC, datetime
 from typing import Final
 
-from plan_compiler.base.json_values import ABSENT, Json
-from plan_compiler.base.words import counted, for_markup, literal, visible
+from plan_compiler.base.json_values import ABSENT
+from plan_compiler.base.words import clipped, counted
 from plan_compiler.plan.bounds import as_written
-from plan_compiler.render.page.markup import Content, Html, Templates, bullets, facts, tag
-from plan_compiler.render.phrases import amount
-from plan_compiler.render.run_view import Given, Intervention, ItemView, Period, RunView, StepView, Visit
+from plan_compiler.render.page.markup import Content, Html, Templates, bullets, facts, prose, tag
+from plan_compiler.render.phrases import cost_in_words, moment
+from plan_compiler.render.run_view import Deed, Given, Intervention, Period, RunView, StepView, Visit
 
 _PERIODS: Final = {
     "succeeded": "succeeded",
@@ -24,10 +23,13 @@ _PERIODS: Final = {
     "withdrawn": "A question was withdrawn",
     "unanswered": "A question got no answer",
 }
-_NAMING_KEYS: Final = ("name", "title", "id", "number", "key", "path", "file", "url")
-_LONGEST_NAME: Final = 60
-# A date cannot be written for a time past the year 9999.
-_LATEST_DATE: Final = 2.5e11
+_HOLDS: Final = {
+    "waiting": "It is held",
+    "answered": "A hold was settled",
+    "withdrawn": "A hold was withdrawn",
+    "unanswered": "A hold was not settled",
+}
+_LONGEST_REMARK: Final = 200
 
 
 def duration(seconds: float) -> str:
@@ -37,8 +39,8 @@ def duration(seconds: float) -> str:
     return f"{seconds:.1f} s" if seconds >= 1 else f"{seconds * 1000:.0f} ms"
 
 
-def moment(at: float) -> str:
-    return f"{datetime.fromtimestamp(min(at, _LATEST_DATE), UTC):%Y-%m-%d %H:%M:%S} UTC"
+def in_brief(text: str) -> str:
+    return clipped(text, _LONGEST_REMARK)
 
 
 def spent_on(steps: Iterable[StepView]) -> float:
@@ -66,31 +68,17 @@ def time_of(entry: Intervention) -> str | None:
     return f"an unrecorded time {known}" if known else None
 
 
-def item_name(item: ItemView) -> str:
-    """Name an item by its value. An object goes by its plain fields, with any that looks like a name first."""
-
-    def plain(data: Json) -> str:
-        return " ".join(data[: _LONGEST_NAME + 1].split()) if isinstance(data, str) else for_markup(literal(data))
-
-    name = plain(item.value) or '""'
-    if isinstance(item.value, dict):
-        fields = {key: data for key, data in item.value.items() if not isinstance(data, dict | list | None)}
-        keys = sorted(fields, key=lambda key: key not in _NAMING_KEYS)[:3]
-        told = (plain(fields[key]) if isinstance(fields[key], str) else f"{key} {plain(fields[key])}" for key in keys)
-        name = ", ".join(told) or name
-    return visible(name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 3]}...")
-
-
-def item_label(items: Iterable[ItemView]) -> Content:
-    return [[tag("bdi.item", item_name(item)), " "] for item in items]
+def item_label(labels: Iterable[str]) -> Content:
+    return [[tag("bdi.item", label), " "] for label in labels]
 
 
 def period_in_words(period: Period) -> str:
-    what = _PERIODS[period.state] if period.number is None else f"Try {period.number} {_PERIODS[period.state]}"
+    what = (_PERIODS if period.hold is None else _HOLDS)[period.state]
+    what = what if period.number is None else f"Try {period.number} {what}"
     if period.began is not None and period.ended is not None:
         what += f"{' of' if period.state == 'pause' else ' after'} {_total_time([period])}"
     if period.cost:
-        what += f", {'expected to cost' if period.state == 'running' else 'cost'} {amount(period.cost)}"
+        what += f", {'expected to cost' if period.state == 'running' else 'cost'} {cost_in_words(period.cost)}"
     return what
 
 
@@ -106,7 +94,7 @@ def time_and_cost(steps: Sequence[StepView]) -> str:
     work, waits = (_total_time([p for p in periods if (p.number is None) == is_wait]) for is_wait in (False, True))
     waited = "earlier waits took" if any(step.open_question for step in steps) else "waited"
     cost = spent_on(steps)
-    totals = [work and f"worked {work}", waits and f"{waited} {waits}", f"cost {amount(cost)}" if cost else ""]
+    totals = [work and f"worked {work}", waits and f"{waited} {waits}", f"cost {cost_in_words(cost)}" if cost else ""]
     return ", ".join(filter(None, totals))
 
 
@@ -122,6 +110,17 @@ def question_id(step: StepView) -> Html | None:
     return tag("code", step.open_question.question_id) if step.open_question else None
 
 
+def how_to_answer(step: StepView) -> Content:
+    if not step.open_question:
+        return None
+    if not (how := step.how_to_answer):
+        methods = "`answer`, `release` or `fail`" if step.open_question.hold else "`answer` or `fail`"
+        return prose(f"Give the question's id to the engine's {methods}.")
+    link = how.link and tag("a.link", "Answer this question", href=how.link, rel="noreferrer")
+    choices = how.commands.items()
+    return [link, ([tag("div", heading), (tag("pre.command", line) for line in lines)] for heading, lines in choices)]
+
+
 def step_details(visit: Visit, step: StepView, templates: Templates, is_revised: bool) -> Html:
     """Return a place for all that is known of a step, which the run and its timeline share."""
     questions = [period for period in step.periods if period.number is None and period.state != "pause"]
@@ -133,8 +132,13 @@ def step_details(visit: Visit, step: StepView, templates: Templates, is_revised:
         "Artifact": None if step.artifact is ABSENT else templates.value(step.artifact),
         "Failure": visit.reason and templates.value(visit.reason),
         "Question": templates.value(last.detail) if last else None,
+        "Waits for": step.who_may_answer and prose(step.who_may_answer),
         "Question id": question_id(step),
         "Answer by": None if deadline is None else moment(deadline),
+        "To answer": how_to_answer(step),
+        "Who did what": bullets(_deed(deed, templates) for deed in step.deeds),
+        "Gates": bullets(map(prose, step.gates)),
+        "Edge": visit.choice and prose(visit.choice),
         "Tries": bullets(_period(period, step, templates, period is last) for period in step.periods),
         "Retried after": [templates.value(reason) for reason in step.retried],
         **_given(step.given, templates, is_revised),
@@ -144,6 +148,11 @@ def step_details(visit: Visit, step: StepView, templates: Templates, is_revised:
         "Step": tag("code", step.id),
     }
     return templates.place_for(facts(rows))
+
+
+def _deed(deed: Deed, templates: Templates) -> Content:
+    when = None if deed.at is None else tag("span.faint", f" ({moment(deed.at)})")
+    return [prose(deed.text), when, None if deed.answer is ABSENT else templates.value(deed.answer)]
 
 
 def _given(given: Given, templates: Templates, is_revised: bool) -> dict[str, Content]:

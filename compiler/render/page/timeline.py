@@ -1,4 +1,4 @@
-"""The timeline has a row for each step, with a bar for each of its tries and waits, and says what the steps cost."""
+"""The timeline: a row for each step, with a bar for each of its tries and waits, and what the steps cost."""
 
 import math
 from collections import Counter, defaultdict
@@ -11,14 +11,13 @@ from plan_compiler.render.page.markup import Content, Html, facts, prose, story,
 from plan_compiler.render.page.step_details import (
     duration,
     item_label,
-    moment,
     period_in_words,
     spent_on,
     step_totals,
     time_of,
     times_in,
 )
-from plan_compiler.render.phrases import STEP_STATES, amount
+from plan_compiler.render.phrases import STEP_STATES, cost_in_words, moment
 from plan_compiler.render.picture import Picture
 from plan_compiler.render.run_view import Intervention, RunView, StepView, Visit
 
@@ -36,7 +35,7 @@ _LEGEND: Final = {
 
 
 class _Axis:
-    """The axis places each recorded time, as a percentage of the width."""
+    """Places each recorded time, as a percentage of the width."""
 
     def __init__(self, times: list[float], steps: list[StepView]) -> None:
         changes: Counter[float] = Counter()
@@ -63,12 +62,18 @@ def timeline(run: RunView, picture: Picture, details: Callable[[Visit, StepView]
         starts = [at for at in (*(period.began for period in step.periods), step.answered_at) if at is not None]
         if starts:
             totals = ", ".join(filter(None, [STEP_STATES.get(step.state, step.state), step_totals(step)]))
-            words = [item_label(visit.items), prose(quote(visit.stage)), " ", tag("span.faint", totals)]
+            words = [
+                item_label(item.label for item in visit.items),
+                prose(quote(visit.stage)),
+                " ",
+                tag("span.faint", totals),
+            ]
             label, parts = [words, tag("svg.bars", _bars(step, axis))], picture.arrival(visit.stage)[:1]
             crossed = parts if step.state == "failed" else ()
             rows.append((starts[0], story_row(label, parts, details(visit, step), crossed=crossed, is_counted=False)))
     untimed = len(steps) - len(rows)
-    rows += (_intervention_row(entry, axis, times[0]) for entry in run.entries if isinstance(entry, Intervention))
+    interventions = (entry for entry in run.entries if isinstance(entry, Intervention) and entry.action != "ended")
+    rows += (_intervention_row(entry, axis, times[0]) for entry in interventions)
     in_order = (row for _, row in sorted(rows, key=lambda row: row[0]))
     return [_heading(times, steps, axis, untimed), story(in_order, "The steps, by when they began", is_run=False)]
 
@@ -99,7 +104,7 @@ def _heading(times: list[float], steps: list[tuple[Visit, StepView]], axis: _Axi
     for visit, step in steps:
         by_stage[visit.stage].append(step)
     costs = sorted(((spent_on(found), name) for name, found in by_stage.items()), reverse=True)
-    table = facts({name: amount(cost) for cost, name in costs if cost}, "dl.value")
+    table = facts({name: cost_in_words(cost) for cost, name in costs if cost}, "dl.value")
     spent = spent_on(step for _, step in steps)
     idle = [axis.bar(a, b, "idle", f"No try ran for {duration(b - a)}") for a, b in sorted(axis.shortened)]
     legend = {**_LEGEND, **({"idle": "idle, shortened"} if idle else {})}
@@ -108,7 +113,7 @@ def _heading(times: list[float], steps: list[tuple[Visit, StepView]], axis: _Axi
             "div.standing",
             tag("b", f"{duration(times[-1] - times[0])} from {moment(times[0])}."),
             f" {counted(untimed, 'step')} with no recorded time left out." if untimed else None,
-            tag("details", tag("summary", f"Cost {amount(spent)}, by stage"), table) if spent else None,
+            tag("details", tag("summary", f"Cost {cost_in_words(spent)}, by stage"), table) if spent else None,
         ),
         tag(
             "div.legend",
