@@ -45,6 +45,8 @@ def large_registry():
         "judgement": record(score={"type": "integer", "minimum": 0, "maximum": 10}),
     }
     kinds = {**registry().kinds, **{name: Kind(schema, concurrent=True) for name, schema in schemas.items()}}
+    # Tools fetch these, since `unless` spares nothing that a model wrote.
+    kinds |= {name: Kind(schemas[name], concurrent=True, llm_emitted=False, takes={}) for name in ("refund", "batch")}
     reviewed = {"after": "code_change", "kind": "review_report", "field": "verdict", "value": "pass"}
     tested = Gate(after="code_change", kind="test_report", field="passed", value=True, sees_all=True)
     return Registry(kinds, gates=[Gate(**reviewed), tested, Gate(**reviewed, before="deployment"), *money_gates()])

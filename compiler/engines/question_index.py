@@ -73,7 +73,16 @@ def update_index(database: Sqlite, run: str, state: RunState, events: Sequence[R
                 database.execute("INSERT INTO plan_questions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", *row)
     for question, by, event in _answers(state, events):
         kind, held, preview = _described(state, question)
-        answer = run, question.id, same_name(by), kind, held, event.at, preview, what_was_said(state, question.step, event)
+        answer = (
+            run,
+            question.id,
+            same_name(by),
+            kind,
+            held,
+            event.at,
+            preview,
+            what_was_said(state, question.step, event),
+        )
         database.execute("INSERT OR IGNORE INTO plan_answers VALUES (?, ?, ?, ?, ?, ?, ?, ?)", *answer)
 
 

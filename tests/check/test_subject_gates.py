@@ -8,7 +8,8 @@ from plans import FAILS, chain, codes, compare, equals, errors, plan, stage
 
 from plan_compiler import Gate, Registry, RunError, compile
 
-REGISTRY = Registry(workloads.large_registry().kinds, gates=workloads.money_gates())
+KINDS = {name: evolve(kind, llm_emitted=True, takes=None) for name, kind in workloads.large_registry().kinds.items()}
+REGISTRY = Registry(KINDS, gates=workloads.money_gates())
 REFUND, BATCH = [{"name": "r", "kind": "refund"}], [{"name": "b", "kind": "batch"}]
 
 

@@ -13,7 +13,7 @@ from plan_compiler.diagnostics.faults import Cause, Doubt, Fault, TraceStep
 from plan_compiler.diagnostics.fix import Fix, add, remove, replace
 from plan_compiler.plan.flow import Flow
 from plan_compiler.plan.gate_wiring import Breach
-from plan_compiler.plan.model import FAILED, Stage
+from plan_compiler.plan.model import FAILED, Edge, Stage
 from plan_compiler.plan.subjects import Subjects
 from plan_compiler.plan.wording import in_words
 from plan_compiler.registry import Gate
@@ -39,7 +39,7 @@ def meet_the_gate(fault: Fault, scope: Scope) -> Iterator[Fix]:
         if gate.given:
             subjects = Subjects(flow, gate, scope.registry.kinds)
             yield from _list_the_subject(flow, subjects, flow.stages[fault.stage or ""], unseen, succeeded)
-            yield from _check_every_value(flow, subjects, unseen[0], steps)
+            yield from _check_every_value(scope, gate, steps)
         else:
             yield from _list_the_work(flow, gate, unseen, succeeded)
     elif causes & {Cause.EMPTIED, Cause.OBJECTION}:
@@ -168,21 +168,37 @@ def _list_the_subject(
         yield Fix(f"add {names(slots)} to `{key}` of {quote(check.id)}, so that the check is given its subject", patch)
 
 
-def _check_every_value(flow: Flow, subjects: Subjects, slot: str, steps: Sequence[TraceStep]) -> Iterator[Fix]:
-    """Close the way round the check that a test of the `unless` field opens, for a subject that is never spared."""
-    if (unless := subjects.gate.unless) is None or subjects.exemption(slot):
-        return
-    for step in reversed(steps):
-        if step.edge and step.outcome == "succeeded" and (slot, unless.field) in flow.fields_tested_by(step.stage):
-            others = [edge for edge in flow.edges(step.stage) if edge is not step.edge]
-            # The last edge that is left has to take the values that this one took.
-            opened = [remove(("edges", edge.index, "condition")) for edge in others[-1:] if edge.index in flow.tests]
-            edge = f"the edge from {quote(step.stage)} to {quote(step.edge.target)}"
-            if others:
-                yield Fix(
-                    f"remove {edge}, so that {quote(slot)} is always checked",
-                    [*opened, remove(("edges", step.edge.index))],
-                )
+def _check_every_value(scope: Scope, gate: Gate, steps: Sequence[TraceStep]) -> Iterator[Fix]:
+    """Close all the ways round a check that `unless` does not allow, which takes one trial, or else the run's own."""
+    shortcuts = _unspared_shortcuts(scope, gate)
+    taken = [step.edge for step in steps if step.edge and step.edge.index in shortcuts][-1:]
+    for chosen in dict.fromkeys([tuple(shortcuts), tuple(edge.index for edge in taken)]) if taken else ():
+        # The last edge that is left has to take the values that the removed one took.
+        lasts = dict.fromkeys(shortcuts[index][1] for index in chosen)
+        patch = [remove(("edges", last, "condition")) for last in lasts if last in scope.flow.tests]
+        patch += (remove(("edges", index)) for index in sorted(chosen, reverse=True))
+        first = shortcuts[chosen[0]][0]
+        others = f" and {len(chosen) - 1:,} like it" if chosen[1:] else ""
+        edge = f"the edge from {quote(first.source)} to {quote(first.target)}{others}"
+        yield Fix(f"remove {edge}, so that the subject is checked at any value", patch)
+
+
+@once_per_plan
+def _unspared_shortcuts(scope: Scope, gate: Gate) -> dict[int, tuple[Edge, int]]:
+    """Find each edge to a guarded stage that a test of `unless` chooses, though its subject is never spared.
+
+    With it comes the index of the last other edge of its stage.
+    """
+    flow, subjects, found = scope.flow, Subjects(scope.flow, gate, scope.registry.kinds), {}
+    for edge in (edge for edge in scope.plan.edges if edge.outcome == "succeeded"):
+        if (target := flow.stages.get(edge.target)) and target.kind == gate.before and gate.unless:
+            unspared = {
+                (slot, gate.unless.field) for slot in subjects.listed_by(target) if not subjects.exemption(slot)
+            }
+            others = [other for other in flow.edges(edge.source) if other.target != edge.target]
+            if others and unspared & flow.fields_tested_by(edge.source) and flow.stages[edge.source].kind != gate.kind:
+                found[edge.index] = edge, others[-1].index
+    return found
 
 
 def _after_failed_work(flow: Flow, gate: Gate, is_emptied: bool, steps: Sequence[TraceStep]) -> Iterator[Fix]:

@@ -53,6 +53,8 @@ def _advice(scope: Scope, found: Miswiring) -> tuple[str, str, str]:
     # The check is to take the slot too, or the config would only allow what the rule is there to stop.
     if (check := found.check) and kinds[check.kind].takes is None:
         shared = [other for other in stage.listed if flow.slots.kinds.get(other) != gate.kind]
-        lines += "\n" + takes_lines(flow, kinds, check, [*shared, *check.listed])
+        types = [flow.slots.origin(other) for other in shared]
+        own = [other for other in check.listed if flow.slots.origin(other) not in types]
+        lines += "\n" + takes_lines(flow, kinds, check, [*shared, *own])
     advice = f"remove {slot}. What {name} must know of it has to be written into the subject before that is checked"
     return "not cleared", advice, lines

@@ -247,7 +247,8 @@ def _config_to_clear(runs: Runs, subjects: Subjects, guarded: Stage, doubt: Doub
     """Return the lines of config by which a check would pass the subject, or `unless` would spare it."""
     flow, kinds, unless = runs.flow, runs.registry.kinds, subjects.gate.unless
     if check := _check_of_several(subjects, doubt.slot):
-        return takes_lines(flow, kinds, check, check.listed) if kinds[check.kind].takes is None else ""
+        lines = takes_lines(flow, kinds, check, check.listed) if kinds[check.kind].takes is None else ""
+        return lines and f"{lines}\n# One pass then lets {with_article(guarded.kind)} stage act on each of them."
     is_relied_on = unless and (doubt.slot, unless.field) in flow.tested_fields
     return (
         lines_to_trust(flow, kinds, guarded, doubt.slot) if is_relied_on and not subjects.exemption(doubt.slot) else ""
