@@ -70,11 +70,11 @@ class NestedInvocation(Invocation):
             await self._load(sent)
         await self.thread.acquire(self._begin_once)
         self._is_open = True
+        if command := config["configurable"].get(_COMMAND):
+            await self._attempt(partial(self._apply, command))
         asked = await self.thread.transact(self._asked)
         if asked is not None and (is_old or sent.get("asks") == asked):
             await self._take_answer(asked, config, is_old)
-        if command := config["configurable"].get(_COMMAND):
-            await self._attempt(partial(self._apply, command))
 
     async def _load(self, cursor: Cursor) -> None:
         await (journal := Journal(self.store, cursor["name"])).load(cursor)

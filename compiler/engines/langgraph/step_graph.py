@@ -83,7 +83,7 @@ class Job:
                 outcome = try_action(ledger, claim, self.step, self._make_blocking, lambda: self._is_stopped)
             else:
                 outcome = await self._stoppable(atry_action(ledger, claim, self.step, self._make))
-            await self.on_end(self, outcome, self._interrupts)
+            await self.on_end(self, self._outcome or outcome, self._interrupts)
         if self._ctrl_c:
             raise self._ctrl_c
 
@@ -122,7 +122,8 @@ class Job:
             if self._outcome is None:
                 await self._invoke({"outcome": ""}, [*self.state["delivered"], *self.state["replies"]])
         assert self._outcome is not None
-        return self._outcome
+        # To the ledger, a handler that an `interrupt()` has stopped was cut off.
+        return self._outcome if self._interrupts is None else {"ending": TryEnding.STOPPED}
 
     def _make_blocking(self, step: Step) -> TryResult:
         return run_blocking(self._make(step))
