@@ -59,7 +59,7 @@ def is_up(client):
 
 @pytest.fixture
 def waiting(client):
-    """This is a thread that waits for its approval."""
+    """A thread that waits for its approval."""
     thread = client.threads.create()["thread_id"]
     (asked,) = client.runs.wait(thread, "release", input=START)["__interrupt__"]
     assert asked["value"] == {"step": "both#1/approve#1", "question": "May it ship?", "problem": None}
@@ -74,7 +74,7 @@ def finish(client, thread, place):
 
 
 def test_the_graph_has_its_schemas(client):
-    schemas = client.assistants.get_schemas(client.assistants.search()[0]["assistant_id"])
+    schemas = client.assistants.get_schemas(client.assistants.search(graph_id="release")[0]["assistant_id"])
     assert "inputs" in schemas["input_schema"]["properties"]
     assert "artifacts" in schemas["output_schema"]["properties"]
     assert "artifacts" in schemas["state_schema"]["properties"]
@@ -101,6 +101,58 @@ def test_a_copy_of_a_thread_goes_its_own_way(client, waiting):
 
 def test_a_run_is_cancelled(client, waiting):
     assert client.runs.wait(waiting, "release", input={"cancel": "too late"})["reason"] == "cancelled: too late"
+
+
+class Refund:
+    """A thread of the graph `refund`, or of `outer`, which has that as a node."""
+
+    def __init__(self, client, graph, ticket):
+        self.client, self.graph, self.thread = client, graph, client.threads.create()["thread_id"]
+        self.result = client.runs.wait(self.thread, graph, input={"inputs": {"ticket": {"id": ticket}}})
+
+    @property
+    def asked(self):
+        (asked,) = self.result["__interrupt__"]
+        return asked
+
+    def command(self, **command):
+        given = (
+            {"input": command} if self.graph == "refund" else {"config": {"configurable": {"plan_command": command}}}
+        )
+        self.result = self.client.runs.wait(self.thread, self.graph, **given)
+
+    def approve(self, by):
+        self.command(answer={self.asked["id"]: {"approved": True}}, by=by)
+
+
+@pytest.mark.parametrize("graph", ["refund", "outer"])
+def test_two_managers_approve_and_a_payment_is_held_released_and_made_once(client, graph):
+    first, second = (Refund(client, graph, f"flaky {graph}") for _ in range(2))
+    for refund in (first, second):
+        refund.approve("Mary")
+        assert refund.asked["value"]["question"] == "Refund it?"
+        refund.approve("Omar")
+        if refund is first:
+            assert refund.asked["value"]["question"]["held"] == "may_have_acted"
+            refund.command(release=refund.asked["id"], by="Omar")
+        assert refund.result["artifacts"]["payment"] == {"ref": "call 2"}
+
+
+def test_a_payment_that_the_server_cancels_is_held(client):
+    refund = Refund(client, "refund", "endless")
+    refund.approve("Mary")
+    answer = {"answer": {refund.asked["id"]: {"approved": True}}, "by": "Omar"}
+    run, deadline = client.runs.create(refund.thread, "refund", input=answer), time.monotonic() + PATIENCE
+    while client.threads.get_state(refund.thread)["values"]["run"]["events"][-1].get("step") != "pay#1":
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+    time.sleep(1)
+    client.runs.cancel(refund.thread, run["run_id"], wait=True)
+    while client.threads.get_state(refund.thread)["values"]["run"]["events"][-1].get("ending") != "stopped":
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+    refund.result = client.runs.wait(refund.thread, "refund")
+    assert refund.asked["value"]["question"]["held"] == "may_have_acted"
 
 
 def test_every_stream_mode_works(client):

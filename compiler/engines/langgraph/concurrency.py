@@ -10,7 +10,7 @@ import threading
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from concurrent import futures
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing, contextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing, contextmanager, suppress
 from contextvars import copy_context
 from functools import partial
 from typing import Any, Protocol, TypeAlias, TypeVar
@@ -62,7 +62,7 @@ class Concurrency(Protocol):
         """Do as `call` for a generator, and list all that it yields."""
 
     async def offload(self, blocking: Callable[[], _T]) -> _T:
-        """Call the function where it cannot hold up an event loop."""
+        """Call the function where it cannot hold up an event loop. Even a cancellation waits for its end."""
 
     def lock(self) -> AbstractAsyncContextManager[Any]:
         """Return the one lock that a call's nodes and its background work share."""
@@ -160,7 +160,8 @@ class Tasks:
     """The `Concurrency` of `ainvoke` and `astream`."""
 
     def __init__(self) -> None:
-        self._lock = asyncio.Lock()
+        # Handlers may fill the event loop's own pool.
+        self._pool, self._lock = futures.ThreadPoolExecutor(1), asyncio.Lock()
         self._spawned: set[asyncio.Task[None]] = set()
         self._timers: list[asyncio.Task[None]] = []
 
@@ -176,7 +177,13 @@ class Tasks:
         return [item async for item in awaitable(*given)]
 
     async def offload(self, blocking: Callable[[], _T]) -> _T:
-        return await asyncio.to_thread(blocking)
+        done = asyncio.get_running_loop().run_in_executor(self._pool, copy_context().run, blocking)
+        try:
+            return await asyncio.shield(done)
+        finally:
+            while not done.done():
+                with suppress(asyncio.CancelledError):
+                    await asyncio.wait([done])
 
     def lock(self) -> asyncio.Lock:
         return self._lock

@@ -190,7 +190,7 @@ class Invocation(ABC):
 
     def _seconds_to_wait(self) -> float | None:
         """Return how long the node waits before it looks again, or None if another node has something to do."""
-        if self._is_stopped:
+        if self._is_stopped and isinstance(self.concurrency, Threads):
             raise KeyboardInterrupt
         driver, now = self.thread.driver, time.time()
         if driver.next_step(now) or self._is_at_rest():

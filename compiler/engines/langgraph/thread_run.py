@@ -213,7 +213,8 @@ class ThreadRun:
         if self._has_lease and not self._is_mine(journal.lease):
             raise RunInUse("this call's lease has lapsed, and another call has taken the thread over")
         try:
-            result = change()
+            # A change may replay a long run, or use SQLite, which LangGraph Server refuses on its event loop.
+            result = await self._concurrency.offload(change)
             entry.events = self.state.saved.events_since(0 if entry.origin else len(journal.events))
             entry.has_ended = self.state.has_ended and not self.driver.under_way
             is_empty = not (entry.origin or entry.events or entry.handlers) and entry.lease == journal.lease
