@@ -17,7 +17,7 @@ from plan_compiler.engines.langgraph.concurrency import Concurrency, Threads
 from plan_compiler.engines.langgraph.interrupts import Interrupts
 from plan_compiler.engines.langgraph.journal import HandlerState, Journal
 from plan_compiler.engines.langgraph.state import Cursor, next_nodes, values_of
-from plan_compiler.engines.langgraph.step_graph import NOT_CALLED, Job, question_in
+from plan_compiler.engines.langgraph.step_graph import NOT_CALLED, Job, is_cut_short, question_in
 from plan_compiler.engines.langgraph.thread_run import POLL_SECONDS, GraphSettings, ThreadRun
 from plan_compiler.engines.langgraph.thread_store import ThreadStore
 from plan_compiler.engines.tries import TryResult
@@ -161,9 +161,9 @@ class Invocation(ABC):
         thread, driver, step, before, now = self.thread, self.thread.driver, job.step, job.state, time.time()
         # A handler may not answer for a role or for several people, so there its `interrupt()` is a `WaitForAnswer`.
         if interrupts is None or step.kind.people > 1 or (step.kind.role and not step.is_action):
-            if outcome.get("ending") not in (TryEnding.STOPPED, TryEnding.SKIPPED):
-                thread.set_handler_state(step.id, None)
             driver.end_try(step.id, outcome, now)
+            if not (is_cut_short(outcome) and step.id in thread.state.open_steps):
+                thread.set_handler_state(step.id, None)
             return
         delivered = [*before["delivered"], *before["replies"]]
         thread.set_handler_state(step.id, before | {"interrupts": interrupts, "delivered": delivered, "replies": []})

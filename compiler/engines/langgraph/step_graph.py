@@ -106,7 +106,7 @@ class Job:
         with self._seen_by_handler(config):
             outcome = NOT_CALLED if self._is_stopped else await self._call_handler()
         await self._end(outcome)
-        if outcome.get("ending") in (TryEnding.STOPPED, TryEnding.SKIPPED):
+        if is_cut_short(outcome):
             raise _CutOff
 
     async def _make(self, step: Step) -> TryResult:
@@ -216,6 +216,11 @@ class Job:
             yield
         finally:
             var_child_runnable_config.reset(token)
+
+
+def is_cut_short(outcome: TryResult) -> bool:
+    """Tell whether the step's next try goes on where this one's handler was."""
+    return outcome.get("ending") in (TryEnding.STOPPED, TryEnding.SKIPPED)
 
 
 def question_in(interrupt: Interrupt) -> Json:
