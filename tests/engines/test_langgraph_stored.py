@@ -8,13 +8,16 @@ from typing import TypedDict
 import pytest
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
+from langgraph.config import get_config
 from langgraph.graph import START, StateGraph
 from langgraph.types import Command, interrupt
 from on_langgraph import BY_HAND, THREAD, noting
 from plans import NOTE, ROOT
+from refunds import YES, Bank
 from scenarios import built
 
 from plan_compiler import Lock, Policy, RunError
+from plan_compiler.engines import Ledger
 from plan_compiler.engines.langgraph import build_graph
 
 FIXTURES = ROOT / "tests/fixtures"
@@ -114,6 +117,7 @@ def test_a_stored_thread_goes_on_and_repeats_nothing(states, name, status, given
     assert graph.status(thread(name))["status"] == status
     after = graph.invoke(given, thread(name))["run"]
     assert (seen, [entry["step"] for entry in after["log"]]) == (left, ALL_STEPS)
+    assert (after["id"], after["events"][: len(before["events"])]) == (before["id"], before["events"])
     assert after["log"][: len(before["log"])] == before["log"]
     assert after["retried"] == [{"step": ITEMS[1], "failure": "ValueError: down"}] * (name == "retried")
 
@@ -196,3 +200,52 @@ def test_a_thread_of_version_3_opens_from_its_backup_alone():
         graph = build_graph(plan_of("threads-3"), lambda step: NOTE, checkpointer=saver)
         result = graph.invoke(Command(resume=BY_HAND), thread("pruned"))
     assert [entry["step"] for entry in result["run"]["log"]] == ALL_STEPS
+
+
+APPROVE, PAY = "each#1[0]/approve#1", "each#1[0]/pay#1"
+SECOND_VOTE = {"answer": {APPROVE: YES}, "by": "Omar"}
+
+
+@pytest.fixture
+def refunding(tmp_path):
+    """Each thread of version 4 refunds ticket 17 once two managers agree. The ledger is new."""
+    bank = Bank(tmp_path / "paid")
+
+    def work(step):
+        assert get_config()["configurable"]["thread_id"] != "interrupt" or interrupt("Which account?") == "main"
+        return bank(step)
+
+    with stored("threads-4") as saver, Ledger(tmp_path / "ledger.db") as ledger:
+        settings = {"checkpointer": saver, "ledger": ledger, "roles": {"manager": ["Mary", "Omar"]}}
+        yield build_graph(plan_of("threads-4"), work, **settings), bank, ledger
+
+
+@pytest.mark.parametrize(
+    ("name", "calls", "paid"),
+    [
+        ("one-vote", [SECOND_VOTE], [17]),
+        ("pruned", [SECOND_VOTE], [17]),
+        ("limit", [Command(resume={PAY: {"max": 2000}})], [17]),
+        ("held", [{"release": PAY}], [17]),
+        ("held", [Command(resume={PAY: {"ref": "found"}})], []),
+        ("revised", [{"answer": {f"{APPROVE}@2": YES}, "by": by} for by in ("Mary", "Omar")], [17]),
+        ("interrupt", [Command(resume={PAY: "main"}), {"release": f"{PAY}@2"}], [17]),
+        ("done", [None], []),
+    ],
+)
+def test_a_thread_of_version_4_goes_on(refunding, name, calls, paid):
+    graph, bank, ledger = refunding
+    before = graph.current(thread(name)).to_dict()
+    *_, result = (graph.invoke(given, thread(name)) for given in calls)
+    assert (result["status"], bank.paid, result["run"]["id"]) == ("done", paid, before["id"])
+    assert result["run"]["events"][: len(before["events"])] == before["events"]
+    assert [(entry.label, entry.state) for entry in ledger.entries()] == [("17", "succeeded")]
+
+
+def test_a_plan_of_version_4_inside_another_graph_keeps_its_vote(refunding):
+    graph, bank, _ = refunding
+    outer = StateGraph(dict).add_node("plan", graph).add_edge(START, "plan").compile(graph.checkpointer)
+    (asked,) = outer.get_state(thread("nested")).interrupts
+    command = {"answer": {asked.id: YES}, "by": "Omar"}
+    result = outer.invoke(None, {"configurable": {"thread_id": "nested", "plan_command": command}})
+    assert (result["status"], bank.paid) == ("done", [17])
