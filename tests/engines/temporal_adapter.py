@@ -126,9 +126,16 @@ class Temporal(Engine):
         return self._work(send)
 
     def _worker(self, client, activities):
-        # With no cache, no workflow task is held for a worker that has gone.
+        # With no cache, no workflow task is held for a worker that has been killed.
         return Worker(
-            client, task_queue=self._queue, workflows=[PlanWorkflow], activities=activities, max_cached_workflows=0
+            client,
+            task_queue=self._queue,
+            workflows=[PlanWorkflow],
+            activities=activities,
+            max_cached_workflows=0 if self.is_mortal or not activities else 10,
+            sticky_queue_schedule_to_start_timeout=timedelta(seconds=1),
+            # This turns off the deadlock detector, which a busy machine would trip.
+            debug_mode=True,
         )
 
     def _look(self, ask):

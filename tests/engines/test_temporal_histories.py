@@ -18,11 +18,12 @@ from temporalio.worker import Interceptor, Replayer, Worker, WorkflowInboundInte
 
 from plan_compiler import InvalidArtifact, Lock, TransientError, WaitForAnswer, compile
 from plan_compiler.engines.temporal import PlanRequest, PlanWorkflow, saved_run
-from plan_compiler.engines.temporal.old_histories import old_text
-from plan_compiler.engines.temporal.payloads import ACTIVITY, pack_step, unpack_run
+from plan_compiler.engines.temporal.payloads import ACTIVITY, unpack_run
+from plan_compiler.old_formats.histories_payloads import format_2_text, old_job
+from plan_compiler.runtime.saved_runs import SavedRun
 
 FIXTURES = ROOT / "tests/fixtures"
-FROZEN = sorted(FIXTURES.glob("temporal-[23]/*.json.xz"))
+FROZEN = sorted(FIXTURES.glob("temporal-[234]/*.json.xz"))
 
 
 def first_history(name):
@@ -93,7 +94,8 @@ def test_a_frozen_history_replays_to_the_run_that_it_had(file):
         assert then["status"].items() <= status.items()
         assert run["log"] == then["run"]["log"]
         assert sorted(map(str, run["retried"])) == sorted(map(str, then["run"]["retried"]))
-        assert run["events"] == then["run"].get("events", run["events"])
+        # `continue_run` compares these with the events of the workflow's result.
+        assert run["events"] == SavedRun.from_dict(then["run"]).to_dict()["events"]
 
 
 @workflow.defn(name="plan_compiler.run", sandboxed=False)
@@ -104,7 +106,7 @@ class FirstStepOnly:
     async def run(self, request: PlanRequest):
         step = Lock.from_json(request.lock).plan.start().ready[0]
         await workflow.execute_activity(
-            ACTIVITY, json.dumps(pack_step(step)), activity_id=step.id, start_to_close_timeout=timedelta(hours=1)
+            ACTIVITY, json.dumps(old_job(step, 2)), activity_id=step.id, start_to_close_timeout=timedelta(hours=1)
         )
 
 
@@ -254,7 +256,7 @@ def test_an_old_run_is_stopped_at_a_gate_that_its_release_did_not_keep(temporal)
 
     async def main(log):
         async with working(temporal, lambda _: {"ref": "r"}) as site:
-            carried = {"run": old_text(then["run"] | {"log": log})}
+            carried = {"run": format_2_text(SavedRun.from_dict(then["run"] | {"log": log}))}
             return await site.execute(PlanRequest(decoded(started.input)["lock"], policy=QUICK, carried=carried))
 
     assert asyncio.run(main(then["run"]["log"]))["status"] == "done"
