@@ -37,7 +37,7 @@ _TABLES: Final = (
     "CREATE INDEX plan_actions_by_base ON plan_actions (base, serial)",
     "CREATE INDEX plan_actions_by_thing ON plan_actions (thing, state)",
     "CREATE INDEX plan_actions_by_try ON plan_actions (try_id)",
-    "CREATE INDEX plan_actions_by_label ON plan_actions (label)",
+    # A label has no index, since it may be longer than Postgres lets an entry of one be.
     "CREATE TABLE plan_subjects (subject TEXT NOT NULL, key TEXT NOT NULL, PRIMARY KEY (subject, key))",
     "CREATE INDEX plan_subjects_by_key ON plan_subjects (key)",
     """CREATE TABLE plan_amounts (
