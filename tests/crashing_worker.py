@@ -1,4 +1,4 @@
-"""This Temporal worker notes each step that it starts, and kills itself when it reaches one.
+"""A Temporal worker that notes each step that it starts, and kills itself when it reaches one.
 
 crashing_worker.py FOLDER STEP TEMPORAL_ADDRESS
 """

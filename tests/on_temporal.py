@@ -1,4 +1,4 @@
-"""These helpers put a worker on the tests' Temporal server, and make plans to give it."""
+"""Put a worker on the tests' Temporal server, and make plans to give it."""
 
 import asyncio
 import hashlib
@@ -48,11 +48,11 @@ class Site:
 
 @asynccontextmanager
 async def working(
-    address, handler, *, registry=None, driver=None, queue=None, converter=DataConverter.default, **options
+    address, handler, *, registry=None, ledger=None, driver=None, queue=None, converter=DataConverter.default, **options
 ):
     converter = replace(converter, external_storage=driver and ExternalStorage([driver]))
     site = Site(await Client.connect(address, data_converter=converter), queue or str(uuid.uuid4()))
-    activities = [step_activity(handler, registry=registry)]
+    activities = [step_activity(handler, registry=registry, ledger=ledger)]
     worker = Worker(site.client, task_queue=site.queue, workflows=[PlanWorkflow], activities=activities, **options)
     async with worker, asyncio.timeout(300):
         yield site

@@ -22,6 +22,8 @@ _CLIENT_SETTINGS: Final = {
     "keepalives_idle": 30,
     "keepalives_interval": 10,
     "keepalives_count": 3,
+    # No keepalive is sent while data is on its way.
+    "tcp_user_timeout": 60_000,
 }
 _SERVER_SETTINGS: Final = {
     "tcp_keepalives_idle": 30,
@@ -29,6 +31,8 @@ _SERVER_SETTINGS: Final = {
     "tcp_keepalives_count": 3,
     "lock_timeout": "'60s'",
     "idle_in_transaction_session_timeout": "'60s'",
+    # A claim that a crash of the server has lost would let its action be made again.
+    "synchronous_commit": "on",
     # Each statement must see what the writer before has committed, whatever the server's default.
     "default_transaction_isolation": "'read committed'",
 }
@@ -109,5 +113,10 @@ class Postgres:
 
     def _connect(self) -> None:
         self.close()
-        self._connection = psycopg.connect(autocommit=True, **self._settings)
-        self._connection.execute("; ".join(f"SET {key} = {value}" for key, value in _SERVER_SETTINGS.items()).encode())
+        connection = psycopg.connect(autocommit=True, **self._settings)
+        try:
+            connection.execute("; ".join(f"SET {key} = {value}" for key, value in _SERVER_SETTINGS.items()).encode())
+        except psycopg.Error:
+            connection.close()
+            raise
+        self._connection = connection

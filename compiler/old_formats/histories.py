@@ -10,7 +10,7 @@ from temporalio import workflow
 
 from plan_compiler.engines.policy import Policy
 from plan_compiler.engines.temporal.execution import Signals
-from plan_compiler.engines.temporal.plan_request import PlanRequest
+from plan_compiler.engines.temporal.plan_request import PlanRequest, plan_in
 from plan_compiler.old_formats.histories_1_2 import FORMAT_3, Format2Execution
 from plan_compiler.old_formats.histories_3 import Format3Execution
 
@@ -40,7 +40,8 @@ def request_of_today(stored: StoredRequest) -> PlanRequest:
 
 def old_execution(stored: StoredRequest, signals: Signals) -> OldExecution | None:
     """Return what replays the workflow's history, unless that is of today's format."""
-    if workflow.patched(_FORMAT_4):
+    # A worker may be set to take no new patch. The old rules must even then not run a plan that relies on today's.
+    if workflow.patched(_FORMAT_4) or any(kind.rules() for kind in plan_in(stored.lock).kinds.values()):
         return None
     if workflow.patched(FORMAT_3):
         return Format3Execution(request_of_today(stored), signals, _FORMAT_4)

@@ -27,11 +27,11 @@ from plan_compiler.engines.policy import Policy
 from plan_compiler.engines.temporal.activity_calls import execute, refusal_of
 from plan_compiler.engines.temporal.execution import Signals, continue_as_new, history_size
 from plan_compiler.engines.temporal.payloads import ACTIVITY, fits, pack_step, quoted_size, require_fit
-from plan_compiler.engines.temporal.plan_request import Carried, PlanRequest, carried_by
+from plan_compiler.engines.temporal.plan_request import Carried, PlanRequest, carried_by, plan_in
 from plan_compiler.engines.tries import TryResult
 from plan_compiler.old_formats.histories_payloads import format_2_text, old_job
 from plan_compiler.registry.admission import admit_stored
-from plan_compiler.runtime.compiled import CompiledPlan, Lock
+from plan_compiler.runtime.compiled import CompiledPlan
 from plan_compiler.runtime.interpreter import Interpreter, ReadyStep
 from plan_compiler.runtime.record import Record
 from plan_compiler.runtime.saved_runs import NO_RESULT, SavedRun
@@ -125,7 +125,7 @@ class Format2Execution:
 
     async def open(self) -> None:
         is_format_1 = not workflow.patched(_FORMAT_2)
-        plan, carried = Lock.from_json(self._request.lock).plan, self._carried
+        plan, carried = plan_in(self._request.lock), self._carried
         if is_format_1:
             carried = await self._replay_format_1(plan)
         request = self._request

@@ -2,7 +2,7 @@
 
 import asyncio
 import hashlib
-from contextlib import nullcontext, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from datetime import timedelta
 
 from adapter import PATIENCE, Engine, Refused
@@ -23,9 +23,30 @@ def status_of(handle):
 async def persistently(ask, handle):
     """Workers come and go here, and a query that the server gives to one that is leaving fails or hangs."""
     for seconds in (3, 6, 12):
-        with suppress(TimeoutError, RPCError):
+        try:
             return await asyncio.wait_for(ask(handle), seconds)
+        except (TimeoutError, RPCError) as error:
+            if is_absent(error):
+                raise
     return await ask(handle)
+
+
+def is_absent(error):
+    return isinstance(error, RPCError) and error.status is RPCStatusCode.NOT_FOUND
+
+
+@contextmanager
+def refusing():
+    try:
+        yield
+    except RunError as error:
+        raise Refused(error) from None
+    except (WorkflowFailureError, WorkflowUpdateFailedError) as error:
+        raise Refused(error.cause) from None
+    except RPCError as error:
+        if not is_absent(error):
+            raise
+        raise Refused(f"the run has ended, or there is none: {error}") from None
 
 
 class Temporal(Engine):
@@ -113,17 +134,7 @@ class Temporal(Engine):
         self.plan = run.plan
 
     def _update(self, update, *arguments):
-        async def send(client):
-            try:
-                await self._handle(client).execute_update(update, args=arguments)
-            except WorkflowUpdateFailedError as error:
-                raise Refused(error.cause) from None
-            except RPCError as error:
-                if error.status is not RPCStatusCode.NOT_FOUND:
-                    raise
-                raise Refused(f"the run has ended: {error}") from None
-
-        return self._work(send)
+        return self._work(lambda client: self._handle(client).execute_update(update, args=arguments))
 
     def _worker(self, client, activities):
         # With no cache, no workflow task is held for a worker that has been killed.
@@ -146,7 +157,8 @@ class Temporal(Engine):
             async with self._worker(client, []), asyncio.timeout(PATIENCE):
                 return await persistently(ask, self._handle(client))
 
-        return asyncio.run(look())
+        with refusing():
+            return asyncio.run(look())
 
     def _work(self, action):
         async def work():
@@ -161,10 +173,5 @@ class Temporal(Engine):
                     await asyncio.sleep(0.1)
                 return status if status["status"] == "waiting" else await handle.result()
 
-        try:
-            with self.ledger() or nullcontext() as ledger:
-                return asyncio.run(work())
-        except RunError as error:
-            raise Refused(error) from None
-        except WorkflowFailureError as error:
-            raise Refused(error.cause) from None
+        with refusing(), self.ledger() or nullcontext() as ledger:
+            return asyncio.run(work())

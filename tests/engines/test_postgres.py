@@ -1,23 +1,17 @@
 """A plan with an approval runs on LangGraph's Postgres checkpointers, against a real server."""
 
 import asyncio
-import os
-import shutil
-import subprocess
-import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from uuid import uuid4
 
-import psycopg
 import pytest
 from langgraph.checkpoint.postgres import PostgresSaver, ShallowPostgresSaver
 from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
 from langgraph.types import Command
 from on_langgraph import BY_HAND, PATIENCE, THREAD, Killed, branches, noting, prune, waiting_at
 from plans import NOTE, chain, stage
+from postgres_server import running_postgres
 from systems import posix_only
-from tools import program
 
 from plan_compiler import RunError, WaitForAnswer, compile
 from plan_compiler.engines.langgraph import build_graph
@@ -28,31 +22,13 @@ APPROVAL = Command(resume={"group#1/b#1": BY_HAND})
 
 @pytest.fixture(scope="module")
 def server():
-    """The server listens only on a socket in its own folder."""
-    pg_ctl = program("pg_ctl", "conda-forge's postgresql")
-    with tempfile.TemporaryDirectory() as folder:
-        # Postgres refuses to run as root.
-        if user := "nobody" if os.geteuid() == 0 else None:
-            shutil.chown(folder, user)
-
-        def control(*words):
-            command = [pg_ctl, "--silent", "-D", f"{folder}/data", *words]
-            subprocess.run(command, user=user, cwd=folder, check=True, stdout=subprocess.DEVNULL)
-
-        control("initdb", "-o", "--username=postgres --auth=trust --encoding=UTF8 --no-locale --no-sync")
-        control("start", "-l", f"{folder}/log", "-o", f"-F -h '' -k {folder}")
-        try:
-            yield f"host={folder} user=postgres"
-        finally:
-            control("stop", "-m", "immediate")
+    with running_postgres() as running:
+        yield running
 
 
 @pytest.fixture
 def database(server):
-    name = f"test_{uuid4().hex}"
-    with psycopg.connect(server, autocommit=True) as connection:
-        connection.execute(f"create database {name}")
-    return f"{server} dbname={name}"
+    return server.new_database()
 
 
 @pytest.fixture(params=[PostgresSaver, ShallowPostgresSaver])

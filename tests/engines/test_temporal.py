@@ -1,4 +1,4 @@
-"""These tests cover what is particular to Temporal, on a real server."""
+"""What is particular to Temporal, on a real server."""
 
 import asyncio
 import json
@@ -29,6 +29,7 @@ from temporalio.worker import Worker
 from plan_compiler import Policy, Registry, RunError, TransientError, WaitForAnswer, compile
 from plan_compiler.engines.status import status_of
 from plan_compiler.engines.temporal import PlanRequest, PlanWorkflow, continue_run, current_run, saved_run
+from plan_compiler.runtime.run import state_of
 
 TICKET = [{"name": "ticket", "kind": "analysis"}]
 
@@ -73,7 +74,7 @@ def test_it_gives_the_steppers_steps_and_follows_its_routes(temporal, is_async):
     async def work_async(step):
         return work(step)
 
-    request = PlanRequest(plan.lock().to_json(), {"ticket": NOTE}, tries=2)
+    request = PlanRequest(plan.lock().to_json(), {"ticket": NOTE}, policy=Policy(tries=2))
     result = execute(temporal, request, work_async if is_async else work)
     assert [step.id for step in seen] == ["write#1", "write#2", "write#2", "write#3", "review#1", "__end__#1"]
     first = plan.start({"ticket": NOTE}).ready[0]
@@ -82,7 +83,7 @@ def test_it_gives_the_steppers_steps_and_follows_its_routes(temporal, is_async):
     assert (seen[1].last_failure, seen[2].attempt) == ("KeyError: 'write#1'", 2)
     assert "not a valid" in seen[2].feedback and "not a valid" in seen[3].last_failure
     run = plan.resume(result["run"])
-    assert result == status_of(run) | {"status": "failed", "artifacts": run.artifacts, "run": run.to_dict()}
+    assert result == status_of(state_of(run)) | {"status": "failed", "artifacts": run.artifacts, "run": run.to_dict()}
 
 
 @pytest.mark.parametrize(
@@ -104,8 +105,8 @@ def test_steps_run_at_once_up_to_the_cap(temporal, settings):
     assert (result["artifacts"]["work"], max(most)) == ([{"summary": str(item)} for item in range(6)], 3)
 
 
-@pytest.mark.parametrize("settings", [{"policy": Policy(tries=2, seconds=0.1, backoff_seconds=0.01)}, {"policy": None}])
-def test_a_handler_that_timed_out_overlaps_nothing(temporal, settings):
+@pytest.mark.parametrize("seconds", [0.1, None])
+def test_a_handler_that_timed_out_overlaps_nothing(temporal, seconds):
     events = []
 
     def work(step):
@@ -115,7 +116,8 @@ def test_a_handler_that_timed_out_overlaps_nothing(temporal, settings):
             events.append("deploy ends")
         return NOTE
 
-    result = execute(temporal, request_for(with_a_rollback(), tries=2, step_seconds=0.3, **settings), work)
+    policy = Policy(tries=2, seconds=seconds, backoff_seconds=0.01)
+    result = execute(temporal, request_for(with_a_rollback(), policy=policy, step_seconds=0.3), work)
     assert events == ["deploy starts", "deploy ends"] * 2 + ["rollback starts"]
     assert "TimeoutError" in result["run"]["log"][0]["failure"]
 
@@ -457,7 +459,7 @@ def test_it_works_under_the_pydantic_converter(temporal, short_histories):
         async with working(temporal, ask_a_person, converter=pydantic_data_converter) as site:
             handle = await site.start(PlanRequest(plan.lock().to_json(), policies={"analysis": Policy(tries=2)}))
             status = await status_when(handle, lambda status: status["waiting"])
-            assert status == status_of(plan.resume(await current_run(handle)))
+            assert status == status_of(state_of(plan.resume(await current_run(handle))))
             await handle.signal(PlanWorkflow.stop)
             handle = await continue_run(handle, plan.resume((await handle.result())["run"]))
             await handle.execute_update(PlanWorkflow.answer, args=["ask#1", NOTE])
@@ -479,7 +481,7 @@ def test_a_workflow_is_continued_only_once_and_never_from_a_stale_run(temporal):
         async with working(temporal, work) as site:
             first = await site.start(PlanRequest(plan.lock().to_json()))
             retried = plan.resume((await first.result())["run"]).retry()
-            with pytest.raises(RunError, match="lacks: `a#1`"):
+            with pytest.raises(RunError, match="gone on since"):
                 await continue_run(first, plan.start())
             with pytest.raises(ValueError, match="`analysis`"):
                 await continue_run(first, retried, policies={"analyiss": QUICK})
@@ -488,7 +490,7 @@ def test_a_workflow_is_continued_only_once_and_never_from_a_stale_run(temporal):
             failed_again = await second.result()
             with pytest.raises(RunError, match=f"continued already, as `{second.id}`"):
                 await continue_run(first, retried)
-            with pytest.raises(RunError, match="lacks: `pay#1`"):
+            with pytest.raises(RunError, match="gone on since"):
                 await continue_run(second, retried)
             third = await continue_run(second, plan.resume(failed_again["run"]).retry())
             assert len(third.id) == len(second.id)
@@ -497,7 +499,13 @@ def test_a_workflow_is_continued_only_once_and_never_from_a_stale_run(temporal):
     assert (asyncio.run(main())["status"], seen) == ("done", ["a#1", *["pay#1"] * 3])
 
 
-NONSENSE = [{"step_seconds": 0}, {"heartbeat_seconds": -1}, {"tries": -1}, {"max_concurrency": 0}, {"policy": 3}]
+NONSENSE = [
+    {"step_seconds": 0},
+    {"heartbeat_seconds": -1},
+    {"roles": {"a": "mary"}},
+    {"max_concurrency": 0},
+    {"policy": 3},
+]
 
 
 @pytest.mark.parametrize("settings", NONSENSE, ids=str)

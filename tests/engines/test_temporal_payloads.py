@@ -1,4 +1,4 @@
-"""These tests cover what the workflow and its activity send each other, now and in earlier releases."""
+"""What the workflow and its activity send each other, now and in earlier releases."""
 
 import asyncio
 import json

@@ -1,4 +1,4 @@
-"""These runs are larger than one payload, or than one history."""
+"""Runs that are larger than one payload, or than one history."""
 
 import asyncio
 import base64
@@ -24,9 +24,10 @@ from temporalio import workflow
 from temporalio.client import WorkflowFailureError, WorkflowHandle
 from temporalio.worker import Replayer
 
-from plan_compiler import Run, RunError, WaitForAnswer, compile
+from plan_compiler import RunError, WaitForAnswer, compile
 from plan_compiler.engines.temporal import PlanRequest, PlanWorkflow, continue_run, current_run, saved_run
 from plan_compiler.runtime.ready import ReadyQueue
+from plan_compiler.runtime.record import Record
 
 
 def note(size, letter="x"):
@@ -83,7 +84,7 @@ def test_steps_whose_inputs_together_exceed_one_message_start(temporal):
 
 
 def noise(seed, size):
-    """This hardly compresses."""
+    """Return an artifact that hardly compresses."""
     return {"summary": base64.b64encode(random.Random(seed).randbytes(size * 3 // 4)).decode()}
 
 
@@ -157,7 +158,7 @@ def test_a_client_that_is_cut_off_while_it_sends_a_run_can_continue_again(tempor
             with pytest.raises(WorkflowFailureError) as caught:
                 await second.result()
             assert "call it on this workflow" in caught.value.cause.message
-            with pytest.raises(RunError, match="lacks"):
+            with pytest.raises(RunError, match="gone on since"):
                 await continue_run(second, plan.start())
             return await (await continue_run(second, retried)).result()
 
@@ -216,7 +217,7 @@ def test_no_workflow_task_restores_more_than_a_part_of_a_long_run_or_list(tempor
 
         return counting
 
-    monkeypatch.setattr(Run, "add", counted(Run.add))
+    monkeypatch.setattr(Record, "add", counted(Record.add))
     monkeypatch.setattr(ReadyQueue, "add", counted(ReadyQueue.add))
     result = execute(temporal, request, lambda step: {"summary": str(len(step.inputs["work"]))}, debug_mode=True)
     assert (result["artifacts"]["report"], max(per_task.values()) <= 3500) == ({"summary": "5000"}, True)

@@ -37,7 +37,7 @@ from plan_compiler.engines.temporal.payloads import (
     require_fit,
     unpack_step,
 )
-from plan_compiler.engines.temporal.plan_request import run_name
+from plan_compiler.engines.temporal.plan_request import plan_in, run_name
 from plan_compiler.engines.tries import Handler, TryResult, atry_until_cancelled
 from plan_compiler.old_formats.histories_payloads import old_outcome, old_page
 from plan_compiler.registry import Registry
@@ -144,7 +144,7 @@ def _open(job: Mapping[str, Any], limit: int | None, registry: Registry | None) 
 async def _enter_past(job: Mapping[str, Any], ledger: Ledger | None) -> str:
     """Enter the earlier actions of the workflow's run in the ledger. They may be too many for a job, so it is read."""
     with _refusing(RunError):
-        plan = (await asyncio.to_thread(Lock.from_json, job["lock"])).plan
+        plan = await asyncio.to_thread(plan_in, job["lock"])
         require_a_ledger(plan, ledger)
     assert ledger
     if job["is_new"]:

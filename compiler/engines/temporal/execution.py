@@ -35,11 +35,11 @@ from plan_compiler.engines.temporal.payloads import (
     unpack_page,
     utf8,
 )
-from plan_compiler.engines.temporal.plan_request import Carried, PlanRequest, carried_by, run_name
+from plan_compiler.engines.temporal.plan_request import Carried, PlanRequest, carried_by, plan_in, run_name
 from plan_compiler.engines.temporal.workflow_run import WorkflowRun
 from plan_compiler.engines.tries import TryResult
 from plan_compiler.old_formats.histories_runs import text_of_today
-from plan_compiler.runtime.compiled import CompiledPlan, Lock
+from plan_compiler.runtime.compiled import CompiledPlan
 from plan_compiler.runtime.events import TryEnding
 from plan_compiler.runtime.step import Step
 
@@ -104,7 +104,7 @@ class Execution:
     async def open(self) -> None:
         """Restore the run, or raise `ValueError` for a request that cannot run."""
         request, carried = self._request, carried_by(self._request)
-        plan = Lock.from_json(request.lock).plan
+        plan = plan_in(request.lock)
         request.check()
         policies = request.policies_for(plan)
         text = await self._receive_run(carried)

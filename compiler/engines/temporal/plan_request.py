@@ -1,6 +1,7 @@
 """The workflow's one argument."""
 
 from dataclasses import KW_ONLY, dataclass, field
+from functools import lru_cache
 from typing import Any, Final, Self, TypedDict, cast
 
 from temporalio import workflow
@@ -8,7 +9,7 @@ from temporalio import workflow
 from plan_compiler.engines.policy import DEFAULT_CONCURRENCY, DEFAULT_POLICY, Policies, Policy, require_seconds
 from plan_compiler.engines.roles import Roles
 from plan_compiler.engines.temporal.payloads import compressed, pack_run
-from plan_compiler.runtime.compiled import CompiledPlan
+from plan_compiler.runtime.compiled import CompiledPlan, Lock
 from plan_compiler.runtime.run import Run, state_of
 
 #: In the id of a workflow that continues another, this follows the id of the first.
@@ -86,6 +87,12 @@ class PlanRequest:
     def policies_for(self, plan: CompiledPlan) -> Policies:
         at_once = min(self.max_concurrency, _MOST_AT_ONCE)
         return Policies(plan, self.policy or DEFAULT_POLICY, self.policies, at_once, self.roles)
+
+
+@lru_cache(maxsize=32)
+def plan_in(lock: str) -> CompiledPlan:
+    """Return a lock's plan. A worker reads the same lock for each execution and each replay, so the plans are kept."""
+    return Lock.from_json(lock).plan
 
 
 def run_name(workflow_id: str) -> str:
