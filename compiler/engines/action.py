@@ -68,6 +68,8 @@ class Action:
     subjects: tuple[str, ...] = ()
     amounts: tuple[Amount, ...] = ()
     is_idempotent: bool = False
+    #: Its worker was given another key than the present rules would give, as before a revision added `once`.
+    has_other_key: bool = False
     #: A try that gives no result has done nothing, as when its worker is a model.
     is_harmless: bool = False
     settlements: tuple[Settlement, ...] = ()

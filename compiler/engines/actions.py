@@ -95,7 +95,7 @@ class Actions:
     def may_be_repeated(self, step_id: str) -> bool:
         """Tell whether the step's handler may be called again after a try that gave no result."""
         kind = self._state.stage_of(step_id).kind
-        return kind not in self._kinds or self.is_idempotent(kind) or not self._policies.of(kind).has_effects
+        return kind not in self._kinds or self.is_idempotent(kind) or self._policies.is_harmless(kind)
 
     def may_act_by_asking(self, step_id: str) -> bool:
         """Tell whether the step's question hands a ruled action to a person, who may carry it out and not say so."""
@@ -161,20 +161,24 @@ class Actions:
     def abandon(self) -> None:
         """Leave each try whose end the caller's ledger has not been told, as the death of the process would."""
         if self._ledger:
-            for step, known in self._state.record.steps.items():
-                for each in known.tries[-1:]:
-                    self._ledger.abandon(self.try_id(step, each.position))
+            self._ledger.abandon_run(self._state.saved.id)
+
+    @property
+    def batch(self) -> str:
+        """The name under which `past` is entered in a ledger, once for each plan that the run comes to."""
+        return f"{self._state.saved.id} {len(self._state.record.revisions)} {self._state.plan.digest}"
 
     def past(self, now: float) -> Iterator[PastAction]:
         """Yield the run's shared actions so far, under the present keys and sums."""
-        entries = _Entries(self, self._state, Ledger(Sqlite()), self._shared)
+        entries = _Entries(self, self._state, Ledger(Sqlite()), self._shared, keeps_apart=True)
         entries.catch_up()
         for try_id, state, result in entries.ledger.past_actions():
             action = entries.actions[try_id]
             yield PastAction(evolve(action, at=action.at or now), state, result)
 
-    def try_id(self, step_id: str, position: int) -> str:
-        return f"{self._state.saved.id} {position} {step_id}"
+    def try_id(self, step_id: str, position: int, at: float | None) -> str:
+        """The time tells it from a try that a copy of the run, or a save that was lost, had in the same place."""
+        return f"{self._state.saved.id} {position} {step_id} {float(at or 0)}"
 
     def is_waiver(self, settled: Settled) -> bool:
         """Tell whether it says that the held step is another action, and nothing of the tries that it was held for."""
@@ -190,7 +194,7 @@ class Actions:
         base = state.keys.base(step, label)
         subjects = () if kind.once else self._objections.subjects_of(step)
         return Action(
-            try_id=self.try_id(step_id, position),
+            try_id=self.try_id(step_id, position, at),
             at=at or 0,
             run=run,
             run_name=self._run_name,
@@ -204,7 +208,8 @@ class Actions:
             subjects=tuple(f"{run} {name} {self._hash_of(value)}" for gate, value in subjects if not gate.repeatable),
             amounts=tuple(filter(None, (self._amount(name, limit, arguments) for limit in kind.limits))),
             is_idempotent=self.is_idempotent(name),
-            is_harmless=not self._policies.of(name).has_effects,
+            has_other_key=self._once_then(name, revision) != kind.once,
+            is_harmless=self._policies.is_harmless(name),
         )
 
     @cached_property
@@ -214,6 +219,11 @@ class Actions:
     @cached_property
     def history(self) -> RunHistory:
         return RunHistory(self._state)
+
+    def _once_then(self, kind: str, revision: int) -> tuple[str, ...]:
+        is_now = revision == len(self._state.record.revisions)
+        then = (self._state.plan if is_now else self.history.plan_of(revision)).kinds.get(kind)
+        return then.once if then else ()
 
     def _arguments(self, step: ReadyStep, revision: int) -> Mapping[str, Json]:
         plan = self._state.plan
@@ -260,8 +270,19 @@ class Actions:
 class _Entries:
     """A ledger's entries for some kinds of one run, which follow that run's events from a position on."""
 
-    def __init__(self, actions: Actions, state: RunState, ledger: Ledger, kinds: set[str], start: int = 0) -> None:
+    def __init__(
+        self,
+        actions: Actions,
+        state: RunState,
+        ledger: Ledger,
+        kinds: set[str],
+        start: int = 0,
+        *,
+        keeps_apart: bool = False,
+    ) -> None:
         self._describer, self._state, self.ledger, self._kinds, self._read = actions, state, ledger, kinds, start
+        # Before the run had `once`, several of its steps may have acted on one key.
+        self._keeps_apart = keeps_apart
         #: The tries that have been described, by id.
         self.actions: dict[str, Action] = {}
         # A ledger that others share hears of a start only through its claim.
@@ -311,9 +332,12 @@ class _Entries:
         return Try(position, revision, at, 0)
 
     def _action(self, step: str, each: Try) -> Action:
-        if (try_id := self._describer.try_id(step, each.position)) not in self.actions:
+        if (try_id := self._describer.try_id(step, each.position, each.began)) not in self.actions:
             self.actions[try_id] = self._describer.describe(step, each.position, each.began, each.revision)
-        return self.actions[try_id]
+        if (action := self.actions[try_id]).label is None or not self._keeps_apart:
+            return action
+        own = f"{action.base} {self._state.keys.base(self._state.offered_step(step), None)}"
+        return evolve(action, base=own, thing=own, label=None)
 
 
 def limit_name(kind: str, limit: Limit, arguments: Mapping[str, Json]) -> str:

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Final, Protocol
 
-from filelock import FileLock, Timeout
+from filelock import FileLock, lock_descriptor
 
 from plan_compiler.base.errors import RunError
 
@@ -70,6 +70,8 @@ class Sqlite:
 
     def __init__(self, path: Path | None = None) -> None:
         self.path, self.place = path, str(path or "memory")
+        #: A ledger must never start again from nothing because its file has gone, so it does not follow the path.
+        self.holds_a_ledger = False
         self._mutex = threading.RLock()
         self._connection: sqlite3.Connection | None = None
         self._opened_as: object = None
@@ -110,7 +112,8 @@ class Sqlite:
         token = secrets.token_hex(8)
         if self.path:
             try:
-                self._tokens[token] = lock = self._lock_for(token)
+                # The system drops the lock when its process dies, and the library closes it in a forked child.
+                self._tokens[token] = lock = FileLock(self._lock_file(token), mode=0o644, thread_local=False)
                 lock.acquire(blocking=False)
             except OSError as error:
                 raise DatabaseError(f"{self.place}: {error}") from None
@@ -126,16 +129,15 @@ class Sqlite:
         if self.path is None or token in self._tokens:
             return True
         try:
-            lock = self._lock_for(token)
-            if Path(lock.lock_file).exists():
-                lock.acquire(blocking=False)
-                self._tokens[token] = lock
-                self.drop(token)
-        except FileNotFoundError:
-            return False
-        except (Timeout, OSError):
+            # Reading is enough to try a lock, and is all that another login may be allowed.
+            with self._lock_file(token).open("rb") as file:
+                if not lock_descriptor(file.fileno(), blocking=False):
+                    return True
+        except OSError as error:
             # Whoever may not ask cannot know that the holder is dead.
-            return True
+            return not isinstance(error, FileNotFoundError)
+        with suppress(OSError):
+            self._lock_file(token).unlink()
         return False
 
     def close(self) -> None:
@@ -192,14 +194,10 @@ class Sqlite:
             return DatabaseError(f"{self.place} cannot be written: there is no folder {self.path.parent}")
         return DatabaseError(f"{self.place}: {error}")
 
-    def _lock_for(self, token: str) -> FileLock:
-        """The system drops such a lock when its process dies, and the library closes it in a forked child."""
-        assert self.path
-        if not token.isalnum():
+    def _lock_file(self, token: str) -> Path:
+        if not (self.path and token.isalnum()):
             raise DatabaseError(f"{self.place} is damaged")
-        # Whoever shares the database must be able to try the lock.
-        mode = self.path.stat().st_mode & 0o666
-        return FileLock(self.path.with_name(f".{self.path.name}.{token}"), mode=mode, thread_local=False)
+        return self.path.with_name(f".{self.path.name}.{token}")
 
     def _identity(self) -> object:
         with suppress(OSError):

@@ -134,10 +134,10 @@ class Driver:
 
     def prepare(self, now: float) -> None:
         """Before the first try, check the roles, and bring the ledger and the holds up to date with each other."""
+        self._enter_past(now)
         if self.state.has_ended:
             return
         self.policies.roles.require_enough(self.state.plan)
-        self._enter_past(now)
         for step_id, question in list(self.state.record.waiting.items()):
             # The day may be over, or another run may have settled the try.
             ruling = self.actions.rule(step_id, now, starts=False) if question.hold else None
@@ -269,7 +269,7 @@ class Driver:
 
     def _enter_past(self, now: float) -> None:
         if self._ledger and shared_kinds(self.state.plan):
-            self._ledger.enter(f"{self.state.saved.id} {self.state.plan.digest}", self.actions.past(now))
+            self._ledger.enter(self.actions.batch, self.actions.past(now))
 
     def _follow(self, step_id: str, ruling: Ruling, now: float) -> None:
         """Do what the rules on actions say in place of a try."""

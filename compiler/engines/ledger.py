@@ -10,13 +10,13 @@ The tables are a stored format: a change needs a new version and a migration.
 import json
 import os
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from fractions import Fraction
 from pathlib import Path
 from typing import Final, NamedTuple, Self
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from plan_compiler.base.errors import RunError
 from plan_compiler.base.json_values import Json
@@ -33,7 +33,8 @@ _TABLES: Final = (
         key TEXT PRIMARY KEY, base TEXT NOT NULL, serial INTEGER NOT NULL, thing TEXT NOT NULL, label TEXT,
         kind TEXT NOT NULL, run TEXT NOT NULL, run_name TEXT NOT NULL, step TEXT NOT NULL, item TEXT NOT NULL,
         inputs TEXT NOT NULL, try_id TEXT NOT NULL, at DOUBLE PRECISION NOT NULL, state TEXT NOT NULL,
-        if_not_acted TEXT NOT NULL, if_lost TEXT NOT NULL, token TEXT, result TEXT)""",
+        if_not_acted TEXT NOT NULL, if_lost TEXT NOT NULL, token TEXT, result TEXT, amounts TEXT NOT NULL,
+        has_other_key INTEGER NOT NULL, has_asked INTEGER NOT NULL)""",
     "CREATE INDEX plan_actions_by_base ON plan_actions (base, serial)",
     "CREATE INDEX plan_actions_by_thing ON plan_actions (thing, state)",
     "CREATE INDEX plan_actions_by_try ON plan_actions (try_id)",
@@ -41,8 +42,8 @@ _TABLES: Final = (
     "CREATE TABLE plan_subjects (subject TEXT NOT NULL, key TEXT NOT NULL, PRIMARY KEY (subject, key))",
     "CREATE INDEX plan_subjects_by_key ON plan_subjects (key)",
     """CREATE TABLE plan_amounts (
-        key TEXT NOT NULL, sum TEXT NOT NULL, amount TEXT NOT NULL, at DOUBLE PRECISION NOT NULL,
-        PRIMARY KEY (key, sum))""",
+        try_id TEXT NOT NULL, sum TEXT NOT NULL, amount TEXT NOT NULL, at DOUBLE PRECISION NOT NULL,
+        PRIMARY KEY (try_id, sum))""",
     "CREATE INDEX plan_amounts_by_age ON plan_amounts (sum, at)",
     "CREATE TABLE plan_sums (sum TEXT PRIMARY KEY, total TEXT NOT NULL)",
     "CREATE TABLE plan_forgotten (key TEXT PRIMARY KEY, why TEXT NOT NULL, who TEXT, at DOUBLE PRECISION NOT NULL)",
@@ -74,6 +75,11 @@ class _Row(NamedTuple):
     #: Held for as long as the try is at work.
     token: str | None
     result: str | None
+    #: What it adds to each sum, as JSON.
+    amounts: str
+    has_other_key: int
+    #: It has asked a person to carry the action out.
+    has_asked: int
 
 
 @frozen
@@ -102,6 +108,8 @@ class Ledger:
 
     def __init__(self, place: str | os.PathLike[str] | Sqlite) -> None:
         self.database = place if isinstance(place, Sqlite) else _database_at(place)
+        if isinstance(self.database, Sqlite):
+            self.database.holds_a_ledger = True
         self._has_tables = False
         # The token of each try that this object has let go, and whose end it has not been told.
         self._tokens: dict[str, str] = {}
@@ -147,7 +155,7 @@ class Ledger:
                 raise RunError(f"the key {quote(key)} {many if found else 'is not in the ledger, or is free already'}")
             if (entry := found[0]).state is EntryState.AT_WORK:
                 raise RunError(f"the key {quote(key)} cannot be forgotten while step {quote(entry.step)} is at work")
-            self._set_state(entry.key, EntryState.FORGOTTEN)
+            self._set_state(self._rows("key = ?", entry.key)[0], EntryState.FORGOTTEN)
             self.database.execute(
                 "INSERT INTO plan_forgotten VALUES (?, ?, ?, ?)", entry.key, storable(why), by, time.time()
             )
@@ -172,6 +180,9 @@ class Ledger:
         with self.transaction():
             for word in action.settlements:
                 self.settle(word.try_id, word.has_acted, word.result)
+                if word.has_acted and action.label is not None and not self._rows("try_id = ?", word.try_id):
+                    # A later try has taken its entry, and may have done nothing.
+                    self._upgrade(PastAction(evolve(action, try_id=word.try_id), EntryState.SUCCEEDED, word.result))
             return self._rule(action)
 
     def claim(self, action: Action) -> Ruling:
@@ -193,13 +204,16 @@ class Ledger:
                 self._write(action, EntryState.AT_WORK)
 
     def end(self, action: Action, state: EntryState | None, result: Json = None) -> None:
-        """Note what came of a try. With no state it gave no result. A result is kept, however late it comes."""
+        """Note what came of a try: `MAY_HAVE_ACTED` if it asked a person to act, and None if it gave nothing.
+
+        A result is kept, however late it comes.
+        """
         try:
             with self.transaction():
                 row = self._row_of(action)
                 if row and row.state == EntryState.AT_WORK and row.token == self._tokens.get(action.try_id):
                     after = {None: row.if_lost, EntryState.NOT_ACTED: row.if_not_acted}.get(state, state)
-                    self._set_state(row.key, str(after), result)
+                    self._set_state(row, str(after), result, has_asked=state is EntryState.MAY_HAVE_ACTED)
                 elif state is EntryState.SUCCEEDED and not (row and row.state in (state, EntryState.FORGOTTEN)):
                     self._upgrade(PastAction(action, state, result))
         finally:
@@ -210,12 +224,16 @@ class Ledger:
         if token := self._tokens.pop(try_id, None):
             self.database.drop(token)
 
+    def abandon_run(self, run: str) -> None:
+        for try_id in [each for each in list(self._tokens) if each.startswith(f"{run} ")]:
+            self.abandon(try_id)
+
     def settle(self, try_id: str, has_acted: bool, result: Json = None) -> None:
-        """Take a person's word on a try, unless more has become known of it since they were asked."""
+        """Take a person's word on a try. One who says that it acted outweighs one who has said that it did not."""
         with self.transaction():
             for row in self._rows("try_id = ?", try_id):
-                if row.state == EntryState.MAY_HAVE_ACTED:
-                    self._set_state(row.key, EntryState.SUCCEEDED if has_acted else EntryState.NOT_ACTED, result)
+                if row.state == EntryState.MAY_HAVE_ACTED or (has_acted and row.state == EntryState.NOT_ACTED):
+                    self._set_state(row, EntryState.SUCCEEDED if has_acted else EntryState.NOT_ACTED, result)
 
     def enter(self, batch: str, past: Iterable[PastAction]) -> None:
         """Enter a run's earlier actions under its present keys and sums, unless a batch of that name has been."""
@@ -224,19 +242,16 @@ class Ledger:
                 return
             self.database.execute("INSERT INTO plan_entered VALUES (?)", batch)
             for each in past:
-                for row in self._rows("try_id = ?", each.action.try_id):
-                    self._uncount("key = ?", row.key)
-                row_now = self._row_of(each.action)
-                is_news = each.state is EntryState.SUCCEEDED and row_now and row_now.state == EntryState.MAY_HAVE_ACTED
-                if row_now is None or is_news:
+                row = self._row_of(each.action)
+                if row is None or (each.state is EntryState.SUCCEEDED and row.state == EntryState.MAY_HAVE_ACTED):
                     self._upgrade(each)
-                elif row_now.state != EntryState.NOT_ACTED:
-                    self._count(row_now.key, each.action)
+                elif row.state != EntryState.NOT_ACTED:
+                    self._count(row.try_id, _amounts_of(each.action), each.action.at)
 
     def past_actions(self) -> Iterator[tuple[str, EntryState, Json]]:
         """Yield the id, state and result of the latest try under each key that is in use."""
         with self.transaction():
-            rows = self._rows("state != ?", EntryState.NOT_ACTED.value)
+            rows = self._rows("state != ? ORDER BY at, key", EntryState.NOT_ACTED.value)
         for row in rows:
             state = row.if_lost if row.state == EntryState.AT_WORK else row.state
             if state != EntryState.NOT_ACTED:
@@ -257,9 +272,11 @@ class Ledger:
                     done = f"{_step_of(row, action)} has acted on {quote(action.label)} already, with other inputs"
                     return Ruling(Verdict.REFUSE, f"{quote(action.kind)} acts once on a key, and {done}")
         for row in unsure:
-            if not (action.is_idempotent and row.inputs == action.inputs):
+            if not _is_repeat(action, row):
                 about = f" on {quote(action.label)}" if action.label else ""
                 why = f"a try of {_step_of(row, action)} gave no result, and may have acted{about}"
+                if row.has_asked:
+                    why = f"{_step_of(row, action)} has asked a person to act{about}, who may have, or may yet"
                 return Ruling(Verdict.HOLD, why, hold=Hold(HoldReason.MAY_HAVE_ACTED, (row.try_id,)))
         if rivals := self._on_equal_subjects(action):
             did = {EntryState.SUCCEEDED: "has acted", EntryState.AT_WORK: "is at work"}
@@ -269,7 +286,8 @@ class Ledger:
             return Ruling(Verdict.HOLD, f"{why} on an equal subject{more}", hold=hold)
         key = self._key_for(action)[0]
         return next(
-            filter(None, (self._over_limit(action, key, each) for each in action.amounts)), Ruling(Verdict.GO, key=key)
+            filter(None, (self._over_limit(action, unsure, each) for each in action.amounts)),
+            Ruling(Verdict.GO, key=key),
         )
 
     def _unsure(self, action: Action) -> list[_Row]:
@@ -300,11 +318,12 @@ class Ledger:
             and (row.state == EntryState.SUCCEEDED or (row.state in _COUNTED and row.item != action.item))
         ]
 
-    def _over_limit(self, action: Action, key: str, amount: Amount) -> Ruling | None:
+    def _over_limit(self, action: Action, unsure: list[_Row], amount: Amount) -> Ruling | None:
         if amount.is_daily:
             self._uncount("sum = ? AND at <= ?", amount.sum, action.at - _DAY_SECONDS)
         # A repeat of an action that may have acted is in the sum already.
-        if self.database.execute("SELECT 1 FROM plan_amounts WHERE key = ? AND sum = ?", key, amount.sum):
+        query = "SELECT 1 FROM plan_amounts WHERE try_id = ? AND sum = ?"
+        if any(self.database.execute(query, row.try_id, amount.sum) for row in unsure):
             return None
         total, most = self._total(amount.sum), Fraction(amount.max)
         if (needed := total + Fraction(amount.amount)) <= most:
@@ -320,43 +339,52 @@ class Ledger:
         return numbered(action.base, serial), action.base, serial
 
     def _upgrade(self, past: PastAction) -> None:
-        """Enter what a try did, unless the entry of its key says as much already."""
-        unsure = self._unsure(past.action)
+        """Enter what a try did. If the entry of its key says as much already, it still counts in the sums."""
+        action, unsure = past.action, self._unsure(past.action)
         is_known = any(row.state == EntryState.AT_WORK or past.state is not EntryState.SUCCEEDED for row in unsure)
-        if not (is_known or self._is_done(past.action)):
-            self._write(past.action, past.state, result=past.result)
+        if not (is_known or self._is_done(action)):
+            self._write(action, past.state, result=past.result)
+        elif not any((row.run, row.step) == (action.run, action.step) for row in self._latest(action)):
+            self._count(action.try_id, _amounts_of(action), action.at)
 
     def _write(self, action: Action, state: EntryState, token: str | None = None, result: Json = None) -> None:
-        key, base, serial = self._key_for(action)
-        before = EntryState.MAY_HAVE_ACTED if self._unsure(action) else EntryState.NOT_ACTED
+        (key, base, serial), unsure, amounts = self._key_for(action), self._unsure(action), _amounts_of(action)
+        before = EntryState.MAY_HAVE_ACTED if unsure else EntryState.NOT_ACTED
         row = _Row(
             *(key, base, serial, action.thing, action.label, action.kind, action.run, action.run_name, action.step),
             *(action.item, action.inputs, action.try_id, action.at, state.value, before.value),
             (before if action.is_harmless else EntryState.MAY_HAVE_ACTED).value,
             token,
             json.dumps(result) if state is EntryState.SUCCEEDED else None,
+            json.dumps(amounts),
+            int(action.has_other_key),
+            0,
         )
-        self.database.execute("DELETE FROM plan_actions WHERE key = ?", key)
+        for table in ("plan_actions", "plan_subjects"):
+            self.database.execute(f"DELETE FROM {table} WHERE key = ?", key)
         self.database.execute(f"INSERT INTO plan_actions VALUES ({', '.join('?' * len(row))})", *row)
-        for subject in action.subjects:
-            self.database.execute("INSERT INTO plan_subjects VALUES (?, ?) ON CONFLICT DO NOTHING", subject, key)
-        self._uncount("key = ?", key)
-        self._count(key, action)
+        for subject in dict.fromkeys(action.subjects):
+            self.database.execute("INSERT INTO plan_subjects VALUES (?, ?)", subject, key)
+        for earlier in unsure:
+            if _is_repeat(action, earlier):
+                self._uncount("try_id = ?", earlier.try_id)
+        self._count(action.try_id, amounts, action.at)
 
-    def _set_state(self, key: str, state: str, result: Json = None) -> None:
-        self.database.execute("UPDATE plan_actions SET state = ?, token = NULL WHERE key = ?", str(state), key)
-        if state == EntryState.SUCCEEDED:
-            self.database.execute("UPDATE plan_actions SET result = ? WHERE key = ?", json.dumps(result), key)
-        elif state == EntryState.NOT_ACTED:
-            self._uncount("key = ?", key)
-            self.database.execute("DELETE FROM plan_subjects WHERE key = ?", key)
+    def _set_state(self, row: _Row, state: str, result: Json = None, *, has_asked: bool = False) -> None:
+        text = json.dumps(result) if state == EntryState.SUCCEEDED else row.result
+        update = "UPDATE plan_actions SET state = ?, token = NULL, result = ?, has_asked = ? WHERE key = ?"
+        self.database.execute(update, str(state), text, int(has_asked), row.key)
+        if state == EntryState.NOT_ACTED:
+            self._uncount("try_id = ?", row.try_id)
+        elif row.state == EntryState.NOT_ACTED:
+            self._count(row.try_id, json.loads(row.amounts), row.at)
 
     def _rows(self, where: str, *values: object) -> list[_Row]:
         """Return entries as they are now: one whose process has died is no longer at work."""
         rows = [_Row(*row) for row in self.database.execute(f"SELECT * FROM plan_actions WHERE {where}", *values)]
         for place, row in enumerate(rows):
             if row.token and not self.database.is_held(row.token):
-                self._set_state(row.key, row.if_lost)
+                self._set_state(row, row.if_lost)
                 rows[place] = row._replace(state=row.if_lost, token=None)
         return rows
 
@@ -370,11 +398,11 @@ class Ledger:
         upsert = "INSERT INTO plan_sums VALUES (?, ?) ON CONFLICT (sum) DO UPDATE SET total = excluded.total"
         self.database.execute(upsert, name, str(self._total(name) + amount))
 
-    def _count(self, key: str, action: Action) -> None:
-        # Two limits with different maxima may share a sum.
-        for name, amount in {each.sum: each.amount for each in action.amounts}.items():
-            self.database.execute("INSERT INTO plan_amounts VALUES (?, ?, ?, ?)", key, name, amount, action.at)
-            self._add(name, Fraction(amount))
+    def _count(self, try_id: str, amounts: Mapping[str, str], at: float) -> None:
+        for name, amount in amounts.items():
+            if not self.database.execute("SELECT 1 FROM plan_amounts WHERE try_id = ? AND sum = ?", try_id, name):
+                self.database.execute("INSERT INTO plan_amounts VALUES (?, ?, ?, ?)", try_id, name, amount, at)
+                self._add(name, Fraction(amount))
 
     def _uncount(self, where: str, *values: object) -> None:
         if rows := self.database.execute(f"SELECT sum, amount FROM plan_amounts WHERE {where}", *values):
@@ -396,6 +424,16 @@ def _database_at(place: str | os.PathLike[str]) -> Database:
         told = literal(text.partition("://")[0] + "://..." if "://" in text else text)
         raise DatabaseError(f"{told} is no place for a ledger; give a file's path, with no `~`, or a postgresql:// URL")
     return Sqlite(Path(text).resolve())
+
+
+def _amounts_of(action: Action) -> dict[str, str]:
+    """Two limits with different maxima may share a sum."""
+    return {each.sum: each.amount for each in action.amounts}
+
+
+def _is_repeat(action: Action, earlier: _Row) -> bool:
+    """Tell whether the try does no more than the earlier one has. A provider can see that only under the same key."""
+    return action.is_idempotent and earlier.inputs == action.inputs and not earlier.has_other_key
 
 
 def _step_of(row: _Row, action: Action) -> str:

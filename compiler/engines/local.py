@@ -14,7 +14,7 @@ from typing import Any, Final
 
 from plan_compiler.base.errors import RunError, RunInUse
 from plan_compiler.base.json_values import Json, comparable
-from plan_compiler.engines.commands import Adopt, Command, Commanded, Retry, SetCeiling
+from plan_compiler.engines.commands import Adopt, Answer, Command, Commanded, Retry, SetCeiling
 from plan_compiler.engines.database import DatabaseError, Sqlite
 from plan_compiler.engines.driver import Driver, require_a_ledger
 from plan_compiler.engines.ledger import Ledger
@@ -137,6 +137,8 @@ class Runner(Commanded):
                 # A long run is read before other writers are kept out, and no file is made for one that is not there.
                 shared.look()
             with shared.transaction(), shared.driver(needs_charge=isinstance(command, Retry | Adopt)) as driver:
+                if _is_for_the_ledger(command, driver):
+                    require_a_ledger(command.plan if isinstance(command, Adopt) else shared.plan, shared.ledger)
                 driver.apply(command, time.time())
                 if isinstance(command, Adopt | SetCeiling):
                     shared.plan = driver.state.plan
@@ -436,6 +438,13 @@ class _WorkLoop:
     def _cancel_tries(self) -> None:
         for task in self._tasks:
             task.cancel()
+
+
+def _is_for_the_ledger(command: Command, driver: Driver) -> bool:
+    """Tell whether other runs must hear of the command before this one next goes on, which may be never."""
+    if isinstance(command, Answer) and (question := driver.state.record.questions.get(str(command.question))):
+        return driver.actions.claims_for_itself(question.step)
+    return isinstance(command, Adopt) and isinstance(command.plan, CompiledPlan)
 
 
 def _log_in(file: str | os.PathLike[str] | RunLog | None, name: str | None, ledger: Ledger | None) -> RunLog:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Collection, Mapping
+from typing import Self
 
 from plan_compiler.base.errors import RunError
 from plan_compiler.base.words import quote
@@ -10,7 +11,7 @@ from plan_compiler.engines.driver import Driver, require_a_ledger
 from plan_compiler.engines.ledger import Ledger
 from plan_compiler.engines.policy import DEFAULT_CONCURRENCY, DEFAULT_POLICY, Policies, Policy
 from plan_compiler.engines.status import Status
-from plan_compiler.engines.tries import Handler, try_step
+from plan_compiler.engines.tries import Handler, TryResult, try_step
 from plan_compiler.runtime.events import TryEnding
 from plan_compiler.runtime.run import Run, state_of
 from plan_compiler.runtime.step import Step
@@ -38,8 +39,19 @@ class Loop(Commanded):
         self._ledger = ledger
         settings = Policies(run.plan, policy, policies, max_concurrency, roles)
         self._driver = Driver(state_of(run), settings, ledger=ledger, name=name)
+        self.close()
         self._driver.take_charge(time.time())
         self._driver.prepare(time.time())
+
+    def close(self) -> None:
+        """Give up each try that was started and not performed, so that no other run waits for it."""
+        self._driver.actions.abandon()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
 
     def next(self) -> Step | None:
         """Start a try and return its step, after any pause. Return None if no other can start for now."""
@@ -52,11 +64,13 @@ class Loop(Commanded):
             time.sleep(max((self._driver.wake_at or 0) - time.time(), 0))
 
     def perform(self, step: Step, work: Handler) -> None:
-        """Call `work(step)` for a try that `next` has started, and record what it returns or raises."""
+        """Call `work(step)` for a try that `next` has started, unless the run is cancelled, and record its end."""
         if step.id not in self._driver.under_way:
             raise RunError(f"step {quote(step.id)} has no try under way; `next` starts one")
+        outcome: TryResult = {"ending": TryEnding.SKIPPED, "cost": 0}
         try:
-            outcome = try_step(work, step, self._driver.policies.of(step.stage.kind).seconds)
+            if not self._driver.state.record.cancellation:
+                outcome = try_step(work, step, self._driver.policies.of(step.stage.kind).seconds)
         except BaseException:
             outcome = {"ending": TryEnding.STOPPED}
             raise

@@ -127,6 +127,10 @@ class Policies:
     def of(self, kind: str) -> Policy:
         return self._by_kind.get(kind, self._default)
 
+    def is_harmless(self, kind: str) -> bool:
+        """Tell whether a try of an action changes nothing. That counts only if it is said of its own kind."""
+        return kind in self._by_kind and not self._by_kind[kind].has_effects
+
     def stated_tries(self, kind: str) -> int | None:
         """Return the `tries` that are stated for this kind in particular."""
         return self._by_kind[kind].tries if kind in self._by_kind else None

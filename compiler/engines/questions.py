@@ -166,14 +166,14 @@ class Questions:
         if not self._actions.may_act_by_asking(question.step):
             return ()
         asked = [each for each in self._record.steps[question.step].tries if each.ending is TryEnding.RETURNED]
-        return tuple(self._actions.try_id(question.step, each.position) for each in asked[-1:])
+        return tuple(self._actions.try_id(question.step, each.position, each.began) for each in asked[-1:])
 
     def _settle(self, settled: Settled) -> None:
-        """Record a person's word. Each other step that is held for those tries is then ruled on again."""
+        """Record a person's word. Each other step whose question is about those tries is then ruled on again."""
         self._state.add(settled)
         tries = set() if self._actions.is_waiver(settled) else set(settled.tries)
         for other in list(self._record.questions.values()):
-            if other.hold and not tries.isdisjoint(other.hold.tries):
+            if not tries.isdisjoint(self._tries_behind(other)):
                 self._state.add(Withdrawn(other.step, settled.at))
 
     def _vote(self, question: Question, artifact: Json, by: str | None, now: float) -> tuple[Json] | None:

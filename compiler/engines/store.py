@@ -273,7 +273,7 @@ class StoredLog(RunLog):
     def _follow_the_file(self) -> None:
         """Without the claim the file is right, whatever has become of it. With it, the run in memory is."""
         if self._token is None and (self.database.is_replaced or self._stored is None):
-            if self.database.is_replaced:
+            if self.database.is_replaced and not self.database.holds_a_ledger:
                 self.database.close()
             self._forget()
 

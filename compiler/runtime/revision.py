@@ -9,7 +9,7 @@ from attrs import evolve
 
 from plan_compiler.base.errors import InvalidArtifact, RunError
 from plan_compiler.base.json_values import Json, comparable
-from plan_compiler.base.words import literal, names, quote
+from plan_compiler.base.words import counted, literal, names, quote
 from plan_compiler.plan.model import DONE, ForEach
 from plan_compiler.registry.admission import admit_fresh
 from plan_compiler.registry.schema import Schema
@@ -70,6 +70,7 @@ def checked_revision(state: RunState, revised: CompiledPlan, allow_fewer_gates: 
     trial = _Trial(state, revised)
     if not allow_fewer_gates:
         require_the_same_rules(state.plan, revised)
+        _require_the_same_approvers(state, revised)
     return trial
 
 
@@ -80,6 +81,25 @@ def require_the_same_rules(old: CompiledPlan, new: CompiledPlan) -> None:
         lost.append(f"the `max_cost` of {literal(old.ceiling)}")
     if lost:
         raise FewerGates(f"the revision lacks {lost[0]}, which the run's plan has")
+
+
+def _require_the_same_approvers(state: RunState, revised: CompiledPlan) -> None:
+    """Raise `FewerGates` if a pass that may still be used came from fewer people, or others, than are now asked."""
+    checks = {gate.kind for gate in revised.gates}
+    for result in () if state.status == DONE else state.record.log:
+        step = state.offered_step(result.step)
+        if step.stage.kind in checks and isinstance(result, Succeeded) and not _has_ended_its_item(step):
+            was, now = state.kind_of(step.id), revised.kinds[step.stage.kind]
+            if now.people > was.people or now.role not in (None, was.role):
+                asked = f"{counted(now.people, 'person', 'people')}{f' as {quote(now.role)}' if now.role else ''}"
+                raise FewerGates(f"step {quote(step.id)} was not answered by {asked}, but its answer would still count")
+
+
+def _has_ended_its_item(step: ReadyStep) -> bool:
+    frame = step.owner
+    while frame.visit and not frame.visit.group.for_each:
+        frame = frame.visit.outer
+    return bool(frame.visit and frame.end)
 
 
 def _settings(plan: CompiledPlan) -> object:

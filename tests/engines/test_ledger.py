@@ -5,10 +5,11 @@ import time
 
 import pytest
 from plans import FAILS, chain, record, stage
-from refunds import ONCE, Bank, export, refunds
+from refunds import ONCE, OVER_500, YES, Bank, export, refunds
 
-from plan_compiler import Kind, Policy, Registry, RunError, compile
+from plan_compiler import Kind, NotStarted, Policy, Registry, RunError, compile
 from plan_compiler.engines import Ledger, Loop
+from plan_compiler.engines.local import Runner
 
 DAILY = {"sum": "refund.amount", "max": 100, "per": "day"}
 
@@ -151,3 +152,103 @@ def test_a_place_that_would_forget_is_refused(place):
     with pytest.raises(RunError, match="no place for a ledger") as raised:
         Ledger(place)
     assert "secret" not in str(raised.value)
+
+
+def the_hold(loop):
+    (question,) = loop.status()["waiting"]
+    return question
+
+
+def test_an_idempotent_payment_is_held_if_a_revision_changes_its_key(ledger, tmp_path):
+    run, bank = (
+        refunds(("pay", "failed", FAILS), idempotent=True).start(export((17, 5))),
+        Bank(tmp_path / "b", ValueError()),
+    )
+    loop = worked(run, bank, ledger=ledger)
+    loop.adopt(refunds(("pay", "failed", FAILS), idempotent=True, **ONCE))
+    loop.retry()
+    assert (worked(run, bank, ledger=ledger).status()["status"], bank.paid) == ("waiting", [17])
+
+
+def test_a_run_that_has_ended_brings_its_payments_along(ledger, bank):
+    worked(run := refunds().start(export((17, 5))), bank)
+    runner = Runner(run.plan, bank)
+    runner.run(saved=run)
+    with pytest.raises(RunError, match="ledger="):
+        runner.adopt(refunds(**ONCE))
+    Runner(refunds(**ONCE), bank, ledger=ledger).run(saved=refunds(**ONCE).adopt(run))
+    worked(refunds(**ONCE).start(export((17, 5))), bank, ledger=ledger)
+    assert bank.paid == [17]
+
+
+@pytest.mark.parametrize("is_tried_between", [False, True])
+def test_one_who_says_that_it_acted_outweighs_one_who_said_that_it_did_not(ledger, tmp_path, is_tried_between):
+    plan, bank = refunds(limits=[DAILY], **ONCE), Bank(tmp_path / "bank", TimeoutError())
+    _, first, second = (worked(plan.start(export((17, 60))), bank, ledger=ledger) for _ in range(3))
+    first.release(the_hold(first))
+    if is_tried_between:
+        first.perform(first.next(), Bank(bank.file, NotStarted(), before=True))
+    second.answer(the_hold(second), {"ref": "found"})
+    assert (first.next(), second.next(), second.status()["status"], bank.paid) == (None, None, "done", [17])
+    assert worked(plan.start(export((18, 60))), bank, ledger=ledger).status()["status"] == "waiting"
+
+
+def test_a_release_does_not_cover_the_try_that_a_lost_save_makes_in_the_same_place(ledger, bank):
+    plan = refunds(**ONCE)
+    with Loop(run := plan.start(export((17, 5))), ledger=ledger) as loop:
+        loop.perform(loop.next(), bank)
+        saved = run.to_dict()
+        loop.next()
+    other = worked(plan.start(export((17, 5))), bank, ledger=ledger)
+    other.release(the_hold(other))
+    worked(plan.resume(saved), Bank(bank.file, TimeoutError()), ledger=ledger)
+    assert (other.next(), other.status()["status"], bank.paid) == (None, "waiting", [17])
+
+
+def test_revisions_add_to_the_sums_and_take_nothing_out(ledger, bank):
+    limited = refunds(in_order=True, limits=[DAILY], **ONCE)
+    loop = Loop(limited.start(export((1, 30), (1, 30), (2, 30))), ledger=ledger)
+    for revised in (limited, refunds(in_order=True), refunds(in_order=True, **ONCE)):
+        loop.adopt(revised, allow_fewer_gates=True)
+        for _ in range(2):
+            loop.perform(loop.next(), bank)
+    loop.adopt(limited)
+    loop.adopt(refunds(in_order=True, **ONCE), allow_fewer_gates=True)
+    status = worked(limited.start(export((3, 11))), bank, ledger=ledger).status()
+    assert ([value["needed"] for value in status["waiting"].values()], bank.paid) == ([101], [1, 1, 2])
+
+
+def test_a_store_that_is_the_ledger_does_not_start_again_when_its_file_has_gone(ledger, bank):
+    file = ledger.database.path
+    Runner(refunds(**ONCE), bank, file=file, name="first", ledger=ledger).run(export((17, 5)))
+    file.rename(file.with_name("moved"))
+    for name in ("second", "third"):
+        with pytest.raises(RunError, match="removed or replaced"):
+            Runner(refunds(**ONCE), bank, file=file, name=name, ledger=ledger).run(export((17, 5)))
+    assert bank.paid == [17]
+
+
+def test_a_step_that_was_handed_out_does_not_act_after_a_cancel(bank):
+    loop = Loop(refunds().start(export((17, 5))))
+    loop.perform(loop.next(), bank)
+    step = loop.next()
+    loop.cancel("Stop.")
+    loop.perform(step, bank)
+    assert bank.paid == []
+
+
+def test_a_default_policy_cannot_call_a_payment_harmless(tmp_path):
+    bank = Bank(tmp_path / "bank", TimeoutError())
+    worked(refunds(("pay", "pay", FAILS)).start(export((17, 5))), bank, policy=Policy(has_effects=False))
+    assert bank.paid == [17]
+
+
+def test_a_revision_that_asks_for_more_people_does_not_quietly_count_fewer(ledger, bank):
+    loop = worked(refunds(gates=[OVER_500], **ONCE).start(export((17, 900))), bank, ledger=ledger)
+    loop.answer(the_hold(loop), YES)
+    stricter = refunds(gates=[OVER_500], approval={"people": 2}, **ONCE)
+    with pytest.raises(RunError, match="not answered by 2 people"):
+        loop.adopt(stricter)
+    loop.perform(loop.next(), bank)
+    loop.adopt(stricter)
+    assert bank.paid == [17]

@@ -235,7 +235,7 @@ class ThreadRun:
 def _compare(driver: Driver, ledger: Ledger) -> dict[str, str]:
     """Tell the ledger of the run's past. Return the question of each held step on which it now rules otherwise."""
     state, actions, now = driver.state, driver.actions, time.time()
-    ledger.enter(f"{state.saved.id} {state.plan.digest}", actions.past(now))
+    ledger.enter(actions.batch, actions.past(now))
     return {
         step: question.id
         for step, question in ({} if state.has_ended else state.record.waiting).items()

@@ -172,7 +172,7 @@ class Execution:
         await run.settle_in_parts(self._calls.pace)
         if is_handed_in and (kinds := shared_kinds(run.plan)):
             policies = {kind: driver.policies.of(kind) for kind in kinds}
-            await self._calls.enter_past(f"{run.saved.id} {run.plan.digest}", policies, is_new=not run.record.steps)
+            await self._calls.enter_past(driver.actions.batch, policies, is_new=not run.record.steps)
         while driver.actions.read_ahead(_RULINGS_AT_ONCE):
             await self._calls.pace(_BYTES_PER_RULING * _RULINGS_AT_ONCE)
         if is_handed_in:
