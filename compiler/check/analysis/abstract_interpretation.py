@@ -1,4 +1,4 @@
-"""An abstract interpreter runs a program on summaries of states, in time polynomial in the plan.
+"""Run a program on summaries of states, in time polynomial in the plan.
 
 A summary says which gate flags may be set: in any state, and given each value of each other variable. It thus knows
 that a review's objection stands only while its verdict is not "pass", but not how two objections or two verdicts go
@@ -180,8 +180,9 @@ class AbstractInterpreter:
         return reduce(self._join, found) if found else None
 
     def _join(self, a: Summary, b: Summary) -> Summary:
-        given = {}
-        for bit in a.given.keys() | b.given.keys():
+        given = {**a.given, **b.given}
+        # A mask counts only within the flags, so what both say alike of a variable holds as it stands.
+        for bit in [bit for bit in given if a.given.get(bit) != b.given.get(bit)]:
             values = {value: mask & a.flags for value, mask in (a.given.get(bit) or {0: a.flags}).items()}
             for value, mask in (b.given.get(bit) or {0: b.flags}).items():
                 values[value] = values.get(value, 0) | mask & b.flags
