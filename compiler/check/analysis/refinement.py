@@ -25,6 +25,7 @@ from plan_compiler.check.analysis.liveness import Liveness
 from plan_compiler.check.analysis.lowering import blocked, lower
 from plan_compiler.check.analysis.state_space import StateSpace
 from plan_compiler.check.analysis.transition_system import TransitionSystem
+from plan_compiler.check.analysis.zdd import States
 from plan_compiler.diagnostics.faults import Refusal
 from plan_compiler.plan.branches import Branch
 from plan_compiler.plan.flow import Flow
@@ -134,6 +135,7 @@ class Refinement:
     def _findings(self, space: StateSpace, spurious: Mapping[str, Formula] = {}) -> set[_Finding]:
         system, found = space.system, set[_Finding]()
         for point, formulas in self._probes.items():
+            sites: list[tuple[str | int, States]]
             if point == DONE:
                 arcs = (arc for arc in space.program.arcs if arc.target == DONE)
                 sites = [(edge.index, space.along(arc)) for arc in arcs if (edge := arc.successor.edge)]

@@ -1,4 +1,4 @@
-"""This shortcut clears a plain plan in one pass over its control-flow graph, with no states.
+"""Clear a plain plan in one pass over its control-flow graph, with no states.
 
 It applies if the plan has no group, every need is proved, and each stage branches on its own answer only. Nothing is
 then carried from one stage to the next, so every path along edges that can be true is a run. The pass can only clear

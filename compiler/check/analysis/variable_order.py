@@ -147,7 +147,7 @@ def _slot_of(flag: Flag) -> str:
 
 
 class _LinkedList:
-    """This list of variables takes an insertion anywhere in constant time."""
+    """A list of variables that takes an insertion anywhere in constant time."""
 
     def __init__(self) -> None:
         self._next: dict[StateVariable | None, StateVariable | None] = {None: None}

@@ -36,7 +36,7 @@ _MERGE: Final = -1
 
 
 class Zdd:
-    """This manager owns the nodes of all the diagrams of one program, and remembers each operation's result."""
+    """The nodes of all the diagrams of one program, and each operation's result."""
 
     def __init__(self, budget: Budget) -> None:
         self.budget = budget
