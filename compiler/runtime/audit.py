@@ -12,7 +12,7 @@ from typing import Final, Literal, TypeAlias
 from attrs import Factory, evolve, frozen
 
 from plan_compiler.base.json_values import ABSENT, Json, lookup
-from plan_compiler.base.words import literal, quote
+from plan_compiler.base.words import MOST_LISTED, literal, quote
 from plan_compiler.plan.wording import in_words
 from plan_compiler.registry import Gate, is_action
 from plan_compiler.runtime.briefs import names_in
@@ -62,6 +62,8 @@ class Actor:
     at: float | None
     #: For a pass or a refusal of a gate, the check's step.
     step: str | None = None
+    #: Where a gate rests on many passes, each person or worker stands once, with the last and the count of theirs.
+    times: int = 1
 
     def __str__(self) -> str:
         if self.type == "person":
@@ -150,8 +152,8 @@ class _Auditor:
         self._labels = Labels()
         # A limit may hold many steps, and the first of them brings the row of its raising.
         self._first_held: dict[str, str] = {}
-        # Thousands of actions may rest on the same passes.
-        self._passes: dict[tuple[str, ...], tuple[Actor, ...]] = {}
+        # Thousands of actions may share one tuple of passes, which the history keeps alive.
+        self._passes: dict[int, tuple[Actor, ...]] = {}
 
     def rows(self) -> Iterator[tuple[int, AuditRow]]:
         """Yield each row with the position of the event that it is about."""
@@ -164,7 +166,7 @@ class _Auditor:
     def _actions(self, step_id: str, known: StepRecord) -> Iterator[tuple[int, AuditRow]]:
         """Yield one row for the step's tries, and one more each time that a revision gave it other inputs."""
         history, result = self._history, known.result
-        if not self._is_action(step_id, known):
+        if not self._is_action(step_id, known.revision):
             return
         tries = [each for each in known.tries if each.ending is not TryEnding.SKIPPED]
         groups = [list(same) for _, same in groupby(tries, lambda each: history.inputs_of(step_id, each.revision))]
@@ -180,10 +182,10 @@ class _Auditor:
         for group in groups:
             last = group[-1]
             row = self._action(step_id, last.revision, self._without_result(step_id, group), last.began)
-            yield last.position, evolve(row, why=last.end and last.end.failure, by=(_worker(history, last),))
+            yield last.position, evolve(row, why=last.end.failure if last.end else None, by=(_worker(history, last),))
 
-    def _is_action(self, step_id: str, known: StepRecord) -> bool:
-        state = self._history.at_end_of(known.revision)
+    def _is_action(self, step_id: str, revision: int) -> bool:
+        state, known = self._history.at_end_of(revision), self._record.steps[step_id]
         name, kind, gates = state.stage_of(step_id).kind, state.kind_of(step_id), state.plan.gates
         is_ruled = bool(kind.requires or kind.once or kind.limits) or any(gate.before == name for gate in gates)
         is_a_persons = any(not question.hold for question in known.questions)
@@ -213,7 +215,7 @@ class _Auditor:
                     yield position, evolve(row, result=artifact, by=by, gates=refused)
             elif outcome := _REFUSALS.get(result.cause):
                 is_check = any(gate.kind == step.stage.kind for gate in gates)
-                if result.cause is not FailureCause.CEILING or is_check or self._is_action(step_id, known):
+                if result.cause is not FailureCause.CEILING or is_check or self._is_action(step_id, revision):
                     by = (Actor("person", result.by, result.at),) if result.cause is FailureCause.PERSON else ()
                     row = self._row("refusal", step, revision, outcome, result.at)
                     yield position, evolve(row, why=result.reason, by=by)
@@ -267,11 +269,9 @@ class _Auditor:
     def _cleared(self, clearance: Clearance, step: ReadyStep) -> GateRecord:
         gate, subject = clearance.gate, clearance.subject
         if checks := clearance.passed_by:
-            if checks not in self._passes:
-                results = (self._record.steps[check].result for check in checks)
-                answers = (answerers(self._history, result) for result in results if isinstance(result, Succeeded))
-                self._passes[checks] = tuple(actor for answer in answers for actor, _ in answer)
-            return GateRecord(gate.title, "passed", self._passes[checks], subject)
+            if id(checks) not in self._passes:
+                self._passes[id(checks)] = self._passers(checks)
+            return GateRecord(gate.title, "passed", self._passes[id(checks)], subject)
         if clearance.is_spared and (test := gate.exemption("")):
             value = lookup(step.inputs.get(subject or ""), test.field, lengths=True)
             found = "" if value is ABSENT else f"{values_in_words({test.field: value})}, so "
@@ -279,10 +279,20 @@ class _Auditor:
         is_unknown = gate.given or not gate.after or step.id in self._history.state.saved.unwatched
         return GateRecord(gate.title, "not recorded" if is_unknown else "not binding", (), subject)
 
+    def _passers(self, checks: Iterable[str]) -> tuple[Actor, ...]:
+        results = (self._record.steps[check].result for check in checks)
+        answers = (answerers(self._history, result) for result in results if isinstance(result, Succeeded))
+        actors = sorted((actor for answer in answers for actor, _ in answer), key=lambda actor: actor.at or 0)
+        if len(actors) <= MOST_LISTED:
+            return tuple(actors)
+        times = Counter((actor.type, actor.name) for actor in actors)
+        latest = {(actor.type, actor.name): actor for actor in actors}
+        return tuple(evolve(actor, times=times[who]) for who, actor in latest.items())
+
     def _row(self, type_: RowType, step: ReadyStep, revision: int, outcome: str, at: float | None) -> AuditRow:
         history, state = self._history, self._history.at_end_of(revision)
         inputs = history.inputs_of(step.id, revision)
-        parts, spellings = _key_of(state, step, inputs)
+        parts, spellings = _key_of(state, step, inputs, is_own=self._is_action(step.id, revision))
         if not parts:
             values = (item.visit.items[item.item[-1]] for item in items_around(step.owner) if item.visit)
             spellings = spellings_of(name for value in values for name in names_in(value))
@@ -322,16 +332,16 @@ class _Auditor:
         return earlier
 
 
-def _key_of(state: RunState, step: ReadyStep, inputs: Mapping[str, Json]) -> tuple[list[Json], set[str]]:
+def _key_of(
+    state: RunState, step: ReadyStep, inputs: Mapping[str, Json], *, is_own: bool
+) -> tuple[list[Json], set[str]]:
     """Return the parts of a step's `once` key, and the ways to write it.
 
-    A step that is no such action has the key of the one that it stands before, if all that could follow agree. That
-    is read from its own inputs and from the slots that no stage writes, since others may yet have changed.
+    A step that is no action has the key of the one that it stands before, if all that could follow agree. That is
+    read from its own inputs and from the slots that no stage writes, since others may yet have changed.
     """
     plan, stages = state.plan, [step.stage]
-    if not plan.kinds[step.stage.kind].once:
-        if is_action(step.stage.kind, plan.kinds, plan.gates) and step.id not in state.record.asked:
-            return [], set()
+    if not is_own:
         guarded = {gate.before for gate in plan.gates if gate.kind == step.stage.kind}
         stages = [s for s in plan.stages if s.is_step and plan.kinds[s.kind].once and s.kind in (guarded or plan.kinds)]
     found = {}

@@ -31,7 +31,12 @@ def headline(row: AuditRow) -> str:
 
 
 def actors_in_words(actors: Iterable[Actor]) -> str:
-    told = [f"{actor}{'' if actor.at is None else f' at {moment(actor.at)}'}" for actor in actors]
+    told = []
+    for actor in actors:
+        when = "" if actor.at is None else f" at {moment(actor.at)}"
+        told.append(
+            f"{actor}{when}" if actor.times == 1 else f"{actor} ({actor.times:,} times{when and f', last{when}'})"
+        )
     return listing(told) if told else ""
 
 

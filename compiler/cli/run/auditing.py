@@ -114,7 +114,7 @@ def _as_lines(row: AuditRow) -> Iterator[str]:
 
 def _as_json(row: AuditRow) -> dict[str, Json]:
     def actors(by: Sequence[Actor]) -> list[Json]:
-        return [{"type": each.type, "name": each.name, "time": _time(each.at), "step": each.step} for each in by]
+        return [{"type": a.type, "name": a.name, "time": _time(a.at), "step": a.step, "times": a.times} for a in by]
 
     gates = [
         {"name": gate.name, "subject": gate.subject, "verdict": gate.verdict, "by": actors(gate.by), "why": gate.why}

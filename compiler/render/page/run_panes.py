@@ -98,7 +98,7 @@ class RunPanes:
 
     def _banner(self) -> Html:
         run = self._run
-        steps = [visit.step for visit in run.visits if visit.step]
+        steps = [visit.step for visit in run.visits if visit.step and visit.step.state != "dropped"]
         states = Counter(step.state for step in steps)
         answered = counted(states["succeeded"] + states["failed"], "step")
         sentence = f"The run ended {quote(run.status)} after {answered}."
