@@ -11,7 +11,6 @@ from typing import Final, TypeAlias
 
 from plan_compiler.base.json_values import Json
 from plan_compiler.engines.database import Sqlite
-from plan_compiler.engines.objections import passes
 from plan_compiler.engines.questions import is_limit, roles_asked
 from plan_compiler.engines.roles import same_name
 from plan_compiler.runtime.events import (
@@ -27,6 +26,7 @@ from plan_compiler.runtime.events import (
 )
 from plan_compiler.runtime.record import Question
 from plan_compiler.runtime.state import RunState
+from plan_compiler.runtime.watching import passes
 
 PersonsWord: TypeAlias = Voted | Settled | LimitRaised | Succeeded | Failed
 

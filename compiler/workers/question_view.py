@@ -17,7 +17,6 @@ from attrs import evolve, frozen
 from plan_compiler.base.json_values import ABSENT, Json, comparable
 from plan_compiler.base.words import counted, listing
 from plan_compiler.engines.actions import limit_name
-from plan_compiler.engines.objections import passes
 from plan_compiler.engines.question_index import PersonsWord, what_was_said
 from plan_compiler.engines.questions import is_limit, roles_asked
 from plan_compiler.plan.bounds import as_written
@@ -39,6 +38,7 @@ from plan_compiler.runtime.keys import value_at
 from plan_compiler.runtime.record import Question
 from plan_compiler.runtime.slot_demands import edge_tests_by_kind
 from plan_compiler.runtime.state import RunState
+from plan_compiler.runtime.watching import passes
 
 _MOST_BUTTONS: Final = 4
 _COMPARED: Final = {None: "is", "lt": "is less than", "le": "is at most", "gt": "is more than", "ge": "is at least"}

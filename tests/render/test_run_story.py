@@ -12,12 +12,13 @@ from attrs import evolve
 from plans import BUNDLED, FAILS, NOTE, ROOT, chain, equals, plan, record, stage
 from runtime.test_items import KINDS, invoices, started
 
-from plan_compiler import Gate, HistoryChanged, Kind, Lock, Policy, Registry, RunError, WaitForAnswer, compile
+from plan_compiler import Gate, Kind, Lock, Policy, Registry, RunError, WaitForAnswer, compile
 from plan_compiler.engines.commands import Charge, SetCeiling
 from plan_compiler.engines.loop import Loop
 from plan_compiler.engines.stored_runs import as_it_stands, read_run_file
 from plan_compiler.runtime.audit import audit_rows
 from plan_compiler.runtime.audit_wording import gate_lines
+from plan_compiler.runtime.revision import HistoryChanged
 from plan_compiler.runtime.run import state_of
 from plan_compiler.runtime.run_history import RunHistory
 from plan_compiler.workers.run_describer import describe_run
