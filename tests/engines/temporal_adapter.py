@@ -6,7 +6,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from datetime import timedelta
 
 from adapter import PATIENCE, Engine, Refused
-from temporalio.client import Client, WorkflowFailureError, WorkflowUpdateFailedError
+from temporalio.client import Client, WorkflowExecutionStatus, WorkflowFailureError, WorkflowUpdateFailedError
 from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
@@ -14,6 +14,8 @@ from temporalio.worker import Worker
 
 from plan_compiler import RunError
 from plan_compiler.engines.temporal import PlanRequest, PlanWorkflow, continue_run, current_run, step_activity
+
+GOING_ON = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
 
 
 def status_of(handle):
@@ -29,6 +31,22 @@ async def persistently(ask, handle):
             if is_absent(error):
                 raise
     return await ask(handle)
+
+
+async def at_rest(handle):
+    """Return the result, or the status once only people are waited for. A query may replay, so few are made."""
+    status = None
+    while (described := await handle.describe()).status in GOING_ON:
+        pending = described.raw_description
+        if pending.pending_activities or pending.HasField("pending_workflow_task"):
+            status = None
+        elif status and status["status"] == "waiting":
+            # A query may show a workflow task that the server has yet to store, so the worker has stayed for that.
+            return status
+        elif (status := await persistently(status_of, handle))["status"] == "waiting":
+            continue
+        await asyncio.sleep(0.05)
+    return await handle.result()
 
 
 def is_absent(error):
@@ -165,13 +183,7 @@ class Temporal(Engine):
             client = await Client.connect(self.address)
             async with self._worker(client, [step_activity(self.handler, ledger=ledger)]), asyncio.timeout(PATIENCE):
                 await action(client)
-                handle = self._handle(client)
-                while (status := await persistently(status_of, handle))["status"] == "running":
-                    await asyncio.sleep(0.1)
-                # A query may show a workflow task that the server has yet to store, so the worker stays for that.
-                while (await handle.describe()).raw_description.HasField("pending_workflow_task"):
-                    await asyncio.sleep(0.1)
-                return status if status["status"] == "waiting" else await handle.result()
+                return await at_rest(self._handle(client))
 
         with refusing(), self.ledger() or nullcontext() as ledger:
             return asyncio.run(work())

@@ -6,19 +6,25 @@ import lzma
 import uuid
 from collections import Counter
 from contextlib import asynccontextmanager
+from dataclasses import asdict
 from datetime import timedelta
+from functools import partial
 
 import pytest
-from on_temporal import QUICK, at_once, request_for, status_when, working
-from plans import NOTE, ROOT, chain, stage
+from adapter import PATIENCE
+from attrs import evolve
+from on_temporal import QUICK, at_once, execute, request_for, status_when, working
+from plans import NOTE, ROOT, chain, record, stage
+from refunds import AN_ITEM, ONCE, TICKET, Bank, export, refunds
 from temporalio import workflow
 from temporalio.client import Client, WorkflowHistory
 from temporalio.converter import DataConverter
 from temporalio.worker import Interceptor, Replayer, Worker, WorkflowInboundInterceptor
 
-from plan_compiler import InvalidArtifact, Lock, TransientError, WaitForAnswer, compile
-from plan_compiler.engines.temporal import PlanRequest, PlanWorkflow, saved_run
-from plan_compiler.engines.temporal.payloads import ACTIVITY, unpack_run
+from plan_compiler import InvalidArtifact, Kind, Lock, Registry, TransientError, WaitForAnswer, compile
+from plan_compiler.engines import Ledger
+from plan_compiler.engines.temporal import PlanRequest, PlanWorkflow, continue_run, saved_run
+from plan_compiler.engines.temporal.payloads import ACTIVITY, unpack_page, unpack_run
 from plan_compiler.old_formats.histories_payloads import format_2_text, old_job
 from plan_compiler.runtime.saved_runs import SavedRun
 
@@ -28,6 +34,11 @@ FROZEN = sorted(FIXTURES.glob("temporal-[234]/*.json.xz"))
 
 def first_history(name):
     return WorkflowHistory.from_json(name, (FIXTURES / f"temporal-1/{name}.json").read_text())
+
+
+def knows(history_format, patch):
+    """A worker that takes no later patch writes that format, as the frozen histories show."""
+    return not patch.patch_id.startswith(("run-record", "one-log")[history_format - 2 :])
 
 
 def decoded(payloads):
@@ -100,7 +111,7 @@ def test_a_frozen_history_replays_to_the_run_that_it_had(file):
 
 @workflow.defn(name="plan_compiler.run", sandboxed=False)
 class FirstStepOnly:
-    """This leaves a history of format 1 whose first step is under way."""
+    """Leave a history of format 1 whose first step is under way."""
 
     @workflow.run
     async def run(self, request: PlanRequest):
@@ -152,8 +163,8 @@ def test_an_old_workflow_that_finishes_with_too_large_a_result_does_not_fail(tem
 
 
 @pytest.mark.parametrize("ending", ["answer", "fail", "cancel", "stop"])
-def test_an_open_workflow_of_format_2_goes_on_with_its_questions_tries_and_activities(temporal, ending):
-    """A worker that takes no patch of format 3 writes format 2, as the frozen histories show."""
+@pytest.mark.parametrize("old", [2, 3])
+def test_an_open_workflow_goes_on_with_its_questions_tries_and_activities(temporal, old, ending):
     seen, may_end, is_upgraded, ask = [], asyncio.Event(), False, "group#1/ask#1"
 
     async def work(step):
@@ -166,7 +177,7 @@ def test_an_open_workflow_of_format_2_goes_on_with_its_questions_tries_and_activ
         return NOTE
 
     def takes_patch(patch):
-        return is_upgraded or not patch.patch_id.startswith("run-record")
+        return is_upgraded or knows(old, patch)
 
     async def main():
         nonlocal is_upgraded
@@ -183,7 +194,8 @@ def test_an_open_workflow_of_format_2_goes_on_with_its_questions_tries_and_activ
 
     result = asyncio.run(main())
     assert seen.count(("busy", 2)) == (ending == "answer") and set(Counter(seen).values()) == {1}
-    assert not any(event.get("interrupted") for event in result["run"]["events"])
+    assert not {event.get("ending") for event in result["run"]["events"]} & {"stopped", "lost"}
+    assert (result["run"]["run_version"], result["reused"]) == (4, [])
     assert result["finished"][0] == "group#1/early#1"
     assert (result["status"], result["waiting"], (result["reason"] or "")[-4:]) == {
         "answer": ("done", {}, ""),
@@ -193,8 +205,8 @@ def test_an_open_workflow_of_format_2_goes_on_with_its_questions_tries_and_activ
     }[ending]
 
 
-@pytest.mark.parametrize("is_old", [False, True])
-def test_a_worker_that_has_replayed_a_history_takes_the_answer_to_its_last_question(temporal, is_old):
+@pytest.mark.parametrize("old", [2, 3, 4])
+def test_a_worker_that_has_replayed_a_history_takes_the_answer_to_its_last_question(temporal, old):
     may_ask = asyncio.Event()
 
     async def work(step):
@@ -204,16 +216,16 @@ def test_a_worker_that_has_replayed_a_history_takes_the_answer_to_its_last_quest
         return NOTE
 
     def takes_patch(patch):
-        return not (is_old and patch.patch_id.startswith("run-record"))
+        return knows(old, patch)
 
     async def main():
-        nonlocal is_old
+        nonlocal old
         async with working(temporal, work, patch_activation_callback=takes_patch, max_cached_workflows=0) as site:
             handle = await site.start(request_for(at_once(stage("early"), stage("ask"))))
             await status_when(handle, lambda status: status["finished"])
             may_ask.set()
             await status_when(handle, lambda status: status["waiting"])
-            is_old = False
+            old = 4
             await handle.execute_update(PlanWorkflow.answer, args=["group#1/ask#1", NOTE])
             return await handle.result()
 
@@ -248,6 +260,79 @@ def test_a_request_that_format_2_wrote_starts_a_workflow_of_today(temporal, name
         *result["finished"][: len(before)],
     }
     assert (("all#1/pausing#1", 2) in seen) == (name == "continued-2")
+
+
+@pytest.mark.parametrize("old", [2, 3])
+def test_what_an_old_workflow_has_paid_or_may_have_paid_counts_under_todays_rules(temporal, tmp_path, old):
+    """Its worker shuts down during the second payment, which that format would have made again."""
+    bank, queue, ledger = Bank(tmp_path / "bank"), str(uuid.uuid4()), Ledger(tmp_path / "ledger.db")
+    plan, revised = payments(), payments(takes={"ticket": AN_ITEM}, once="ticket.id")
+
+    async def work(step):
+        (ticket,) = step.inputs.values()
+        receipt = bank.pay(evolve(step, inputs={"ticket": ticket, "refund": ticket}))
+        await asyncio.sleep(PATIENCE * (bank.paid == [1, 2]))
+        return receipt
+
+    async def main():
+        as_then = {"patch_activation_callback": partial(knows, old), "max_cached_workflows": 0}
+        request = PlanRequest(plan.lock().to_json(), export((1, 5), (2, 5)))
+        async with working(temporal, work, queue=queue, **as_then) as site:
+            handle = await site.start(request)
+            await status_when(handle, lambda _: bank.paid == [1, 2])
+        async with working(temporal, work, queue=queue, ledger=ledger) as site:
+            (held,) = (await status_when(handle, lambda status: status["waiting"]))["waiting"].values()
+            await handle.signal(PlanWorkflow.stop)
+            following = await continue_run(handle, revised.adopt(plan.resume((await handle.result())["run"])))
+            await status_when(following, lambda status: status["waiting"])
+            other = await site.start(PlanRequest(revised.lock().to_json(), export((1, 5), (2, 5))))
+            return held, await status_when(other, lambda status: status["waiting"])
+
+    held, other = asyncio.run(main())
+    assert (held["held"], other["reused"], bank.paid) == ("may_have_acted", ["each#1[0]/pay#1"], [1, 2])
+    assert [(entry.label, entry.state) for entry in ledger.entries()] == [("1", "succeeded"), ("2", "may_have_acted")]
+
+
+def payments(**rules):
+    each = {"artifact": "export", "field": "tickets", "as": "row", "start": "pay", "in_order": True}
+    data = chain({"id": "each", "for_each": each}, inputs=[{"name": "export", "kind": "export"}])
+    data["stages"].append(stage("pay", "payment", needs=["row"]))
+    kinds = {
+        "export": Kind(record(tickets={"type": "array", "items": TICKET})),
+        "payment": Kind(record(ref={"type": "string"}), llm_emitted=False, **rules),
+    }
+    return compile(data, registry=Registry(kinds))
+
+
+def test_a_plan_with_rules_runs_under_them_even_on_a_worker_that_takes_no_patch(temporal, tmp_path):
+    request, bank = PlanRequest(refunds(**ONCE).lock().to_json(), export((1, 5), (1, 5))), Bank(tmp_path / "bank")
+    execute(temporal, request, bank, ledger=Ledger(tmp_path / "ledger.db"), patch_activation_callback=lambda _: False)
+    assert bank.paid == [1]
+
+
+@pytest.mark.parametrize("name", ["saved-and-tries", "tool-retried", "revised"])
+def test_a_request_that_format_3_wrote_starts_a_workflow_of_today(temporal, name):
+    then = json.loads(lzma.decompress((FIXTURES / f"temporal-3/{name}.json.xz").read_bytes()))
+    started = WorkflowHistory.from_json(name, then["history"]).events[0].workflow_execution_started_event_attributes
+    request = decoded(started.input)
+    carried = request.get("carried") or {}
+    before = unpack_run(unpack_page(carried["run"])) if "run" in carried else None
+    before = SavedRun.from_dict(request["saved"]) if request.get("saved") else before
+
+    async def main():
+        async with working(temporal, lambda _: 1 / 0) as site:
+            handle = await site.client.start_workflow(
+                PlanWorkflow.run, request, id=site.queue, task_queue=site.queue, start_signal="stop"
+            )
+            return await handle.result()
+
+    run = SavedRun.from_dict(asyncio.run(main())["run"])
+    assert before.record.events and run.begins_with(before)
+
+
+def test_the_tries_of_an_earlier_clients_request_still_hold(temporal):
+    seen, request = [], asdict(request_for(chain(stage("a")), policy=None)) | {"tries": 5}
+    assert (execute(temporal, request, seen.append)["status"], len(seen)) == ("failed", 5)
 
 
 def test_an_old_run_is_stopped_at_a_gate_that_its_release_did_not_keep(temporal):

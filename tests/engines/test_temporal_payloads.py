@@ -7,6 +7,7 @@ import random
 import pytest
 from temporalio.testing import ActivityEnvironment
 
+from plan_compiler import TransientError
 from plan_compiler.engines.temporal import step_activity
 from plan_compiler.engines.temporal.payloads import fits, pack_pages, unpack_page
 
@@ -28,6 +29,20 @@ def test_a_payload_of_the_first_release_reaches_the_handler_whole():
     assert (step.id, step.stage.needs, step.stage.max_visits, step.stage.extra) == ("a#2", ("in",), 3, {"tier": "low"})
     assert (json.dumps(step.inputs), step.last_failure) == ('{"in": {"items": [1, true, null]}}', None)
     assert step.response_format is None
+
+
+@pytest.mark.parametrize(("error", "key"), [(TransientError(), "is_repeatable"), (None, "is_stopped")])
+def test_an_earlier_releases_workflow_can_read_the_outcome_of_its_job(error, key):
+    environment = ActivityEnvironment()
+
+    async def work(step):
+        assert step.key
+        if error:
+            raise error
+        environment.cancel()
+        await asyncio.Event().wait()
+
+    assert json.loads(asyncio.run(environment.run(step_activity(work), json.dumps(PAYLOAD))))[key] is True
 
 
 def test_a_worker_that_gets_a_step_again_finishes_the_first_call_before_the_second():
