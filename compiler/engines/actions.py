@@ -176,10 +176,6 @@ class Actions:
             action = entries.actions[try_id]
             yield PastAction(evolve(action, at=action.at or now), state, result)
 
-    def try_id(self, step_id: str, position: int, at: float | None) -> str:
-        """The time tells it from a try that a copy of the run, or a save that was lost, had in the same place."""
-        return f"{self._state.saved.id} {position} {step_id} {float(at or 0)}"
-
     def is_waiver(self, settled: Settled) -> bool:
         """Tell whether it says that the held step is another action, and nothing of the tries that it was held for."""
         hold = self._state.record.asked[settled.question].hold
@@ -194,7 +190,7 @@ class Actions:
         base = state.keys.base(step, label)
         subjects = () if kind.once else self._objections.subjects_of(step)
         return Action(
-            try_id=self.try_id(step_id, position, at),
+            try_id=state.keys.try_id(step_id, position, at),
             at=at or 0,
             run=run,
             run_name=self._run_name,
@@ -332,7 +328,7 @@ class _Entries:
         return Try(position, revision, at, 0)
 
     def _action(self, step: str, each: Try) -> Action:
-        if (try_id := self._describer.try_id(step, each.position, each.began)) not in self.actions:
+        if (try_id := self._state.keys.try_id(step, each.position, each.began)) not in self.actions:
             self.actions[try_id] = self._describer.describe(step, each.position, each.began, each.revision)
         if (action := self.actions[try_id]).label is None or not self._keeps_apart:
             return action

@@ -166,7 +166,7 @@ class Questions:
         if not self._actions.may_act_by_asking(question.step):
             return ()
         asked = [each for each in self._record.steps[question.step].tries if each.ending is TryEnding.RETURNED]
-        return tuple(self._actions.try_id(question.step, each.position, each.began) for each in asked[-1:])
+        return tuple(self._state.keys.try_id(question.step, each.position, each.began) for each in asked[-1:])
 
     def _settle(self, settled: Settled) -> None:
         """Record a person's word. Each other step whose question is about those tries is then ruled on again."""

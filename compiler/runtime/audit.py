@@ -194,8 +194,8 @@ class _Auditor:
     def _without_result(self, step_id: str, tries: Sequence[Try]) -> str:
         if tries[-1].end is None and step_id in self._running:
             return "at work"
-        run = self._history.state.saved.id
-        words = [self._words.get(f"{run} {t.position} {step_id}") for t in tries if t.ending not in _DID_NOTHING]
+        try_id = self._history.state.keys.try_id
+        words = [self._words.get(try_id(step_id, t.position, t.began)) for t in tries if t.ending not in _DID_NOTHING]
         return "acted, a person said" if any(words) else "may have acted" if None in words else "did not act"
 
     def _refusals(self, step_id: str, known: StepRecord) -> Iterator[tuple[int, AuditRow]]:

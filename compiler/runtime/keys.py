@@ -71,6 +71,10 @@ class Keys:
         key = percent_encoded(f"{step.stage.kind}:{label}", safe=":,@")
         return key if len(key) <= _LONGEST_KEY else _hashed(key)
 
+    def try_id(self, step_id: str, position: int, at: float | None) -> str:
+        """Name a try by its run and its start. The time tells it from one that a lost save had in the same place."""
+        return f"{self._run_id} {position} {step_id} {float(at or 0)}"
+
     def item(self, frame: Frame) -> str:
         """Name the frame's item by its value, so that it is the same item when its group runs again."""
         parts = []
