@@ -57,7 +57,7 @@ def admit_fresh(schema: Schema, artifact: object, demands: Demands) -> Json:
 
 def admit_stored(schema: Schema, artifact: object) -> Json:
     """Admit an entry of a saved run. Saved runs always open, so this must never refuse or change more than it does."""
-    data, extra_keys = _without_extra_keys(schema, _copy(artifact))
+    data, extra_keys = _without_extra_keys(schema, _copy(artifact), is_stored=True)
     value, found = schema.admit(data)
     if found:
         raise Refused(found)
@@ -111,12 +111,17 @@ def _copy(data: object) -> Json:
         raise Refused([(error.keys, str(error))]) from None
 
 
-def _without_extra_keys(schema: Schema, plan: Json) -> tuple[Json, _ExtraKeys]:
+def _without_extra_keys(schema: Schema, plan: Json, is_stored: bool = False) -> tuple[Json, _ExtraKeys]:
     """Take a config's own stage keys out of an artifact that is a plan. Only compiling that plan can judge them."""
     if not (schema.describes_plans and isinstance(plan, dict) and isinstance(plan.get("stages"), list)):
         return plan, {}
-    # A config could once declare `at_least` as a key of its own, with any value, and saved runs may hold such plans.
-    known = published("execution_plan")["$defs"]["stage"]["properties"].keys() - {"at_least"}
+    known = set(published("execution_plan")["$defs"]["stage"]["properties"])
+    if is_stored:
+        # A config could once declare `at_least` as a key of its own, with any value, and saved runs may hold that.
+        known.remove("at_least")
+    elif stage_shape := schema.shape.items_of("stages"):
+        # An edge can test whatever the kind declares, so the analysis trusts the schema on it.
+        known.update(key for branch in stage_shape.branches for key in branch.declared)
     stages = ((index, stage) for index, stage in enumerate(plan["stages"]) if isinstance(stage, dict))
     return plan, {index: {key: stage.pop(key) for key in list(stage) if key not in known} for index, stage in stages}
 

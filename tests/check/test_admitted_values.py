@@ -1,18 +1,20 @@
 """Whatever admission lets into a slot, the analysis takes to be possible. Else a run could do what was ruled out."""
 
+import copy
 import random
 
 import pytest
-from plans import BUNDLED, equals, errors, plan, record, stage
+from plans import BUNDLED, chain, equals, errors, plan, record, stage
 
-from plan_compiler import Kind, Registry, RegistryError
+from plan_compiler import InvalidArtifact, Kind, Registry, RegistryError, compile
 from plan_compiler.base.conditions import FieldCompare, FieldEquals
 from plan_compiler.base.json_values import LARGEST_EXACT_INTEGER, is_number, lookup
 from plan_compiler.check.analysis.budget import Budget
 from plan_compiler.check.analysis.value_classes import ArtifactClasses, path_of
-from plan_compiler.registry.admission import admit_fresh
+from plan_compiler.registry.admission import admit_fresh, admit_stored
 from plan_compiler.registry.demands import Demands
 from plan_compiler.registry.validation import Refused
+from plan_compiler.schemas import published
 
 NAMES = ["a", "", "length"]
 FIELDS = [*NAMES, *(f"{outer}.{inner}" for outer in NAMES for inner in NAMES)]
@@ -84,3 +86,33 @@ def test_a_path_may_go_through_a_property_with_no_name(field):
     edges = ("look", "use", equals(field, True)), ("look", "make"), ("make", "use"), ("use", "done")
     (found,) = errors(plan(stages, *edges), Registry({**BUNDLED.kinds, "thing": Kind(schema)}))
     assert (found.code, found.trace[0].fields) == ("missing-input", {field: True})
+
+
+def given_a_plan(registry=BUNDLED, **keys):
+    taking = chain(stage("use", needs=["given"]), inputs=[{"name": "given", "kind": "execution_plan"}])
+    given = plan([{"id": "all", "parallel": ["a", "b"]} | keys, stage("a"), stage("b")], ("all", "done"))
+    return compile(taking, registry=registry).start({"given": given})
+
+
+@pytest.mark.parametrize("least", [1.5, 0, "two", True, [1]])
+def test_a_plan_is_not_admitted_with_an_at_least_that_its_schema_rules_out(least):
+    with pytest.raises(InvalidArtifact, match="at_least"):
+        given_a_plan(at_least=least)
+
+
+def test_a_plan_is_admitted_with_a_whole_at_least_and_a_key_that_only_a_config_can_judge():
+    assert given_a_plan(at_least=1, owner=7).artifacts["given"]["stages"][0].items() >= {("at_least", 1), ("owner", 7)}
+
+
+def test_a_stage_key_that_a_kind_of_plan_declares_is_held_to_its_schema():
+    schema = copy.deepcopy(published("execution_plan"))
+    schema["$defs"]["stage"]["properties"]["owner"] = {"enum": ["ops"]}
+    registry = Registry({**BUNDLED.kinds, "execution_plan": Kind(schema)})
+    assert given_a_plan(registry, owner="ops").ready
+    with pytest.raises(InvalidArtifact, match="owner"):
+        given_a_plan(registry, owner=7)
+
+
+def test_a_saved_plan_keeps_an_at_least_that_was_once_a_key_of_its_config():
+    saved = plan([stage("a", at_least="senior")], ("a", "done"))
+    assert admit_stored(BUNDLED.kinds["execution_plan"].schema, saved) == saved
