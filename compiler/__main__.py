@@ -1,5 +1,6 @@
 """These are the commands' entry points. They load nothing slow until a signal can end a command quietly."""
 
+import gc
 import os
 import signal
 import sys
@@ -18,7 +19,11 @@ def plan_run() -> int:
 def _enter(module: str) -> int:
     # Nothing needs undoing yet, and an exception raised inside an import can be swallowed or come out as another.
     _when_stopped(os._exit)
+    # What the imports make lasts until the end, so searching it for garbage, now or at exit, only takes time.
+    gc.disable()
     run: Callable[[], int] = import_module(module).main
+    gc.freeze()
+    gc.enable()
 
     # Unwinding removes a file that is half written.
     _when_stopped(sys.exit)

@@ -1,7 +1,9 @@
 """A caller offers inputs to the architect, each by the name of a kind or by a pydantic class."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Mapping
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 from plan_compiler.base.codes import Code
 from plan_compiler.base.errors import RegistryError, concerning
@@ -11,7 +13,9 @@ from plan_compiler.diagnostics.report import Criteria, Report
 from plan_compiler.registry import Kind, Registry
 from plan_compiler.registry.registry import amended
 from plan_compiler.registry.schema import Model, Schema
-from plan_compiler.runtime.run import Run
+
+if TYPE_CHECKING:
+    from plan_compiler.runtime.run import Run
 
 Inputs: TypeAlias = Mapping[str, str | Model]
 
@@ -21,8 +25,11 @@ def criteria_for(registry: Registry, inputs: Inputs | None, strict: bool, run: R
 
     An unregistered class, or the kind of a run's input, becomes a kind for inputs only.
     """
-    if run is not None and not isinstance(run, Run):
-        raise TypeError(f"a revision continues a `Run`, not a {type(run).__name__}; `resume` a saved one first")
+    if run is not None:
+        from plan_compiler.runtime.run import Run
+
+        if not isinstance(run, Run):
+            raise TypeError(f"a revision continues a `Run`, not a {type(run).__name__}; `resume` a saved one first")
     if not isinstance(inputs, Mapping | None):
         raise TypeError(f"`inputs` must map each slot to its kind or class, not be a {type(inputs).__name__}")
     kinds = dict(registry.kinds)

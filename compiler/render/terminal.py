@@ -4,13 +4,15 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Final
+from typing import TYPE_CHECKING, Final
 
 from plan_compiler.base.limits import MOST_DETAILED
 from plan_compiler.base.words import counted, listing, printable
 from plan_compiler.diagnostics.diagnostic import Diagnostic, for_output
 from plan_compiler.diagnostics.report import Report
-from plan_compiler.render.plan_view import PlanView
+
+if TYPE_CHECKING:
+    from plan_compiler.render.plan_view import PlanView
 
 _STYLES: Final = {"error": "1;31", "warning": "1;33", "ok": "1;32", "frame": "1;34", "strong": "1"}
 _JOINED_EMOJI: Final = re.compile("\u200d[\u2600-\u27bf\U0001f000-\U0001faff]|[\U0001f3fb-\U0001f3ff]")
@@ -34,7 +36,7 @@ def report_text(report: Report, colour: bool = False) -> str:
     return f"{diagnostics_text(report.diagnostics, report.source, colour)}{closing}\n"
 
 
-def tally(report: Report | PlanView) -> str:
+def tally(report: "Report | PlanView") -> str:
     counts = Counter(found.severity for found in report.diagnostics)
     return f" with {listing(counted(counts[name], name) for name in sorted(counts))}" if counts else ""
 
