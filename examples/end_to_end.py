@@ -1,4 +1,4 @@
-"""This example goes from a goal, through a rejected draft and its repair, to a lock and a run. It needs no key.
+"""Go from a goal, through a rejected draft and its repair, to a lock and a run. It needs no key.
 
 python examples/end_to_end.py plan.lock.json                    # on LangGraph
 python examples/end_to_end.py plan.lock.json localhost:7233     # and then on that Temporal server
@@ -16,13 +16,13 @@ DRAFTS = Path(__file__).parent / "undeclared-verdict"
 
 
 def scripted_architect(messages):
-    """This stands in for a model. It corrects its plan once the feedback names the right kind."""
+    """Stands in for a model. It corrects its plan once the feedback names the right kind."""
     was_told = len(messages) > 1 and "review_report" in messages[-1]["content"]
     return (DRAFTS / ("corrected.json" if was_told else "plan.json")).read_text(encoding="utf-8")
 
 
 def scripted_worker(step):
-    """This stands in for the workers. The first review fails."""
+    """Stands in for the workers. The first review fails."""
     print(f"  {step.id}")
     if step.stage.kind == "review_report":
         return {"summary": "Read it.", "verdict": "fail" if step.id == "verify#1" else "pass"}

@@ -306,16 +306,16 @@ def _aimed(
         return _is_valid(kind, answer), len(_tests_met(checks, answer)) * (1 if wanted else -1)
 
     for field, values in choices.items():
-        answer = max([*(_with_field(kind.schema.shape, answer, field, value) for value in values), answer], key=merit)
+        answer = max([*(with_field(kind.schema.shape, answer, field, value) for value in values), answer], key=merit)
     return answer
 
 
 def _variations(shape: Shape, answer: Json, choices: Mapping[str, list[Json]]) -> Iterator[Json]:
     yield answer
-    yield from (_with_field(shape, answer, field, value) for field, values in choices.items() for value in values)
+    yield from (with_field(shape, answer, field, value) for field, values in choices.items() for value in values)
 
 
-def _with_field(shape: Shape, holder: Json, field: str, value: Json) -> Json:
+def with_field(shape: Shape, holder: Json, field: str, value: Json) -> Json:
     """Return the holder with that value at a dotted path. What is missing on the way to it is made up."""
     if field == LENGTH and shape.is_length(field):
         (items, *_) = (branch for branch in shape.branches if branch.is_list)
@@ -326,7 +326,7 @@ def _with_field(shape: Shape, holder: Json, field: str, value: Json) -> Json:
         holder = next((sample for sample in samples if isinstance(sample, dict)), {})
     if rest:
         inner = next(inner for inner in shape.declaring(key) if inner.declaring(rest))
-        value = _with_field(inner, holder.get(key), rest, value)
+        value = with_field(inner, holder.get(key), rest, value)
     return holder | {key: value}
 
 

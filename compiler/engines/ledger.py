@@ -161,6 +161,19 @@ class Ledger:
             )
             return next(each for each in self.entries(entry.key) if each.key == entry.key)
 
+    def copy(self) -> "Ledger":
+        """Return a ledger in memory that begins as this one stands. A try that is at work counts there as lost."""
+        copy, database = Ledger(Sqlite()), self.database
+        if isinstance(database, Sqlite) and not database.has_tables("ledger", LEDGER_VERSION):
+            return copy
+        with database.reading() if isinstance(database, Sqlite) else self.transaction(), copy.transaction():
+            for table in (statement.split()[2] for statement in _TABLES if statement.startswith("CREATE TABLE")):
+                for row in database.execute(f"SELECT * FROM {table}"):
+                    copy.database.execute(f"INSERT INTO {table} VALUES ({', '.join('?' * len(row))})", *row)
+            for row in copy._rows("state = ?", EntryState.AT_WORK.value):
+                copy._set_state(row.key, row.if_lost)
+        return copy
+
     # Engines use the rest.
 
     @contextmanager

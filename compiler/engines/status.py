@@ -11,6 +11,7 @@ from typing_extensions import TypedDict
 from plan_compiler.base.json_values import Json
 from plan_compiler.base.words import clipped, literal, printable
 from plan_compiler.plan.bounds import as_written
+from plan_compiler.plan.model import FAILED
 from plan_compiler.runtime.events import Asked, Failed, RunEvent, Succeeded, TryEnded, TryStarted
 from plan_compiler.runtime.record import Question, Try
 from plan_compiler.runtime.state import RunState
@@ -88,6 +89,12 @@ def status_with(state: RunState, running: Iterable[str]) -> Status:
 def status_at_rest(state: RunState) -> StatusWord:
     is_waiting = not state.has_ended and 0 < len(state.record.waiting) == len(state.open_steps)
     return "waiting" if is_waiting else state.status
+
+
+def failed_items(state: RunState) -> int:
+    """Count the items that have ended `failed`. An item can do so with no failed step."""
+    frames = {event.frame for event in state.interpreter.trail}
+    return sum(frame.end == FAILED and bool(frame.visit and frame.visit.group.for_each) for frame in frames)
 
 
 def question_as_shown(question: Question) -> Json:

@@ -27,7 +27,7 @@ from plan_compiler.base.words import names, quote
 from plan_compiler.engines.database import DatabaseError, NotADatabase, Sqlite, require_tables
 from plan_compiler.engines.question_index import INDEX_TABLES, update_index
 from plan_compiler.engines.run_log import RunLog
-from plan_compiler.engines.status import StatusWord, status_at_rest
+from plan_compiler.engines.status import StatusWord, failed_items, status_at_rest
 from plan_compiler.runtime.compiled import CompiledPlan
 from plan_compiler.runtime.events import Failed, LimitRaised, Settled, Succeeded, event_from_dict, event_to_dict
 from plan_compiler.runtime.saved_runs import SavedRun
@@ -72,6 +72,8 @@ class Summary:
     deadline: float | None
     #: Some process is at work on it.
     is_live: bool
+    #: The number of items that ended `failed`. They are counted once the run has ended.
+    failed_items: int = 0
 
 
 class Store:
@@ -412,6 +414,7 @@ def _summary(state: RunState | None) -> str:
             "failed": len(record.failures),
             "waiting": 0 if state.has_ended else len(record.questions),
             "spent": float(record.spent),
+            "failed_items": failed_items(state) if state.has_ended else 0,
         }
     return _text(summary)
 

@@ -1,12 +1,12 @@
 """Say in words how two compiled plans differ."""
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 from attrs import asdict, evolve
 
 from plan_compiler.base.conditions import ALWAYS
-from plan_compiler.base.json_values import ABSENT, Json, Keys, comparable, pointer
+from plan_compiler.base.json_values import ABSENT, COMPARISONS, Json, Keys, comparable, pointer
 from plan_compiler.base.words import clipped, counted, literal, names, quote
 from plan_compiler.plan.change import Change
 from plan_compiler.plan.flow import Flow
@@ -16,6 +16,7 @@ from plan_compiler.plan.structure import unstructure
 from plan_compiler.plan.wording import gate_in_words, in_words
 from plan_compiler.registry import Gate, Kind, Registry
 from plan_compiler.registry.class_validators import has_validators
+from plan_compiler.registry.gate import Exemption
 from plan_compiler.runtime.executable import ExecutablePlan
 
 _Key = TypeVar("_Key", bound=Hashable)
@@ -53,14 +54,32 @@ def _setting_changes(old: ExecutablePlan, new: ExecutablePlan) -> Iterator[Chang
 def rules_lacking(plan: ExecutablePlan, other: ExecutablePlan | Registry) -> list[str]:
     """Name each gate, and each rule of the kinds of the plan's stages, that `other` has and the plan lacks."""
     is_unwatched = isinstance(other, ExecutablePlan) and other.gates_are_watched and not plan.gates_are_watched
-    lacking = [gate_title(gate) for gate in other.gates if is_unwatched or gate not in plan.gates]
+    lacking = [gate_title(gate) for gate in other.gates if is_unwatched or not _is_kept(gate, plan.gates)]
     for name in dict.fromkeys(stage.kind for stage in plan.stages if stage.is_step and stage.kind in other.kinds):
         lacking += _rules_only_in(other.kinds[name], plan.kinds[name], name)
     return lacking
 
 
+def _is_kept(gate: Gate, gates: Iterable[Gate]) -> bool:
+    """Tell whether one of the gates is this one, or differs only in that its `unless` spares less."""
+    bare = evolve(gate, unless=None)
+    return any(evolve(each, unless=None) == bare and _spares_no_more(each.unless, gate.unless) for each in gates)
+
+
+def _spares_no_more(new: Exemption | None, old: Exemption | None) -> bool:
+    if new is None or new == old:
+        return True
+    if old is None or new.op is None or (new.field, new.op) != (old.field, old.op):
+        return False
+    bounds: tuple[Json, Json] = new.value, old.value
+    return COMPARISONS[new.op](*bounds)
+
+
 def _rules_only_in(kind: Kind, other: Kind, name: str) -> list[str]:
     shared = [rule for rule, _ in rules_in_words(other)]
+    # A lower maximum keeps a limit, and more people keep a number of them.
+    shared += (old for old in kind.limits for new in other.limits if old == evolve(new, max=max(old.max, new.max)))
+    shared += [("people", kind.people)] * (other.people > kind.people)
     return [f"the rule that {quote(name)} {words}" for rule, words in rules_in_words(kind) if rule not in shared]
 
 

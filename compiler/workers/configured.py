@@ -128,6 +128,9 @@ class Workers:
         """Return a text, or a copy of a JSON value, with the name of its variable in the place of each secret."""
         return self._secrets.in_answer(value)
 
+    def is_for_a_person(self, kind: str) -> bool:
+        return bool(self._tables.get(kind, {}).get("person"))
+
     def require_a_ledger(self, plan: CompiledPlan) -> None:
         """Raise `WorkerSetupError` if the plan must remember its actions, and the config says nowhere."""
         if self.ledger_place is None and (kinds := shared_kinds(plan)):

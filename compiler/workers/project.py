@@ -12,6 +12,7 @@ from attrs import evolve
 from plan_compiler.base.errors import RegistryError, RunError
 from plan_compiler.base.json_values import Json
 from plan_compiler.base.words import names, quote
+from plan_compiler.engines.actions import shared_kinds
 from plan_compiler.engines.commands import Adopt, Cancel, Command, Retry, SetCeiling
 from plan_compiler.engines.ledger import Ledger
 from plan_compiler.engines.local import Event, Runner
@@ -28,6 +29,7 @@ from plan_compiler.runtime.state import OtherPlan, RunState
 from plan_compiler.runtime.step import Step
 from plan_compiler.workers.configured import Workers, without_secrets
 from plan_compiler.workers.current_rules import require_current_rules, rules_fingerprint, with_settings_of
+from plan_compiler.workers.earlier_actions import enter_earlier_actions
 from plan_compiler.workers.gathering import DEFAULT_STORE, Gathering
 from plan_compiler.workers.places import is_module, make_database_file, make_state_folder, project_of, state_folder
 from plan_compiler.workers.redaction import Secrets
@@ -180,7 +182,9 @@ class ProjectRuns:
             workers, plan = self.workers_of(log), self.plan_of(log)
             workers.require_a_ledger(plan)
             is_waived = RunNote.of(log).waiver == rules_fingerprint(plan, workers.registry)
-            options = {"file": log, "ledger": self._ledger_of(workers), "on_event": on_event}
+            options = {"file": log, "ledger": (ledger := self._ledger_of(workers)), "on_event": on_event}
+            if ledger and shared_kinds(plan):
+                enter_earlier_actions(ledger, self.store, workers.registry)
             with suppress(OtherPlan):
                 return await workers.runner(
                     plan, name=log.name, check=(), allow_fewer_gates=is_waived, **options

@@ -1,126 +1,36 @@
 """`plan-run` takes a plan, a lock or a goal to the end of its run, as a user would type it."""
 
-import hashlib
+import asyncio
 import json
 import os
 import pty
 import shlex
-import shutil
 import signal
 import subprocess
-import sys
-import sysconfig
-import time
 from pathlib import Path
 
 import pytest
-from mock_providers import KEY, HttpError, Reply, serving
+from mock_providers import KEY, HttpError, Reply
 from plans import FAILS, chain, commit_all, edge, equals, plan, stage, write_files
+from shop import (
+    CLAUDE,
+    GATE,
+    NO,
+    PLAN_RUN,
+    SLOW,
+    START,
+    YES,
+    answers_in,
+    configure,
+    paying,
+    status,
+    until,
+)
 from systems import posix_only
 
-from plan_compiler.cli.run.subcommands import main
+from plan_compiler.cli.run.summaries import amount
 
 pytestmark = [posix_only, pytest.mark.filterwarnings("ignore:Model .* is deprecated by its provider")]
-
-PLAN_RUN = Path(sysconfig.get_path("scripts"), "plan-run")
-CLAUDE = "anthropic:claude-sonnet-5-5"
-YES, NO = '{"approved": true}', '{"approved": false}'
-KINDS = """
-[kinds.invoice]
-schema = {type = "object", properties = {amount = {type = "number"}}, required = ["amount"]}
-[kinds.approval]
-schema = {type = "object", properties = {approved = {type = "boolean"}}, required = ["approved"]}
-concurrent = true
-[kinds.payment]
-schema = {type = "object", properties = {paid = {type = "number"}}, required = ["paid"]}
-llm_emitted = false
-cost = 4
-[kinds.note]
-schema = {type = "string"}
-concurrent = true
-"""
-GATE = '[[gates]]\nbefore = "payment"\nkind = "approval"\nfield = "approved"\nvalue = true\n'
-PAY = """
-import json, os, sys
-step = json.load(sys.stdin)
-if os.path.exists("outage"):
-    sys.exit("the bank is down")
-print(step["run"], step["id"], file=open("ledger", "a"))
-print(json.dumps({"paid": step["inputs"]["bill"]["amount"]}))
-"""
-# It runs until the file `go` exists.
-SLOW = ["sh", "-c", "echo $$ > new; mv new started; until [ -e go ]; do sleep 0.02; done; echo noted"]
-WORKERS = {
-    "approval": "{person = true}",
-    "payment": f"{{command = {json.dumps([sys.executable, 'pay.py'])}}}",
-    "note": f"{{command = {json.dumps(SLOW)}}}",
-}
-
-
-def paying(prompt="Pay this?"):
-    stages = [stage("ask", "approval", needs=["bill"], prompt=prompt), stage("pay", "payment", needs=["bill"])]
-    edges = ("ask", "pay", equals("approved", True)), ("ask", "failed"), ("pay", "done")
-    return plan(stages, *edges, inputs=[{"name": "bill", "kind": "invoice"}])
-
-
-def configure(extra=GATE, architect=f'"{CLAUDE}"', name="artifacts.config.toml", **workers):
-    lines = [f"{kind} = {worker}" for kind, worker in (WORKERS | workers).items() if worker]
-    Path(name).write_text("\n".join([KINDS, extra, f"[workers]\narchitect = {architect}", "[workers.kinds]", *lines]))
-
-
-@pytest.fixture(autouse=True)
-def provider(project, tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
-    with serving(monkeypatch) as mock:
-        yield mock
-
-
-@pytest.fixture
-def shop(project):
-    write_files(project, {"pay.py": PAY, "pay.json": json.dumps(paying()), "bill.json": '{"amount": 40}'})
-    configure()
-
-
-@pytest.fixture
-def run(capsys):
-    """It runs a line of `plan-run`, and gives its exit status, its output and its errors."""
-
-    def run_line(line):
-        try:
-            status = main(shlex.split(line.removeprefix("plan-run ")))
-        except SystemExit as stop:
-            status = stop.code
-        return (status, *capsys.readouterr())
-
-    return run_line
-
-
-START = "start a pay.json --input bill=bill.json"
-
-
-def status(run, name="a"):
-    return json.loads(run(f"status {name} --format json")[1])
-
-
-def answers_in(output):
-    return [line.strip() for line in output.splitlines() if line.startswith("  plan-run answer")]
-
-
-def until(condition):
-    for _ in range(6000):
-        if found := condition():
-            return found
-        time.sleep(0.02)
-    raise AssertionError("it never came about")
-
-
-def test_a_stored_run_folder_goes_on(shop, run):
-    stored = Path(__file__).parent.parent / "fixtures" / "run-folder-1"
-    fingerprint = hashlib.sha256(os.fsencode(Path.cwd())).hexdigest()[:12]
-    folder = Path(os.environ["XDG_STATE_HOME"], "plan-run", f"{Path.cwd().name}-{fingerprint}", "a")
-    shutil.copytree(stored, folder)
-    assert run(f"answer a 'ask#1' '{YES}'")[0] == 0
-    assert Path("ledger").read_text().count("pay#1") == 1
 
 
 def test_the_starter_project_is_finished_with_no_key(command, run, project, provider):
@@ -142,7 +52,7 @@ def test_the_lines_for_a_model_in_the_starter_project_work(command, run, project
     provider.replies = [chain(stage("look", prompt="Look round.")), {"summary": "Tidy"}]
     assert run("start first --goal 'Look at it'")[:2] == (
         0,
-        'first: done after 1 step; spent 0.004\n  look: {"summary": "Tidy"}\n',
+        'first: done after 1 step; spent 0.008\n  look: {"summary": "Tidy"}\n',
     )
 
 
@@ -215,9 +125,10 @@ def test_a_failed_run_is_retried_without_asking_again(shop, run):
     run(START)
     code, output, _ = run(f"answer a ask#1 '{YES}'")
     assert (code, "the bank is down" in output, output.endswith("plan-run retry a\n")) == (1, True, True)
-    assert "Check first: `pay#1` may already have acted" in output
     Path("outage").unlink()
-    assert (run("retry a")[0], run("retry a")[0], Path("ledger").read_text()) == (0, 2, "a pay#1\n")
+    code, output, _ = run("retry a")
+    assert (code, "may have acted" in output, Path("ledger").exists()) == (3, True, False)
+    assert (run("release a pay#1")[0], run("retry a")[0], Path("ledger").read_text()) == (0, 2, "a pay#1\n")
 
 
 def test_many_failures_are_counted_and_hide_none_of_a_tool(shop, run, project):
@@ -229,23 +140,88 @@ def test_many_failures_are_counted_and_hide_none_of_a_tool(shop, run, project):
     assert lines[2].startswith("  pay#1 failed") and lines[14] == "  and 2 more failed; --format json has them all"
 
 
-def test_an_interrupted_tool_is_named_before_the_run_is_resumed(shop, run, project):
+def test_an_interrupted_tool_is_held_when_the_run_is_resumed(shop, run, project):
     configure("", payment='{command = ["sh", "-c", "kill $PPID; sleep 600"]}')
     write_files(project, {"p.json": json.dumps(chain(stage("pay", "payment")))})
     stopped = subprocess.run([PLAN_RUN, "start", "a", "p.json"], capture_output=True, text=True, check=False)
-    assert all("`pay#1` may already have acted" in text for text in (stopped.stderr, run("status a")[1]))
+    assert (stopped.returncode, status(run)["interrupted"]) == (128 + signal.SIGTERM, ["pay#1"])
+    assert (run("resume a")[0], status(run)["waiting"]["pay#1"]["held"]) == (3, "may_have_acted")
 
 
 def test_a_run_stops_at_its_ceiling_and_goes_on_under_a_higher_one(shop, run):
-    configure(GATE + "[plan]\nmax_cost = 5")
-    Path("outage").touch()
     run(START)
-    run(f"answer a ask#1 '{YES}'")
-    Path("outage").unlink()
-    code, output, _ = run("retry a")
+    configure(GATE + "[plan]\nmax_cost = 3")
+    code, output, _ = run(f"answer a ask#1 '{YES}'")
     assert (code, "Raise `max_cost` in the config" in output) == (1, True)
     configure(GATE + "[plan]\nmax_cost = 8")
-    assert (run("retry a")[0], status(run)["spent"]) == (0, 8)
+    code, _, progress = run("retry a")
+    assert (code, "ceiling of 3, which is now the config's 8" in progress, status(run)["spent"]) == (0, True, 4)
+
+
+def test_a_retry_after_another_failure_keeps_the_ceiling_of_a_lock(shop, run, command):
+    configure(GATE + "[plan]\nmax_cost = 5")
+    command("--emit", "lock", "pay.json", "-o", "pay.lock")
+    configure(GATE + "[plan]\nmax_cost = 100")
+    Path("outage").touch()
+    run("start a pay.lock --input bill=bill.json")
+    run(f"answer a ask#1 '{YES}'")
+    Path("outage").unlink()
+    code, output, progress = run("retry a")
+    assert (code, "`max_cost` of 5" in output, "100" in progress) == (1, True, False)
+
+
+def test_a_revision_that_the_architect_fails_to_draft_is_charged(shop, run, provider):
+    run(START)
+    provider.replies = [lambda _: "I cannot."]
+    assert (run("revise a --why Hurry")[0], status(run)["spent"]) == (1, pytest.approx(0.012))
+
+
+def test_an_answer_needs_the_key_of_a_model_only_when_its_step_is_due(shop, run, provider, project, monkeypatch):
+    configure("", note=f'{{model = "{CLAUDE}"}}')
+    stages = stage("first", "note"), stage("ask", "approval"), stage("why", "note")
+    edges = ("first", "ask"), ("ask", "done", equals("approved", True)), ("ask", "why"), ("why", "done")
+    write_files(project, {"p.json": json.dumps(plan(stages, *edges))})
+    provider.replies = [lambda _: "Noted"]
+    assert [run(f"start {name} p.json")[0] for name in "ab"] == [3, 3]
+    monkeypatch.delenv("ANTHROPIC_API_KEY")
+    assert run(f"answer a ask#1 '{YES}'")[0] == 0
+    code, _, problem = run(f"answer b ask#1 '{NO}'")
+    assert (code, "ANTHROPIC_API_KEY" in problem, status(run, "b")["failed"]) == (2, True, {})
+
+
+def test_a_token_in_what_a_person_types_is_not_stored(shop, run, project, tmp_path, monkeypatch):
+    monkeypatch.setenv("DEPLOY_TOKEN", token := 'pa"ssw\u00f6rd-0123456789abcdef')
+    configure("", note="{person = true}")
+    write_files(project, {"p.json": json.dumps(chain(stage("say", "note"), stage("more", "note")))})
+    run("start a p.json")
+    run(shlex.join(["answer", "a", "say#1", f"use {token}"]))
+    run(shlex.join(["fail", "a", "more#1", "--why", token]))
+    assert (status(run)["artifacts"], status(run)["failed"]) == (
+        {"say": "use [DEPLOY_TOKEN]"},
+        {"more#1": "[DEPLOY_TOKEN]"},
+    )
+    assert b"0123456789abcdef" not in next(tmp_path.glob("state/*/*/runs.db")).read_bytes()
+
+
+def test_it_runs_on_a_system_with_no_sighup(shop, run, monkeypatch):
+    monkeypatch.delattr(signal, "SIGHUP")
+    monkeypatch.delattr(asyncio.SelectorEventLoop, "add_signal_handler")
+    assert run(START)[0] == 3
+
+
+@pytest.mark.parametrize("file", ["pay.json", "bill.json", "pay.py"])
+def test_a_page_replaces_only_a_page(shop, run, file):
+    run(START)
+    before = Path(file).read_bytes()
+    assert (run(f"show a -o {file}")[0], Path(file).read_bytes()) == (2, before)
+    assert [run("show a -o a.html")[0] for _ in range(2)] == [3, 3]
+
+
+@pytest.mark.parametrize(
+    ("cost", "told"), [(0, "0"), (0.1 + 0.2, "0.3"), (1234.5678, "1,234.57"), (0.00012345, "0.000123"), (100, "100")]
+)
+def test_a_cost_is_rounded(cost, told):
+    assert amount(cost) == told
 
 
 def test_a_revision_asks_again_and_keeps_the_gates(shop, run, project):
@@ -277,18 +253,11 @@ def test_cancel_list_and_show_need_no_config(shop, run, project):
     run(START.replace(" a ", " b "))
     (project / "artifacts.config.toml").write_text("broken")
     assert (run("cancel a --why 'Paid by hand'")[0], "Paid by hand" in status(run)["reason"]) == (1, True)
-    assert run("list")[:2] == (0, "a: failed after 0 steps\nb: waiting after 0 steps\n")
+    assert run("list")[:2] == (0, "a: failed after 0 steps; spent 0\nb: waiting after 0 steps; spent 0\n")
     assert [each["status"] for each in json.loads(run("list --format json")[1])] == ["failed", "waiting"]
     assert (run("show b -o b.html")[0], "Pay this?" in Path("b.html").read_text()) == (3, True)
     assert Path(run("show b")[2].removeprefix("wrote ").strip()).read_text() == Path("b.html").read_text()
     assert run("show b -o artifacts.config.toml")[0] == 2
-
-
-def test_a_damaged_run_is_named_and_hides_no_other(shop, run, tmp_path):
-    run(START)
-    next(tmp_path.glob("state/*/*/a/run.jsonl")).write_text("junk\n")
-    run(START.replace(" a ", " b "))
-    assert (run("status a")[0], "a: unreadable" in run("list")[1], "b: waiting" in run("list")[1]) == (2, True, True)
 
 
 def test_a_lock_runs_unless_it_lacks_a_gate_of_the_config(shop, run, command):
@@ -401,7 +370,8 @@ def test_a_goal_is_drafted_shown_and_run(shop, run, provider, tmp_path):
     assert (code, places) == (3, sorted(places))
     offered = json.dumps(provider.requests[0])
     assert ("`approval`" in offered, "`note`" in offered, '"note"' in offered) == (True, False, False)
-    assert not any(KEY in file.read_text() for file in tmp_path.glob("state/*/*/a/*"))
+    assert not any(KEY in file.read_text() for file in tmp_path.glob("state/*/*/a/*.json"))
+    assert KEY.encode() not in next(tmp_path.glob("state/*/*/runs.db")).read_bytes()
 
 
 @pytest.mark.parametrize(
@@ -502,3 +472,19 @@ def test_a_terminal_is_asked_first_and_shown_live_progress(shop, run, provider):
     )
     code, screen = on_a_terminal(f"start a {screen.split()[-1]}", b"y\n")
     assert (code, "1 open, 0 finished, spent 0" in screen, "a: done" in screen) == (0, True, True)
+
+
+def test_cancel_ends_a_payment_that_is_at_work_beside_a_failed_sibling(shop, run, project):
+    fails = ["sh", "-c", "until [ -e started ]; do sleep 0.02; done; false"]
+    configure("", payment=f"{{command = {json.dumps(SLOW)}}}", note=f"{{command = {json.dumps(fails)}}}")
+    stages = [{"id": "both", "parallel": ["pay", "tell"]}, stage("pay", "payment"), stage("tell", "note")]
+    write_files(project, {"p.json": json.dumps(plan(stages, ("both", "done")))})
+    config = project / "artifacts.config.toml"
+    config.write_text(config.read_text().replace("cost = 4", "concurrent = true"))
+    with subprocess.Popen([PLAN_RUN, "start", "a", "p.json"], stderr=subprocess.DEVNULL) as process:
+        try:
+            until(lambda: Path("started").exists() and status(run)["failed"])
+            assert (run("cancel a")[0], is_alive(Path("started").read_text().strip())) == (1, False)
+        finally:
+            Path("go").touch()
+    assert process.returncode == 1

@@ -22,6 +22,7 @@ from plan_compiler.cli.run.reading import DONE, status
 from plan_compiler.cli.run.running import run_to_rest
 from plan_compiler.cli.run.summaries import amount, draft_lines, rules_advice, worker_lines
 from plan_compiler.engines.commands import Adopt, Answer, Cancel, Charge, Fail, Release
+from plan_compiler.engines.database import DatabaseError
 from plan_compiler.engines.questions import is_limit
 from plan_compiler.engines.status import status_at_rest, status_of
 from plan_compiler.engines.store import StoredLog
@@ -142,10 +143,12 @@ def cancel(run: NamedRun, log: StoredLog, options: Namespace) -> int:
     return status(run, log, options)
 
 
-def delete(run: NamedRun, log: StoredLog, options: Namespace) -> int:
-    if not log.state.has_ended:
-        raise UsageError(f"{quote(run.name)} has not ended; first end it with `{run.command('cancel')}`")
-    log.delete()
+def delete(run: NamedRun, options: Namespace) -> int:
+    # A run that is damaged can be deleted too.
+    with suppress(DatabaseError):
+        if not run.runs.log(run.name).state.has_ended:
+            raise UsageError(f"{quote(run.name)} has not ended; first end it with `{run.command('cancel')}`")
+    run.runs.store.log(run.name).delete()
     for name in ("run.html", "draft.json", "run.migrated"):
         (run.folder / name).unlink(missing_ok=True)
     print(

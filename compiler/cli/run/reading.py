@@ -20,8 +20,9 @@ from plan_compiler.cli.output import config_files, write_output
 from plan_compiler.cli.run.callers import login_name
 from plan_compiler.cli.run.named_runs import NamedRun, runs_elsewhere
 from plan_compiler.cli.run.progress import tell
-from plan_compiler.cli.run.summaries import answer_commands, headline, rules_advice, status_lines
+from plan_compiler.cli.run.summaries import answer_commands, headline, items_left_out, rules_advice, status_lines
 from plan_compiler.engines.ledger import Entry
+from plan_compiler.engines.status import Status
 from plan_compiler.engines.store import StoredLog, Summary
 from plan_compiler.engines.stored_runs import as_it_stands
 from plan_compiler.runtime.run import state_of
@@ -38,11 +39,15 @@ def status(run: NamedRun, log: StoredLog, options: Namespace) -> int:
     stored = as_it_stands(log.state, is_live=log.is_live)
     state = state_of(stored.run)
     if options.format == "json":
-        print(json.dumps({"name": run.name, **stored.status, "artifacts": state.artifacts}))
+        print(json.dumps({"name": run.name, **stored.status, **items_left_out(state), "artifacts": state.artifacts}))
     else:
         every_question, obstacle = getattr(options, "every_question", False), _obstacle(run, log)
         print(*status_lines(run, state, stored.status, every_question=every_question, obstacle=obstacle), sep="\n")
-    return {"done": DONE, "failed": FAILED}.get(stored.status["status"], _NOT_ENDED)
+    return exit_status(stored.status)
+
+
+def exit_status(stands: Status) -> int:
+    return {"done": DONE, "failed": FAILED}.get(stands["status"], _NOT_ENDED)
 
 
 def show(run: NamedRun, log: StoredLog, options: Namespace) -> int:
@@ -73,7 +78,7 @@ def list_runs(runs: ProjectRuns, options: Namespace) -> int:
         print(json.dumps(rows))
         return DONE
     for row in rows:
-        counts = (row[key] for key in ("status", "finished", "failed", "spent"))
+        counts = (row[key] for key in ("status", "finished", "failed", "spent", "failed_items"))
         told = headline(*counts) if "goal" in row else f"unreadable: {row['reason']}"
         print(printable(f"{row['name']}: {told}" + (f" (of {row['config']})" if "config" in row else "")))
     tell([printable(f"{'These runs' if rows else 'No runs'} are kept in {runs.store.database.place}")])

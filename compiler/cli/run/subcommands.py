@@ -58,6 +58,8 @@ def _dispatch(options: Namespace) -> int:
     if options.command in _ON_A_PROJECT:
         return _ON_A_PROJECT[options.command](project_runs(options.config), options)
     run = find_run(options.name, options.config)
+    if options.command == "delete":
+        return changing.delete(run, options)
     return _ON_A_RUN[options.command](run, run.runs.log(run.name), options)
 
 
@@ -102,7 +104,6 @@ _ON_A_RUN: Final[Mapping[str, Callable[[NamedRun, StoredLog, Namespace], int]]] 
     "retry": changing.retry,
     "revise": changing.revise,
     "cancel": changing.cancel,
-    "delete": changing.delete,
     "show": reading.show,
     "status": reading.status,
 }

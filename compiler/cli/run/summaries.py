@@ -3,7 +3,7 @@
 import json
 import math
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime
 from typing import Final
@@ -13,17 +13,18 @@ from plan_compiler.base.json_values import Json
 from plan_compiler.base.words import MOST_LISTED, clipped, counted, names, printable, quote
 from plan_compiler.cli.run.named_runs import NamedRun
 from plan_compiler.engines.questions import is_limit, roles_asked
-from plan_compiler.engines.status import Status, question_as_shown
+from plan_compiler.engines.status import Status, failed_items, question_as_shown
 from plan_compiler.registry import Registry, is_action
-from plan_compiler.registry.answers import FREE_TEXT, Suggestion, suggested_answers
+from plan_compiler.registry.answers import FREE_TEXT
 from plan_compiler.runtime.compiled import CompiledPlan
 from plan_compiler.runtime.events import HoldReason
+from plan_compiler.runtime.items import item_outcomes
 from plan_compiler.runtime.record import Question
 from plan_compiler.runtime.run import Run
-from plan_compiler.runtime.slot_demands import edge_tests_by_kind
 from plan_compiler.runtime.state import RunState
 from plan_compiler.workers import RulesChanged
 from plan_compiler.workers.project import is_at_ceiling
+from plan_compiler.workers.rehearsal import suggestions_for
 
 #: A status shows this many questions, and counts the rest.
 MOST_QUESTIONS: Final = 5
@@ -59,10 +60,12 @@ def status_lines(
     run: NamedRun, state: RunState, status: Status, *, every_question: bool = False, obstacle: str | None = None
 ) -> Iterator[str]:
     """Yield how a run stands, and what to type next. `obstacle` says why it may start no step."""
-    counts = len(status["finished"]), len(status["failed"])
-    yield f"{printable(run.name)}: {headline(status['status'], *counts, status['spent'])}"
+    items = items_left_out(state)
+    counts = len(status["finished"]), len(status["failed"]), status["spent"], len(items["failed_items"])
+    yield f"{printable(run.name)}: {headline(status['status'], *counts)}"
     if status["reason"]:
         yield from outline("reason", status["reason"], "  ")
+    yield from _item_lines(items)
     yield from _failure_lines(state, status)
     for key, steps in (("running", status["running"]), ("interrupted", status["interrupted"])):
         if steps:
@@ -87,9 +90,10 @@ def status_lines(
         yield from ("", f"And {counted(unshown, 'more question')}: {run.command('status', '--all')}")
 
 
-def headline(status: str, finished: int, failed: int, spent: float) -> str:
+def headline(status: str, finished: int, failed: int, spent: float, items_failed: int) -> str:
+    items = f", {'but' if status == 'done' else 'and'} {counted(items_failed, 'item')} failed," if items_failed else ""
     failures = f", {failed:,} of them failed" if failed else ""
-    return f"{status} after {counted(finished, 'step')}{failures}; spent {amount(spent)}"
+    return f"{status}{items} after {counted(finished, 'step')}{failures}; spent {amount(spent)}"
 
 
 def rules_advice(run: NamedRun, changed: RulesChanged) -> str:
@@ -141,8 +145,22 @@ def _choices(state: RunState, question: Question) -> Iterator[tuple[str, list[li
         yield "Answer with one of:" if len(answers) > 1 else "Answer with:", answers
 
 
-def suggestions_for(plan: CompiledPlan, kind: str) -> list[Suggestion]:
-    return suggested_answers(kind, plan.kinds[kind], plan.gates, edge_tests_by_kind(plan.flow)[kind])
+def items_left_out(state: RunState) -> dict[str, list[dict[str, str]]]:
+    """Return the items that have ended `failed`, and those that have ended `done` after a refusal."""
+    found: dict[str, list[dict[str, str]]] = {"failed_items": [], "refused_items": []}
+    # Saying why takes another pass over the run, which one that is going well is spared.
+    for item in item_outcomes(state) if state.has_ended or state.record.failures or failed_items(state) else ():
+        if item.ending == "failed" or (item.ending == "done" and item.is_refused):
+            entry = {"id": item.id, "label": item.label, "why": item.why}
+            found["failed_items" if item.ending == "failed" else "refused_items"].append(entry)
+    return found
+
+
+def _item_lines(items: Mapping[str, list[dict[str, str]]]) -> Iterator[str]:
+    for key, word in (("failed_items", "failed"), ("refused_items", "was refused")):
+        yield from (printable(f"  item {item['label']} {word}: {item['why']}") for item in items[key][:MOST_LISTED])
+        if unshown := len(items[key][MOST_LISTED:]):
+            yield f"  and {counted(unshown, 'more such item')}; --format json has them all"
 
 
 def _failure_lines(state: RunState, status: Status) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""This worker runs the project's tests, and answers with a `test_report`. Put your own command in `COMMAND`."""
+"""Run the project's tests, and answer with a `test_report`. Put your own command in `COMMAND`."""
 
 import json
 import subprocess

@@ -1,4 +1,4 @@
-"""This worker lists the notes that people have left in the project's files, and answers with an `analysis`."""
+"""List the notes that people have left in the project's files, and answer with an `analysis`."""
 
 import json
 import os
