@@ -97,6 +97,7 @@ def compare_answer_with_status(name, what, repeats):
 
 def main(items, runs, repeats):
     Path("artifacts.config.toml").write_text(CONFIG)
+    PLAN["stages"][0]["for_each"]["max_items"] = items
     Path("plan.json").write_text(json.dumps(PLAN))
     project, plan = ProjectRuns(), compile(Path("plan.json"))
     for count in (1, runs):

@@ -40,7 +40,7 @@ print(step["run"], step["id"], file=open("ledger", "a"))
 print(json.dumps({"paid": step["inputs"]["bill"]["amount"]}))
 """
 # It runs until the file `go` exists.
-SLOW = ["sh", "-c", "echo $$ > new; mv new started; until [ -e go ]; do sleep 0.02; done; echo noted"]
+SLOW = ["sh", "-c", "read -r step; echo $$ > new; mv new started; until [ -e go ]; do sleep 0.02; done; echo noted"]
 WORKERS = {
     "approval": "{person = true}",
     "payment": f"{{command = {json.dumps([sys.executable, 'pay.py'])}}}",

@@ -13,7 +13,7 @@ from plan_compiler.base.errors import RegistryError, RunError
 from plan_compiler.base.json_values import Json
 from plan_compiler.base.words import names, quote
 from plan_compiler.engines.actions import shared_kinds
-from plan_compiler.engines.commands import Adopt, Cancel, Command, Retry, SetCeiling
+from plan_compiler.engines.commands import Adopt, Answer, Cancel, Command, Release, Retry, SetCeiling
 from plan_compiler.engines.ledger import Ledger
 from plan_compiler.engines.local import Event, Runner
 from plan_compiler.engines.roles import Roles
@@ -203,6 +203,12 @@ class ProjectRuns:
         workers, plan = self.workers_of(log), self.plan_of(log)
         if isinstance(command, Adopt):
             command = evolve(command, plan=under_config(command.plan, workers.registry, command.plan.ceiling))
+        if isinstance(command, Answer | Release) and (question := log.state.record.questions.get(command.question)):
+            name = log.state.stage_of(question.step).kind
+            # A revision would keep this answer, though the config may no longer take it from this one person.
+            old, new = plan.kinds[name], workers.registry.kinds.get(name)
+            if new and (new.role not in (None, old.role) or new.people > old.people):
+                self.require_current_rules(log)
         workers.require_a_ledger(command.plan if isinstance(command, Adopt) else plan)
         ledger, policies = self._ledger_of(workers), workers.policies_for(plan)
         runner = Runner(plan, _no_work, file=log, ledger=ledger, roles=workers.roles, policies=policies)

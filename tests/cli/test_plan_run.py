@@ -1,4 +1,6 @@
 """`plan-run` takes a plan, a lock or a goal to the end of its run, as a user would type it."""
+# Fixtures are imported, and then named as arguments.
+# ruff: noqa: F401, F811
 
 import asyncio
 import json
@@ -23,6 +25,9 @@ from shop import (
     answers_in,
     configure,
     paying,
+    provider,
+    run,
+    shop,
     status,
     until,
 )

@@ -1,5 +1,6 @@
 """`plan-run` keeps a team's rules on actions and people, and can show beforehand what they would come to."""
-# ruff: noqa: F811
+# Fixtures are imported, and then named as arguments.
+# ruff: noqa: F401, F811
 
 import json
 import os
@@ -10,7 +11,7 @@ from pathlib import Path
 
 import pytest
 from plans import FAILS, chain, equals, plan, stage, write_files
-from shop import PLAN_RUN, START, YES, answers_in, configure, provider, run, shop, status  # noqa: F401
+from shop import PLAN_RUN, START, YES, answers_in, configure, provider, run, shop, status
 from systems import posix_only
 
 from plan_compiler import Lock, compile
@@ -220,6 +221,13 @@ def test_a_tightened_gate_stops_a_run_until_it_is_revised(start, run):
     assert "Stopped: the run's plan lacks the gate" in run("status a")[1]
     Path("p.json").write_text(json.dumps(paying_each(100)))
     assert (run("revise a p.json")[0], paid(), list(status(run)["waiting"])) == (3, ["T1"], ["each#1[1]/ask#1"])
+
+
+@pytest.mark.parametrize("rule", ['role = "finance"', 'role = "manager"\npeople = 2'])
+def test_no_answer_is_taken_under_an_old_rule_on_who_may_give_it(start, run, rule):
+    yes = answers_in(start(T1=600)[1])[0]
+    edit('role = "manager"', rule)
+    assert (run(yes)[0], status(run)["finished"], run(f"{yes} --allow-fewer-gates")[0]) == (2, [], 0)
 
 
 def test_a_waiver_lasts_until_the_rules_change_again(start, run):

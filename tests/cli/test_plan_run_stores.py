@@ -1,5 +1,6 @@
 """`plan-run` finds a project's runs wherever they were filed, and moves them to its store without losing one."""
-# ruff: noqa: F811
+# Fixtures are imported, and then named as arguments.
+# ruff: noqa: F401, F811
 
 import asyncio
 import hashlib
@@ -18,12 +19,13 @@ from pathlib import Path
 import pytest
 from filelock import FileLock
 from plans import write_files
-from shop import GATE, START, YES, answers_in, configure, paying, provider, run, shop, status  # noqa: F401
+from shop import GATE, START, YES, answers_in, configure, paying, provider, run, shop, status
 from systems import posix_only
 
 from plan_compiler.engines.commands import Answer
 from plan_compiler.runtime.state import RunState
 from plan_compiler.workers.project import ProjectRuns
+from plan_compiler.workers.run_notes import RunNote
 
 pytestmark = posix_only
 
@@ -141,6 +143,16 @@ def test_only_a_run_that_has_ended_or_is_damaged_is_deleted(shop, run):
     assert [run(line)[0] for line in ("status a", "delete a", START)] == [2, 0, 3]
 
 
+def test_the_first_format_of_a_note_and_of_a_signpost_is_read(shop, run, project):
+    configure(STORE, name="team.toml")
+    configure(payment=None)
+    run(f"{START} --config team.toml")
+    ProjectRuns("team.toml").log("a").set_config('{"config": "team.toml", "waiver": "0a", "waived_by": "mary"}')
+    (post,) = (ProjectRuns().state_folder / "a").glob("*.signpost")
+    post.write_text(f'["{project}/team.toml", "a"]')
+    assert (run(ANSWER)[0], RunNote.of(ProjectRuns("team.toml").log("a")).waived_by) == (0, "mary")
+
+
 def test_list_replays_no_run(shop, run, monkeypatch):
     run(START)
     monkeypatch.setattr(RunState, "__init__", None)
@@ -165,6 +177,7 @@ KILLER = """
 import os, signal, sys
 from plan_compiler.engines.database import Sqlite
 from plan_compiler.workers.project import ProjectRuns
+from plan_compiler.workers.run_notes import RunNote
 
 def counting(call, is_change):
     def counted(*words):

@@ -1,1 +1,1 @@
-"""The `plan-run` command runs plans on the local runner, with the workers that the config names."""
+"""`plan-run`, which runs plans on the local runner with the workers that the config names."""

@@ -58,11 +58,13 @@ def start(options: Namespace) -> int:
         log = run.runs.start(run.name, plan, inputs, drafting_cost=workers.drafting_cost)
     except NameTaken:
         raise run.taken() from None
+    waive_rules_if_asked(run, log, options)
     return _go_on(run, log, options, "The run was stored")
 
 
 def resume(run: NamedRun, log: StoredLog, options: Namespace) -> int:
-    _work(run, log, options)
+    if not log.state.has_ended:
+        run_to_rest(run, log)
     return status(run, log, options)
 
 
@@ -130,6 +132,7 @@ def revise(run: NamedRun, log: StoredLog, options: Namespace) -> int:
     changes = [f"  {printable(change.text)}" for change in old.plan.diff(plan)]
     _require_approval(plan, workers, run, options, ["Changes:", *(changes or ["  none"]), ""])
     run.runs.apply(log, Adopt(plan, fewer_gates, login_name()))
+    waive_rules_if_asked(run, log, options)
     return _go_on(run, log, options, "The run was revised")
 
 
@@ -159,29 +162,23 @@ def delete(run: NamedRun, options: Namespace) -> int:
     return DONE
 
 
+def waive_rules_if_asked(run: NamedRun, log: StoredLog, options: Namespace) -> None:
+    if getattr(options, "allow_fewer_gates", False):
+        run.runs.waive_rules(log, login_name())
+
+
 def _go_on(run: NamedRun, log: StoredLog, options: Namespace, done: str) -> int:
     """Go on after a change that has been stored, so that an error here must not hide that."""
     try:
         # A process that is already at work has the change, and goes on with it.
         with suppress(RunInUse):
-            if options.allow_fewer_gates or status_at_rest(log.state) == "running":
-                _work(run, log, options)
-    except UsageError as error:
-        raise UsageError(f"{done}, but {error}") from None
+            if status_at_rest(log.state) == "running":
+                run_to_rest(run, log)
+    except RulesChanged as changed:
+        raise UsageError(f"{done}, but {rules_advice(run, changed)}") from None
     except (RunError, WorkerSetupError) as error:
         raise UsageError(f"{error}. {done}; go on with `{run.command('resume')}`") from None
     return status(run, log, options)
-
-
-def _work(run: NamedRun, log: StoredLog, options: Namespace) -> None:
-    if log.state.has_ended:
-        return
-    if options.allow_fewer_gates:
-        run.runs.waive_rules(log, login_name())
-    try:
-        run_to_rest(run, log)
-    except RulesChanged as changed:
-        raise UsageError(rules_advice(run, changed)) from None
 
 
 def _require_approval(

@@ -16,10 +16,11 @@ from plan_compiler.cli.run.named_runs import NamedRun, find_run, project_runs
 from plan_compiler.cli.run.preparing import tell_rejection
 from plan_compiler.cli.run.progress import tell
 from plan_compiler.cli.run.run_options import parse_run_options
+from plan_compiler.cli.run.summaries import rules_advice
 from plan_compiler.diagnostics.diagnostic import for_output
 from plan_compiler.diagnostics.rejection import ExecutionPlanRejected
 from plan_compiler.engines.store import StoredLog
-from plan_compiler.workers import WorkerError, WorkerSetupError
+from plan_compiler.workers import RulesChanged, WorkerError, WorkerSetupError
 from plan_compiler.workers.project import ProjectRuns
 
 _PROGRAM: Final = "plan-run"
@@ -60,7 +61,14 @@ def _dispatch(options: Namespace) -> int:
     run = find_run(options.name, options.config)
     if options.command == "delete":
         return changing.delete(run, options)
-    return _ON_A_RUN[options.command](run, run.runs.log(run.name), options)
+    log = run.runs.log(run.name)
+    # With `revise` the flag is about the new plan.
+    if options.command != "revise":
+        changing.waive_rules_if_asked(run, log, options)
+    try:
+        return _ON_A_RUN[options.command](run, log, options)
+    except RulesChanged as changed:
+        raise UsageError(rules_advice(run, changed)) from None
 
 
 def _only_reads(options: Namespace) -> bool:
