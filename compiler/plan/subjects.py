@@ -72,7 +72,8 @@ class Subjects:
     def companions(self) -> dict[str, dict[str, None]]:
         """Map each subject to the other slots that both a check of it and a guarded stage take, under one name.
 
-        A pass is about those too. The answers of checks are left out, and so is a slot of which the subject has many.
+        A pass is about those too. The answers of checks are left out. So is a list of per-item values that all go with
+        one subject, since no one pass comes after all of them in every order.
         """
         slots, found = self._flow.slots, dict[str, dict[str, None]]()
         for subject in self.slots:
@@ -82,7 +83,10 @@ class Subjects:
                 )
                 for slot in (s for s in common if s not in self.slots and slots.kinds.get(s) != self.gate.kind):
                     home, inner = slots.homes.get(slot), slots.homes.get(subject)
-                    if slot in slots.writers and (home is None or (inner and inner.is_within(home))):
+                    is_one_value = not list_depth(self._flow, guarded, slot) or (
+                        home and inner and inner.is_within(home)
+                    )
+                    if slot in slots.writers and is_one_value:
                         found.setdefault(subject, {})[slot] = None
         return found
 
@@ -108,6 +112,15 @@ class Subjects:
         for stage in map(self._flow.stages.__getitem__, self._flow.order):
             for subject in self.listed_by(stage):
                 found.setdefault((stage.kind, self.list_of(subject) or subject), []).append((stage, subject))
+        return found
+
+    @cached_property
+    def accompanied(self) -> dict[str, list[str]]:
+        """Map each companion to its subjects."""
+        found: dict[str, list[str]] = {}
+        for subject, companions in self.companions.items():
+            for slot in companions:
+                found.setdefault(slot, []).append(subject)
         return found
 
     @cached_property

@@ -55,7 +55,7 @@ class SubjectWatcher:
         self._given = {slot for slot, kind in flow.slots.kinds.items() if kind == gate.given}
         self._subjects = set(self._wiring.slots)
         self._records: dict[Place, _Record] = {}
-        self._values: defaultdict[Place, _Value] = defaultdict(_Value)
+        self._values: defaultdict[tuple[str, Place], _Value] = defaultdict(_Value)
         self._inherited: dict[str, _Record] = {}
         self._failed_steps: set[str] = set()
         for entry in flow.plan.inputs:
@@ -116,7 +116,7 @@ class SubjectWatcher:
             if not has_succeeded:
                 self._failed_steps.add(step.id)
         if has_succeeded or stage.failure_empties_slot:
-            self._values.pop(place_of(stage.produces, store), _Value()).has_changed = True
+            self._change(stage.produces, store)
         if stage.produces in self._given and has_succeeded:
             self._write(stage.produces, store)
         elif not store.holds_anything(stage.produces):
@@ -131,6 +131,8 @@ class SubjectWatcher:
             self._inherited[loop.id] = whole.loops[loop.id] = inherited
 
     def start_item(self, loop: WatchedLoop, item: SlotStore) -> None:
+        for slot in loop.slots:
+            self._change(slot, item)
         if loop.each.as_ in self._subjects:
             self._write(loop.each.as_, item).inherited = self._inherited.get(loop.id)
 
@@ -178,7 +180,11 @@ class SubjectWatcher:
                 record.is_cleared = True
                 record.passed_by.add(step.id)
                 companions = filter(check.listed.__contains__, self._wiring.companions.get(slot, ()))
-                record.passed_with |= {other: {self._values[place_of(other, store)]} for other in companions}
+                record.passed_with |= {other: {self._values[_pairing(slot, other, store)]} for other in companions}
+
+    def _change(self, companion: str, store: SlotStore) -> None:
+        for subject in self._wiring.accompanied.get(companion, ()):
+            self._values.pop(_pairing(subject, companion, store), _Value()).has_changed = True
 
     def _write(self, slot: str, store: SlotStore, is_input: bool = False) -> _Record:
         """Start a new record for a subject, or a list, that has just been written."""
@@ -195,3 +201,8 @@ class SubjectWatcher:
 
     def _list_record(self, subject: str, store: SlotStore) -> _Record | None:
         return self._records.get(place_of(items, store)) if (items := self._wiring.list_of(subject)) else None
+
+
+def _pairing(subject: str, companion: str, store: SlotStore) -> tuple[str, Place]:
+    """Return the subject, and its companion in the innermost item that holds both."""
+    return subject, Place(companion, min(store.home(subject), store.home(companion), key=lambda s: len(s.lineage)))

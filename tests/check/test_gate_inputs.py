@@ -4,7 +4,7 @@ import tomllib
 
 import pytest
 from attrs import evolve
-from groups import TODO, for_each, gated
+from groups import TODO, for_each, gated, router
 from plans import FAILS, codes, compare, equals, errors, patched, plan, record, stage
 from test_gates import EMPTIED, FAILED_MEND
 
@@ -88,6 +88,24 @@ def test_the_account_that_was_approved_cannot_be_overwritten_before_the_payment(
     found = only_error(once_approved(ask("r", "on_file"), reread, pay("r", "on_file")), registry, "gate-bypassed")
     assert "`on_file` was written after a check had passed the two" in found.message
     assert codes(once_approved(reread, ask("r", "on_file"), pay("r", "on_file")), registry) == []
+
+
+def test_an_approval_for_one_ticket_does_not_pay_another():
+    takes = {"takes": {"refund": "refund", "ticket": TICKET | {"optional": True}}}
+    registry, inputs = config(approval=takes, payment=takes), [INPUTS[0], {"name": "x", "kind": "export"}]
+    stages = [
+        for_each("each", "pick", "x", "tickets", "t", in_order=True),
+        router("pick"),
+        ask("r", "t"),
+        pay("r", "t"),
+    ]
+    edges = [("each", "done"), ("pick", "ask", equals("id", 1, artifact="t")), ("pick", "pay")]
+    edges += [("ask", "done", equals("approved", True)), ("ask", "failed"), ("pay", "failed")]
+    first = ask("r") | {"id": "first", "produces": "first"}
+    data = plan(
+        [first, *stages], ("first", "each", equals("approved", True)), ("first", "failed"), *edges, inputs=inputs
+    )
+    assert "`t` was written after a check had passed the two" in only_error(data, registry, "gate-bypassed").message
 
 
 def test_a_payment_is_not_handed_a_second_refund():

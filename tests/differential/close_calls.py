@@ -146,14 +146,14 @@ class Paying(Sketch):
 
     def draw(self):
         gate = self.rng.choice([PAID | SMALL_REFUND, PAID | SMALL_REFUND, EACH_PAID | SMALL_TASK])
-        main, sources = [], []
+        gate, main, sources = gate | ({"repeatable": True} if self.chance(0.3) else {}), [], []
         kind = "agenda" if "items" in gate or self.chance(0.5) else "measure"
         row, source = main, self.supplied(main, kind, [self.add_input("measure")] if self.chance(0.2) else [])
         if kind == "agenda":
             main.append(loop := self.loop(source, self.chance(0.7)))
             row, sources = [], [source]
             source = loop["for_each"]["as"]
-        subject = source if "items" in gate else self.supplied(row, "refund", [source], 0.15 if sources else 0.4)
+        subject = source if "items" in gate else self.supplied(row, "refund", [source], 0.4)
         written = [slot for slot in (subject, source, *sources) if not slot.endswith("_item")]
         extras = [source] * (source != subject)
         sort, check = self.add_stage("r", router=True), self.step("review", [subject, *extras * self.chance(0.7)])
@@ -164,6 +164,13 @@ class Paying(Sketch):
             self.rng.choice([tail, tail, main]).insert(self.rng.choice([0, 9]), rewrite)
         row += tail
         self.edge(sort, tail[0]["id"], stated_test(subject, gate["unless"]))
+        if sources and "items" not in gate and self.chance(0.4):
+            # One item's verdict is still there for the next.
+            main.insert(0, first := self.step("review", [subject] if subject.startswith("in") else []))
+            check |= {"produces": first["produces"], "overwrites": True}
+            del check["kind"]
+            loop["for_each"]["in_order"] = True
+            self.edge(sort, tail[0]["id"], stated_test(check["produces"], PASSED))
         for flow in [main, row] if sources else [main]:
             for stage, onward in zip(flow, [*(other["id"] for other in flow[1:]), "done"], strict=True):
                 self.edge(stage, onward, stated_test(check["produces"], PASSED) if stage is check else None)

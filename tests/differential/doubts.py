@@ -106,6 +106,9 @@ class Doubts:
             holders = [(*holder, (group, position)) for position in range(len(items))]
             state.doubts |= {doubt._replace(holder=inner, is_copy=True) for doubt in held for inner in holders}
 
+    def start_item(self, state, group, item):
+        """An item has had its copies since its loop was entered."""
+
     def join(self, state, group, item, ends):
         """From here on, the items of a `for_each` count as one."""
 

@@ -189,3 +189,5 @@ class State:
                 first, awaited = key, self.outline.waits[group, key]
             if self.at[inner] == WAITING and all(self.at[(*thread, other)] in enough for other in awaited):
                 self.at[inner] = first
+                if each and self.watch:
+                    self.watch.start_item(self, group, item_of(inner))

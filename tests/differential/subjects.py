@@ -83,12 +83,7 @@ class Subjects:
                     state.doubts -= {Mark("unpassed", *place), *(Mark("changed", *place, slot) for slot in others)}
                     state.doubts |= {Mark("passed with", *place, slot) for slot in others}
         if artifact is not None or own[0] not in needs_of(state.stage(thread)):
-            passed = [
-                m
-                for m in state.doubts
-                if (m.what, m.check_slot) == ("passed with", own[0]) and is_within(m.item, own[1])
-            ]
-            state.doubts = state.doubts.difference(passed) | {mark._replace(what="changed") for mark in passed}
+            self._change(state, own[0], item)
         if artifact is not None or not state.holds_something(own):
             state.doubts = frozenset(mark for mark in state.doubts if (mark.slot, mark.item) != own)
         if artifact is not None:
@@ -104,6 +99,10 @@ class Subjects:
             place = each["as"], (*item, (group, position))
             state.doubts |= self._fresh(place, value) | {Mark(what, *place) for what in carried}
 
+    def start_item(self, state, group, item):
+        for slot in {slot for _, slot in self.companions if group in self.outline.lists_of[slot]}:
+            self._change(state, slot, item)
+
     def join(self, state, group, item, ends):
         unstarted = {item_of(thread) for thread, end in ends.items() if end == WAITING}
         state.doubts = frozenset(
@@ -111,6 +110,11 @@ class Subjects:
             for mark in state.doubts
             if mark.item not in unstarted
         )
+
+    def _change(self, state, slot, item):
+        for mark in [mark for mark in state.doubts if (mark.what, mark.check_slot) == ("passed with", slot)]:
+            if is_within(mark.item, state.place(mark.slot, state.place(slot, item)[1])[1]):
+                state.doubts = state.doubts - {mark} | {mark._replace(what="changed")}
 
     def _is_guarded(self, state, thread):
         return self.outline.kind_of(state.at[thread]) == self.gate["before"]

@@ -66,7 +66,7 @@ class Wiring:
             for subject, _, mine, theirs in self._shared_parameters(name, gate)
             for slot in (mine & theirs) - subjects.keys()
             if outline.kinds[slot] != gate["kind"] or slot in outline.loop_of
-            if set(outline.lists_of[slot]) <= set(outline.lists_of[subject])
+            if set(outline.lists_of[slot]) <= set(outline.lists_of[subject]) or not is_gathered(outline, name, slot)
         }
 
     def _fits(self, name, slot, parameter):

@@ -70,10 +70,8 @@ class SubjectGateModel:
             for slot in self._subjects.listed_by(check):
                 loops = [Region(body.start, end) for body in self._own_loops(check, slot) for end in (False, True)]
                 self._facts[slot] |= dict.fromkeys(self._crash(check, slot, loop) for loop in (MAIN, *loops))
-        self._accompanied: dict[str, list[str]] = {}
         for slot, companions in self._subjects.companions.items():
             for other in companions:
-                self._accompanied.setdefault(other, []).append(slot)
                 self._facts[slot] |= dict.fromkeys(
                     self._of_pair(m, slot, other) for m in (_Memo.PASSED_WITH, Cause.CHANGED)
                 )
@@ -137,8 +135,8 @@ class SubjectGateModel:
 
     def _change(self, companion: str, branch: Branch) -> Iterator[Effect]:
         """Yield how a write takes back the passes that rested on the old value, also in the items that have ended."""
-        depth = len([*self._loops_of(companion)])
-        for slot in self._accompanied.get(companion, ()):
+        for slot in self._subjects.accompanied.get(companion, ()):
+            depth = len({*self._loops_of(companion)} & {*self._loops_of(slot)})
             regions = [MAIN, *(Region(body.start) for body in self._loops_of(slot) if branch.is_within(body))]
             for region in regions[depth:]:
                 passed, changed = (
@@ -202,6 +200,8 @@ class SubjectGateModel:
     def _start_item(self, group: Stage) -> Iterator[Effect]:
         (body,), slot = self._flow.branches[group.id], group.written_slot
         yield from self._write(slot, body, fills=True)
+        for own in self._flow.slots.per_item[body]:
+            yield from self._change(own, body)
         if items := self._subjects.list_of(slot):
             for cause in self._carried:
                 copy = GateFlag(Fact(_CARRIED[cause], group.id, items))
