@@ -74,6 +74,9 @@ class Format3Execution(Execution):
     async def _prepare(self, *, is_handed_in: bool) -> None:
         pass
 
+    def _may_be_on_its_way(self, question: str) -> bool:
+        return super()._may_be_on_its_way(question) and self._has_caught_up()
+
     def _can_be_cancelled(self) -> bool:
         return not self._run.has_ended
 

@@ -183,7 +183,10 @@ class Temporal(Engine):
             client = await Client.connect(self.address)
             async with self._worker(client, [step_activity(self.handler, ledger=ledger)]), asyncio.timeout(PATIENCE):
                 await action(client)
-                return await at_rest(self._handle(client))
+                if "run" in (told := await at_rest(handle := self._handle(client))) or "omitted" in told:
+                    return told
+                saved = await persistently(current_run, handle)
+                return told | {"artifacts": self.plan.resume(saved).artifacts, "run": saved}
 
         with refusing(), self.ledger() or nullcontext() as ledger:
             return asyncio.run(work())

@@ -28,7 +28,14 @@ from temporalio.worker import Worker
 
 from plan_compiler import Policy, Registry, RunError, TransientError, WaitForAnswer, compile
 from plan_compiler.engines.status import status_of
-from plan_compiler.engines.temporal import PlanRequest, PlanWorkflow, continue_run, current_run, saved_run
+from plan_compiler.engines.temporal import (
+    PlanRequest,
+    PlanWorkflow,
+    continue_run,
+    current_run,
+    saved_run,
+    step_activity,
+)
 from plan_compiler.runtime.run import state_of
 
 TICKET = [{"name": "ticket", "kind": "analysis"}]
@@ -188,6 +195,28 @@ def test_a_step_waits_through_invalid_answers_while_others_go_on(temporal, reque
 
     asyncio.run(main())
     assert seen == [ask, "group#1/other#1"]
+
+
+def test_an_answer_that_comes_in_one_workflow_task_with_its_question_is_taken(temporal):
+    queue, request = str(uuid.uuid4()), PlanRequest.continuing(compile(chain(stage("ask"))).start())
+
+    async def main():
+        client = await Client.connect(temporal)
+        async with Worker(client, task_queue=queue, workflows=[PlanWorkflow], max_cached_workflows=0):
+            known = replace(request, carried=request.carried | {"limit": 2**21})
+            handle = await client.start_workflow(PlanWorkflow.run, known, id=queue, task_queue=queue)
+            while not (await handle.describe()).raw_description.pending_activities:
+                await asyncio.sleep(0.02)
+        async with Worker(client, task_queue=queue, activities=[step_activity(ask_a_person)]):
+            while (await handle.describe()).raw_description.pending_activities:
+                await asyncio.sleep(0.02)
+            answering = asyncio.create_task(handle.execute_update(PlanWorkflow.answer, args=["ask#1", NOTE]))
+            await asyncio.sleep(0.5)
+            async with Worker(client, task_queue=queue, workflows=[PlanWorkflow]):
+                await answering
+                return await handle.result()
+
+    assert asyncio.run(main())["artifacts"] == {"ask": NOTE}
 
 
 def test_of_two_answers_at_once_one_is_taken(temporal):

@@ -99,11 +99,14 @@ class ActivityCalls:
     async def pace(self, weight: int) -> None:
         """Wait for a workflow task that has room for this much work."""
         if self._task == workflow.info().get_current_history_length() and self._weight + weight > _BYTES_PER_TASK:
-            # An empty job ends the present task. A timer would too, but the shortest takes a second.
-            await self._call({"limit": self._request.max_payload_bytes}, "(yield)", _ANY_WORKERS)
+            await self.end_task()
         if (task := workflow.info().get_current_history_length()) != self._task:
             self._task, self._weight = task, 0
         self._weight += weight
+
+    async def end_task(self) -> None:
+        """Wait for a later workflow task, by an empty job. A timer would do too, but the shortest takes a second."""
+        await self._call({"limit": self._request.max_payload_bytes}, "(yield)", _ANY_WORKERS)
 
     async def join(self, pieces: Iterable[str]) -> str:
         """Join pieces that are made as they are asked for, pacing the work."""

@@ -136,6 +136,8 @@ class Execution:
     async def apply(self, command: Answer | Release | Fail) -> None:
         """Carry out a person's command, or raise the reason why not."""
         driver = self._driver
+        if self._may_be_on_its_way(command.question):
+            await self._calls.end_task()
         self._admit_update()
         if isinstance(command, Answer):
             question = driver.questions.require_open(command.question, driver.policies.roles.name(command.by))
@@ -150,6 +152,10 @@ class Execution:
                 self._admit_update()
                 command = attrs.evolve(command, artifact=artifact, is_checked=True)
         driver.apply(command, workflow.time())
+
+    def _may_be_on_its_way(self, question: str) -> bool:
+        """A query can show an outcome before its workflow task is stored, and in that task an update comes first."""
+        return bool(self._tries) and str(question) not in self._run.record.asked
 
     def _admit_update(self) -> None:
         """Let an update change the run, unless the result is being written, and have the loop look at it again."""
