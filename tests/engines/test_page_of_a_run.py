@@ -59,7 +59,8 @@ class Team:
 def page(engine, command, project):
     held = engine(porting("Write notes.", []), Team())
     assert held.run()["status"] == "failed"
-    assert held.retry()["status"] == "waiting"
+    (hold,) = held.retry()["waiting"]
+    assert held.release(hold)["status"] == "waiting"
     revised = porting("Write better notes.", ["list"])
     assert held.adopt(revised)["status"] == "waiting"
     stored = held.folder / "run.jsonl"
@@ -94,12 +95,19 @@ def test_the_run_can_be_followed_at_both_widths(page, tab):
         assert [tab.facts(DETAILS)[key] for key in ("Revision", "Prompt", "Inputs")] == ["1", "Write notes.", "none"]
         tab.click("#run .story button", "`bill` succeeds")
         assert "the card was refused" in tab.facts(DETAILS)["Retried after"]
+        assert "released it as not done" in tab.facts(DETAILS)["Who did what"]
         assert "2 tries" in tab.texts("#n6 text")
 
         tab.click(".shortcuts button", "2 of 4 items failed")
         assert tab.texts("#items .item") == ["cart.py", "search.py", "auth.py", "billing.py"]
         assert "the parser crashed" in tab.facts(DETAILS)["Why"]
         assert 'verdict is "fail"' in tab.texts("#items small:not(.faint)")[1]
+
+        tab.click("nav button", "Audit")
+        assert [row.partition("\n")[0] for row in tab.each("#audit li[id] > button", "e.innerText")] == [
+            "`payment` was held, and released as not done",
+            "`payment` succeeded",
+        ]
 
         tab.click("nav button", "Timeline")
         assert len(tab.texts('#timeline [data-tone="operator"]')) == 2

@@ -71,7 +71,7 @@ def test_a_group_is_a_box_around_its_branches_with_who_waits_for_whom(opened):
 @at_both_widths
 def test_a_finished_run_shows_its_path_and_what_each_step_got_and_gave(opened, project, size):
     tab = opened(*stored(project, migration_run()), size=size)
-    assert tab.text(".standing") == "The run ended `done` after 11 steps."
+    assert tab.text(".standing") == "The run ended `done` after 11 steps. No cost is recorded."
     assert (tab.text("#caption")[:5], len(tab.texts(".story .counted"))) == ("11/11", 11)
     assert "ran 3 times for 2 items" in tab.texts("#n3 text")
     assert (tab.boxes(":not(.lit)"), tab.boxes(".now")) == (["item failed"], ["announce"])

@@ -184,7 +184,11 @@ def test_a_long_wait_leaves_room_for_the_tries(opened, project):
 )
 def test_an_old_run_claims_no_time_and_no_cost(emitted, saved):
     html = emitted("html", saved.with_name("lock.json"), "--run", saved).split("<body")[1].split("<script")[0]
-    assert [claim for claim in ("Timeline", "cost is", " UTC", "was cut off", "never started") if claim in html] == []
+    assert [
+        claim
+        for claim in ("Timeline", "Its cost", "recorded cost", " UTC", "was cut off", "never started")
+        if claim in html
+    ] == []
     assert ("An older release saved this step" in html) == bool(json.loads(saved.read_text())["log"])
 
 

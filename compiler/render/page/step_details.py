@@ -131,7 +131,8 @@ def step_details(visit: Visit, step: StepView, templates: Templates, is_revised:
     rows: dict[str, Content] = {
         "Artifact": None if step.artifact is ABSENT else templates.value(step.artifact),
         "Failure": visit.reason and templates.value(visit.reason),
-        "Question": templates.value(last.detail) if last else None,
+        "Question": templates.value(last.detail) if last and last.hold is None else None,
+        "Held because": prose(last.hold) if last and last.hold and last.state == "waiting" else None,
         "Waits for": step.who_may_answer and prose(step.who_may_answer),
         "Question id": question_id(step),
         "Answer by": None if deadline is None else moment(deadline),
@@ -170,6 +171,6 @@ def _period(period: Period, step: StepView, templates: Templates, is_shown_above
     return [
         tag("span", period_in_words(period), data_period=period.state),
         None if offset is None else tag("span.faint", f" (at +{duration(offset)})"),
-        None if period.detail is None or is_shown_above else templates.value(period.detail),
+        None if period.detail is None or period.hold or is_shown_above else templates.value(period.detail),
         facts(_given(given, templates, True), "dl.facts.earlier") if given and differs else None,
     ]
