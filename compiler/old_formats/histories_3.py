@@ -85,7 +85,7 @@ class Format3Execution(Execution):
 
     def _goes_on(self) -> bool:
         # Only a new execution gives today's result.
-        return self._has_caught_up() or super()._goes_on()
+        return super()._goes_on() or (self._has_caught_up() and self._fits_in_a_history())
 
     def _has_caught_up(self) -> bool:
         """Tell whether the old history has ended by this workflow task. The marker makes a replay agree."""

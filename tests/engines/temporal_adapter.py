@@ -117,7 +117,7 @@ class Temporal(Engine):
     @property
     def _settings(self):
         # A killed worker is missed soon, yet not so soon that a busy machine is taken for one.
-        return {"heartbeat_seconds": 3 if self.is_mortal else 30} | self.settings
+        return {"heartbeat_seconds": 2 if self.is_mortal else 30} | self.settings
 
     def _handle(self, client):
         latest = self.folder / "workflow"

@@ -167,7 +167,6 @@ def test_a_handler_gets_the_whole_step(temporal):
     kind = Kind(
         record(ok={"type": "boolean"}),
         decides="ok",
-        concurrent=True,
         cost=0.25,
         takes={"ticket": "note"},
         instructions="Be strict.",

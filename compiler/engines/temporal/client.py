@@ -63,6 +63,7 @@ async def continue_run(
             replace(request, carried=dict(carried)),
             id=name,
             task_queue=task_queue or closed.task_queue,
+            task_timeout=closed.raw_description.execution_config.default_workflow_task_timeout.ToTimedelta(),
             id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
         )
     except WorkflowAlreadyStartedError:

@@ -127,7 +127,7 @@ class Execution:
             raise
         self._is_closing = True
         if self._goes_on():
-            if self.limit is not None and len(self.text) > _LARGEST_RUN_BYTES:
+            if not self._fits_in_a_history():
                 size = f"{len(self.text):,} bytes, and {_LARGEST_RUN_BYTES:,} is the most that a history can begin with"
                 raise too_large(f"the run, which `saved_run` can still fetch, takes {size}")
             continue_as_new(self._request, self.text, self.limit, self.status(), self._signals.to_carry())
@@ -291,6 +291,9 @@ class Execution:
     def _goes_on(self) -> bool:
         """Once no try is under way, tell whether to continue as new."""
         return not self._is_over()
+
+    def _fits_in_a_history(self) -> bool:
+        return self.limit is None or len(self.text) <= _LARGEST_RUN_BYTES
 
     def _must_move_on(self) -> bool:
         """Tell whether to start no more tries, so as to continue as new.
