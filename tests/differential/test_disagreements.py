@@ -3,17 +3,17 @@
 from plans import FAILS, compare, equals, filled, stage
 
 from differential import comparison
-from differential.world import PASSED, REVIEWED
+from differential.world import PAID, PASSED, REVIEWED
 
 
-def compared(stages, *edges, gates=(), **inputs):
+def compared(stages, *edges, gates=(), keys=None, **inputs):
     plan = {
         "goal": "g",
         "inputs": [{"name": name, "kind": kind} for name, kind in inputs.items()],
         "stages": stages,
         "edges": [{"from": a, "to": b, "condition": next(iter(test), None)} for a, b, *test in edges],
     }
-    return comparison.compare(plan, list(gates), {})
+    return comparison.compare(plan, list(gates), keys or {})
 
 
 def parallel(name, *firsts):
@@ -226,3 +226,21 @@ def test_an_item_hands_back_no_doubt_that_a_check_beside_its_loop_has_cleared():
         todo="agenda",
     )
     assert seen["accepted"] == 1
+
+
+def test_a_pass_for_one_item_does_not_go_with_the_next():
+    each, given = for_each("each", "pick"), ["claim", "each_item"]
+    each["for_each"]["in_order"] = True
+    takes = {"refund": {"kind": ["refund"]}, "task": {"kind": ["agenda"], "items": "musts", "optional": True}}
+    stages = [stage("first", "review", needs=["claim"]), each, router("pick"), stage("ask", "review", needs=given)]
+    seen = compared(
+        [*stages, stage("pay", "release", needs=given)],
+        *(("first", "each", passed("first")), ("first", "failed"), ("each", "done")),
+        *(("pick", "ask", equals("size", "large", artifact="each_item")), ("pick", "pay")),
+        *(("ask", "done", passed("ask")), ("ask", "failed")),
+        gates=[PAID | {"repeatable": True}],
+        keys={"review": {"takes": takes}, "release": {"takes": takes}},
+        claim="refund",
+        todo="agenda",
+    )
+    assert seen["gate-bypassed"] == seen["traces replayed"] == 1
