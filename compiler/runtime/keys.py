@@ -16,12 +16,14 @@ from plan_compiler.runtime.interpreter import Frame, GroupVisit, ReadyStep
 # Providers take keys of up to 255 characters.
 _LONGEST_KEY: Final = 200
 _HASH_DIGITS: Final = 32
+# Given options, `json.loads` and `json.dumps` would build one of these for each value.
+_WHOLE_NUMBERS: Final = json.JSONDecoder(parse_float=lambda text: int(n) if (n := float(text)).is_integer() else n)
+_CANONICAL: Final = json.JSONEncoder(sort_keys=True, separators=(",", ":"))
 
 
 def canonical_text(value: Json) -> str:
     """Return text that is equal for values that are equal as JSON, so 17 is 17.0."""
-    plain = json.loads(json.dumps(value), parse_float=lambda text: int(n) if (n := float(text)).is_integer() else n)
-    return json.dumps(plain, sort_keys=True, separators=(",", ":"))
+    return _CANONICAL.encode(_WHOLE_NUMBERS.decode(json.dumps(value)))
 
 
 def value_hash(value: Json) -> str:

@@ -125,6 +125,8 @@ def test_a_key_is_paid_once_until_it_is_forgotten(start, run):
     ] == [2, 2, 0]
     first = json.loads(run("ledger --format json")[1])[0]
     assert (first["state"], first["forgotten_by"], first["forgotten_why"]) == ("forgotten", ME, "Bounced")
+    # New rules enter the earlier runs again, and that must not bring the key back.
+    edit("max = 2000", "max = 1900")
     assert (start("c p.json", T1=40)[0], paid()) == (0, ["T1", "T2", "T1#2"])
 
 
