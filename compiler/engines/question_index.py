@@ -33,7 +33,8 @@ PersonsWord: TypeAlias = Voted | Settled | LimitRaised | Succeeded | Failed
 #: The role of a question that anybody may answer.
 ANYBODY: Final = ""
 INDEX_TABLES: Final = (
-    # A question has a row for each role that may answer it. `due` is its deadline, or infinity.
+    # A question has a row for each role that may answer it. To escalate it is to ask it again.
+    # `due` is its deadline, or infinity.
     """CREATE TABLE plan_questions (
         run TEXT NOT NULL, id TEXT NOT NULL, role TEXT NOT NULL, kind TEXT NOT NULL, held TEXT,
         asked_at REAL, deadline REAL, due REAL NOT NULL, preview TEXT NOT NULL, PRIMARY KEY (run, id, role))""",
@@ -68,8 +69,9 @@ def update_index(database: Sqlite, run: str, state: RunState, events: Sequence[R
         if question := record.questions.get(name):
             kind, held, preview = _described(state, question)
             due = math.inf if question.deadline is None else question.deadline
+            asked_at = question.escalated_at or question.asked_at
             for role in roles_asked(state, question) or [ANYBODY]:
-                row = run, name, role, kind, held, question.asked_at, question.deadline, due, preview
+                row = run, name, role, kind, held, asked_at, question.deadline, due, preview
                 database.execute("INSERT INTO plan_questions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", *row)
     for question, by, event in _answers(state, events):
         kind, held, preview = _described(state, question)

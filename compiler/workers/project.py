@@ -57,7 +57,7 @@ class ProjectRuns:
         self.folder: Final = project_of(found)
         #: The user's own folder for the project. It has the default store, drafts and pages.
         self.state_folder: Final = state_folder(self.folder)
-        self._is_named, self._load = config is not None, load
+        self._is_named, self.load = config is not None, load
         self._workers: dict[Path, Workers] = {}
 
     @property
@@ -217,7 +217,7 @@ class ProjectRuns:
     def _workers_in(self, config: Path) -> Workers:
         is_python, known = PythonConfig.parse(str(config)) is not None, self._workers.get(config)
         if known is None or known.registry_now() is not known.registry:
-            known = self._workers[config] = Workers(self._load(config) if is_python else config)
+            known = self._workers[config] = Workers(self.load(config) if is_python else config)
         return known
 
     def _ledger_of(self, workers: Workers) -> Ledger | None:

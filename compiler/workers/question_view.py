@@ -14,12 +14,14 @@ from typing import Final, Literal
 
 from attrs import evolve, frozen
 
+from plan_compiler.base.conditions import ALWAYS, FieldTest, is_met
 from plan_compiler.base.json_values import ABSENT, Json, comparable
 from plan_compiler.base.words import counted, listing
 from plan_compiler.engines.actions import limit_name
 from plan_compiler.engines.question_index import PersonsWord, what_was_said
 from plan_compiler.engines.questions import is_limit, roles_asked
 from plan_compiler.plan.bounds import as_written
+from plan_compiler.plan.model import DONE, FAILED
 from plan_compiler.registry import Gate
 from plan_compiler.registry.shapes import Shape
 from plan_compiler.runtime.events import (
@@ -41,6 +43,7 @@ from plan_compiler.runtime.state import RunState
 from plan_compiler.runtime.watching import passes
 
 _MOST_BUTTONS: Final = 4
+_PAIR: Final = ("Approve", "Refuse")
 _COMPARED: Final = {None: "is", "lt": "is less than", "le": "is at most", "gt": "is more than", "ge": "is at least"}
 _WORD_BREAK: Final = re.compile(r"[_.\s]+|(?<=[a-z])(?=[A-Z])")
 _HELD: Final = {
@@ -84,7 +87,7 @@ class Consequence:
     #: Such as "If you approve".
     condition: str
     effect: str
-    #: The gate's title.
+    #: The gate's title, or nothing if only the plan's edges decide.
     rule: str
 
 
@@ -106,7 +109,7 @@ class Response:
 class QuestionView:
     id: str
     title: str
-    #: The team's words: the kind's `instructions`, or else its description.
+    #: The team's words. A kind's description is for architects, and is not shown.
     instructions: str = ""
     #: The architect's words. A kind with `instructions` shows none.
     architects_words: tuple[Value, ...] = ()
@@ -125,6 +128,8 @@ class QuestionView:
     refusals: tuple[Response, ...] = ()
     #: The dotted field that the choices fill, if there is one.
     deciding: str | None = None
+    #: What goes above those choices, unless they speak for themselves.
+    deciding_words: str = ""
     choices: tuple[Choice, ...] = ()
     #: For a limit, the maximum that would let all the held steps run.
     enough: float | None = None
@@ -162,15 +167,15 @@ def labelled(label: str, value: Json, shape: Shape | None = None) -> Value:
     """Return a value with a label on each part. A key that the schema does not declare is data, and stays as it is."""
     branch = next(iter(shape.branches_for(value)), None) if shape and isinstance(value, dict | list) else None
     if value and isinstance(value, list):
-        items = (labelled(str(n + 1), item, branch and branch.item(n)) for n, item in enumerate(value))
+        items = (labelled(str(n + 1), item, branch.item(n) if branch else None) for n, item in enumerate(value))
         return Value(label, parts=tuple(items))
     if value and isinstance(value, dict):
-        shapes = {key: branch and branch.child(key) for key in value}
-        labels = {key: field_label(key, branch.child(key)) for key in value if branch and key in branch.declared}
+        shapes = {key: branch.child(key) if branch else None for key in value}
+        labels = [field_label(key, branch.child(key)) if branch and key in branch.declared else key for key in value]
         # One field must not pass for another.
-        if len({labels.get(key, key).casefold() for key in value}) < len(value):
-            labels = {}
-        return Value(label, parts=tuple(labelled(labels.get(key, key), value[key], shapes[key]) for key in value))
+        if len(set(map(str.casefold, labels))) < len(labels):
+            labels = list(value)
+        return Value(label, parts=tuple(map(labelled, labels, value.values(), shapes.values())))
     return Value(label, in_words(value), is_blank=value is None or value in ("", [], {}))
 
 
@@ -188,7 +193,7 @@ class QuestionViews:
         step = state.offered_step(step_id)
         view = QuestionView(
             id=question.id,
-            title=title_for(step.stage.kind, question.hold and question.hold.reason),
+            title=title_for(step.stage.kind, question.hold.reason if question.hold else None),
             responses=tuple(self._responses(question, step)),
             closed=self._closed(question),
         )
@@ -205,19 +210,19 @@ class QuestionViews:
     def _with_people(self, view: QuestionView, question: Question, step: ReadyStep) -> QuestionView:
         kind, roles = self._plan.kinds[step.stage.kind], roles_asked(self._state, question)
         needed = 1 if question.hold else kind.people
-        audience = f"Needs {needed} different people" if needed > 1 else "Needs one person"
-        audience += f" with the role {listing(roles, 'or')}." if roles else "."
+        who = f"{needed} different people" if needed > 1 else "one person"
+        audience = f"Needs {who} with the role {listing(roles, 'or')}." if roles else f"Needs {who}." * (needed > 1)
         if question.escalated_at is not None:
             audience += f" Its first deadline has passed, so it was escalated to {kind.escalate}."
         escalates = kind.escalate and question.escalated_at is None and not (question.hold and question.hold.role)
-        then = f"After that, the role {kind.escalate} is asked too." if escalates else "After that, the step fails."
+        then = f"At the deadline, the {f'role {kind.escalate} is asked too' if escalates else 'step fails'}."
         return evolve(view, audience=audience, deadline=question.deadline, at_deadline=then * bool(question.deadline))
 
     def _asked(self, view: QuestionView, question: Question, step: ReadyStep) -> QuestionView:
         kind, asked = self._plan.kinds[step.stage.kind], question.value
         worded = {"Goal": self._plan.goal, "Request": step.stage.prompt} if kind.instructions is None else {}
         # A person's worker only repeats the step. Any other handler has a question of its own.
-        repeated = {"prompt": kind.instructions or step.stage.prompt, "inputs": self._arguments(step)}
+        repeated: dict[str, Json] = {"prompt": kind.instructions or step.stage.prompt, "inputs": self._arguments(step)}
         repeated["last_failure"] = step.last_failure
         if isinstance(asked, dict):
             asked = {key: value for key, value in asked.items() if repeated.get(key, ABSENT) != value}
@@ -225,11 +230,12 @@ class QuestionViews:
         deciding, choices = self._decision(step.stage.kind)
         return evolve(
             view,
-            instructions=kind.instructions or kind.description,
+            instructions=kind.instructions or "",
             architects_words=tuple(Value(label, text) for label, text in worded.items() if text),
             notes=tuple(labelled(label, value) for label, value in notes.items() if value not in (None, {})),
-            consequences=tuple(self._consequences(step.stage.kind, choices)),
+            consequences=(*self._consequences(step.stage.kind, choices),) or (*self._routes(step, deciding, choices),),
             deciding=deciding,
+            deciding_words=self._deciding_words(step, deciding, choices) if deciding else "",
             choices=choices or (Choice("Send answer", "answer"), Choice("Decline", "fail", "The step fails.")),
         )
 
@@ -241,12 +247,15 @@ class QuestionViews:
         else:
             why = "Another step of this run is about just the same values. Check that it is not being done twice."
             release, answer = "It is a separate one", "It is the same one"
+        details = [Value("Why", question.value["why"])]
+        for last in self._state.record.tries_of(question.step)[-1:]:
+            details += [Value("Its last error", last.end.failure)] if last.end and last.end.failure else []
         choices = (
             Choice(release, "release", "Run it now."),
             Choice(answer, "answer", "Record its result, and do not run it again."),
             Choice("Do not run it", "fail", "The step fails."),
         )
-        return evolve(view, why_held=why, notes=(Value("Details", question.value["why"]),), choices=choices)
+        return evolve(view, why_held=why, notes=(Value("Details", parts=tuple(details)),), choices=choices)
 
     def _limit(self, view: QuestionView, question: Question, step: ReadyStep) -> QuestionView:
         assert question.hold
@@ -290,17 +299,22 @@ class QuestionViews:
             return None, ()
         passed = [sum(passes(gate, _nested(field, value)) for gate in gates) for value in values]
         is_a_pair = bool(gates) and sorted(passed) == [0, len(gates)]
+        words = [label_for(text) if text.isidentifier() else text for text in map(in_words, values)]
+        labels = [_PAIR[not count] for count in passed] if is_a_pair else words
+        if len(set(labels)) < len(labels):
+            return None, ()
         choices = [
-            Choice(
-                ("Approve" if count else "Refuse") if is_a_pair else label_for(in_words(value)),
-                "answer",
-                f"{field_label(field, kind.schema.shape.declaring(field)[0])}: {in_words(value)}",
-                value,
-                bool(count) if gates else None,
-            )
-            for value, count in zip(values, passed, strict=True)
+            Choice(label, "answer", value=value, passes=bool(count) if gates else None)
+            for label, value, count in zip(labels, values, passed, strict=True)
         ]
         return field, tuple(sorted(choices, key=lambda choice: not choice.passes))
+
+    def _deciding_words(self, step: ReadyStep, field: str, choices: Sequence[Choice]) -> str:
+        shape = self._plan.kinds[step.stage.kind].schema.shape.declaring(field)[0]
+        label, description = field_label(field, shape), shape.annotation("description")
+        if not _is_a_pair(choices):
+            return f"{label}: {description}" if isinstance(description, str) else label
+        return f"To approve is to say no to: {label}" if choices[0].value is False else ""
 
     @cached_property
     def _tested_fields(self) -> defaultdict[str, set[str]]:
@@ -312,11 +326,10 @@ class QuestionViews:
             if gate.before is None:
                 effect = "the run may finish"
             elif gate.before in self._plan.kinds:
-                about = self._plan.kinds[gate.before].description.rstrip(".")
-                effect = f"the {_lower(gate.before)} may go ahead" + (f": {about}" if about else "")
+                effect = f"the {_lower(gate.before)} may go ahead"
             else:
                 continue
-            is_a_pair = [choice.label for choice in choices] == ["Approve", "Refuse"]
+            is_a_pair = _is_a_pair(choices)
             test = f"{_lower(gate.field or '')} {_COMPARED[gate.op]} {in_words(gate.value)}"
             people = self._plan.kinds[kind].people
             if people > 1:
@@ -324,6 +337,25 @@ class QuestionViews:
             else:
                 condition = "If you approve" if is_a_pair else f"If {test}"
             yield Consequence(condition, effect, gate.title)
+
+    def _routes(self, step: ReadyStep, field: str | None, choices: Sequence[Choice]) -> Iterator[Consequence]:
+        """Yield where the plan goes after each choice, if its edges test nothing else."""
+        flow, whole = self._plan.flow, "this part of the run" if step.owner.visit else "the run"
+        edges = [edge for edge in flow.outgoing[step.stage.id] if edge.outcome == "succeeded"]
+        tests = [edge.condition for edge in edges if isinstance(edge.condition, FieldTest)]
+        is_plain = all(edge.condition in (ALWAYS, *tests) for edge in edges)
+        if not is_plain or any((test.artifact, test.field) != (step.stage.produces, field) for test in tests):
+            return
+        for choice in choices:
+            met = [ALWAYS, *(test for test in tests if is_met(test, choice.value))]
+            target = next((edge.target for edge in edges if edge.condition in met), None)
+            if target in flow.stages and flow.stages[target].is_step:
+                effect = f"the plan goes on to the {_lower(flow.stages[target].kind)}"
+            elif target in (DONE, FAILED):
+                effect = f"{whole} {'is done' if target == DONE else 'fails'}"
+            else:
+                continue
+            yield Consequence(f"If you choose {choice.label}", effect, "")
 
     def _arguments(self, step: ReadyStep) -> Mapping[str, Json]:
         return self._plan.arguments(step.stage, step.inputs)
@@ -335,7 +367,7 @@ class QuestionViews:
                 self._in_slots(label_for(name), value, slots[name]) for name, value in self._arguments(step).items()
             )
         origins = {slot: plan.flow.slots.origin(slot) for slot in step.inputs}
-        labels = {slot: label_for(lists[-1] if lists else name) for slot, (name, lists) in origins.items()}
+        labels = {slot: label_for(lists[-1] if lists else name or "") for slot, (name, lists) in origins.items()}
         is_named = kind.instructions is None or len(set(labels.values())) < len(labels)
         return tuple(
             evolve(self._in_slots(labels[slot], value, [slot]), slot=slot if is_named else None)
@@ -344,12 +376,7 @@ class QuestionViews:
 
     def _in_slots(self, label: str, value: Json, slots: Sequence[str]) -> Value:
         """Label what some slots hold: one artifact or item, or a list of them."""
-        shape = None
-        for slot in slots[:1]:
-            kind, lists = self._plan.flow.slots.origin(slot)
-            shape = self._plan.kinds[kind].schema.shape
-            for field in lists:
-                shape = shape and shape.items_of(field)
+        shape = self._plan.flow.slots.shape(slots[0], self._plan.kinds) if slots else None
         if value and isinstance(value, list) and not (shape and shape.branches_for(value)):
             return Value(label, parts=tuple(self._in_slots(str(n), item, slots) for n, item in enumerate(value, 1)))
         return labelled(label, value, shape)
@@ -405,6 +432,10 @@ class QuestionViews:
         if question.step in self._state.record.waiting:
             return "This was withdrawn, and a revised question has taken its place."
         return "This was withdrawn, so it needs no answer."
+
+
+def _is_a_pair(choices: Sequence[Choice]) -> bool:
+    return [(choice.label, choice.passes) for choice in choices] == [(_PAIR[0], True), (_PAIR[1], False)]
 
 
 def _nested(path: str, value: Json) -> Json:

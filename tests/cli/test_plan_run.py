@@ -63,7 +63,7 @@ def test_the_lines_for_a_model_in_the_starter_project_work(command, run, project
 
 def test_a_question_shows_what_is_approved_and_the_commands_that_answer_it(shop, run):
     code, output, progress = run(START)
-    assert (code, "Pay this?" in output, "amount: 40" in output) == (3, True, True)
+    assert (code, "Pay this?" in output, "Amount: 40" in output) == (3, True, True)
     assert progress.endswith("ask#1 started\nask#1 waiting\n") and "\x1b" not in progress
     yes, no = answers_in(output)
     assert (yes, no) == (f"plan-run answer a 'ask#1' '{YES}'", f"plan-run answer a 'ask#1' '{NO}'")

@@ -140,3 +140,12 @@ def test_a_stray_key_cannot_pass_for_a_declared_field():
     shape = team().kinds["refund"].schema.shape
     value = labelled("Refund", {"Amount": 5, "amount": 5000}, shape)
     assert [part.label for part in value.parts] == ["Amount", "amount"]
+
+
+def test_with_no_gate_the_plans_edges_say_what_follows(tmp_path):
+    view = Refunds(tmp_path, gates=(), approval={"people": 1}).view()
+    assert (view.deciding_words, [choice.label for choice in view.choices]) == ("Approved", ["Yes", "No"])
+    assert view.consequences == (
+        Consequence("If you choose Yes", "the plan goes on to the payment", ""),
+        Consequence("If you choose No", "this part of the run fails", ""),
+    )

@@ -39,7 +39,8 @@ def status(run: NamedRun, log: StoredLog, options: Namespace) -> int:
     stored = as_it_stands(log.state, is_live=log.is_live)
     state = state_of(stored.run)
     if options.format == "json":
-        print(json.dumps({"name": run.name, **stored.status, **items_left_out(state), "artifacts": state.artifacts}))
+        rest = {"artifacts": state.artifacts, "unsent_notices": run.runs.store.unsent_notices(run.name)}
+        print(json.dumps({"name": run.name, **stored.status, **items_left_out(state), **rest}))
     else:
         every_question, obstacle = getattr(options, "every_question", False), _obstacle(run, log)
         print(*status_lines(run, state, stored.status, every_question=every_question, obstacle=obstacle), sep="\n")

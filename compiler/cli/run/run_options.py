@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Final
 
 from plan_compiler.base.version import VERSION
+from plan_compiler.cli.run import serving
 
 _EPILOG: Final = """\
 examples:
@@ -80,6 +81,7 @@ def parse_run_options(arguments: Sequence[str] | None) -> Namespace:
     audit.add_argument("name", nargs="?", metavar="NAME", help="only this run")
     audit.add_argument("--key", help="only the actions on this key")
     audit.add_argument("--format", choices=("text", "csv", "json"), default="text", help="how to print the rows")
+    serving.add_commands(commands)
 
     for added in commands.choices.values():
         added.add_argument("--config", type=Path, help="the config (default: the run's own, or the nearest one)")

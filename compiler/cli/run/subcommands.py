@@ -10,7 +10,7 @@ from plan_compiler.base.errors import InvalidArtifact, RunError, TransientError
 from plan_compiler.base.json_values import Json
 from plan_compiler.base.words import printable
 from plan_compiler.cli.console import UsageError, complain, run_command
-from plan_compiler.cli.run import changing, reading
+from plan_compiler.cli.run import changing, reading, serving
 from plan_compiler.cli.run.callers import is_inside_a_step
 from plan_compiler.cli.run.named_runs import NamedRun, find_run, project_runs
 from plan_compiler.cli.run.preparing import tell_rejection
@@ -103,6 +103,8 @@ _ON_A_PROJECT: Final[Mapping[str, Callable[[ProjectRuns, Namespace], int]]] = {
     "list": reading.list_runs,
     "ledger": reading.ledger,
     "audit": _audit,
+    "serve": serving.serve,
+    "invite": serving.invite,
 }
 _ON_A_RUN: Final[Mapping[str, Callable[[NamedRun, StoredLog, Namespace], int]]] = {
     "resume": changing.resume,

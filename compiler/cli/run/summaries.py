@@ -13,7 +13,7 @@ from plan_compiler.base.json_values import Json
 from plan_compiler.base.words import MOST_LISTED, clipped, counted, names, printable, quote
 from plan_compiler.cli.run.named_runs import NamedRun
 from plan_compiler.engines.questions import is_limit, roles_asked
-from plan_compiler.engines.status import Status, failed_items, question_as_shown
+from plan_compiler.engines.status import Status, failed_items
 from plan_compiler.registry import Registry, is_action
 from plan_compiler.registry.answers import FREE_TEXT
 from plan_compiler.runtime.compiled import CompiledPlan
@@ -24,6 +24,7 @@ from plan_compiler.runtime.run import Run
 from plan_compiler.runtime.state import RunState
 from plan_compiler.workers import RulesChanged
 from plan_compiler.workers.project import is_at_ceiling
+from plan_compiler.workers.question_view import QuestionViews, Value
 from plan_compiler.workers.rehearsal import suggestions_for
 
 #: A status shows this many questions, and counts the rest.
@@ -83,9 +84,11 @@ def status_lines(
         yield printable(f"Stopped: {obstacle}")
     elif status["status"] == "running" and not status["running"]:
         yield f"Go on with: {run.command('resume')}"
-    waiting = list(status["waiting"])
+    for person, failure in run.runs.store.unsent_notices(run.name).items():
+        yield printable(f"  {quote(person)} could not be told: {failure}")
+    waiting, views = list(status["waiting"]), QuestionViews(state)
     for question in waiting if every_question else waiting[:MOST_QUESTIONS]:
-        yield from question_lines(run, state, state.record.questions[question])
+        yield from question_lines(run, state, state.record.questions[question], views)
     if not every_question and (unshown := len(waiting[MOST_QUESTIONS:])):
         yield from ("", f"And {counted(unshown, 'more question')}: {run.command('status', '--all')}")
 
@@ -101,21 +104,43 @@ def rules_advice(run: NamedRun, changed: RulesChanged) -> str:
     return f"{changed.fault}; revise it with `{run.command('revise', 'PLAN')}`, or keep to its old rules with `{keep}`"
 
 
-def question_lines(run: NamedRun, state: RunState, question: Question) -> Iterator[str]:
-    """Nothing of a question is cut short, since what is left out would be approved unseen."""
-    deadline = question.deadline and datetime.fromtimestamp(question.deadline).astimezone()
-    until = f" until {deadline:%Y-%m-%d %H:%M:%S %Z}" if deadline else ""
+def question_lines(
+    run: NamedRun, state: RunState, question: Question, views: QuestionViews | None = None
+) -> Iterator[str]:
+    """Yield what the inbox shows of a question, and the commands that answer it. Several can share one `views`."""
+    view = (views or QuestionViews(state)).of(question.id)
+    until = f" until {_moment(view.deadline)}" if view.deadline else ""
     whom = f" from the role {names(roles, 'or')}" if (roles := roles_asked(state, question)) else ""
     yield from ("", f"{quote(question.id)} {'is held, and ' * bool(question.hold)}waits for an answer{whom}{until}:")
-    shown = question_as_shown(question)
-    for key, value in shown.items() if isinstance(shown, dict) else [("question", shown)]:
-        if not (question.hold and key == "held"):
-            yield from outline(key, names(value) if question.hold and key == "steps" else value, "  ")
-    if (needed := state.kind_of(question.step).people) > 1 and not question.hold:
-        so_far = names([vote.by for vote in question.votes]) if question.votes else "nobody"
-        yield f"  It needs {needed} people, and {so_far} has answered."
+    words = view.why_held or view.instructions
+    yield from outline(view.title, words, "  ") if words else [f"  {printable(view.title)}"]
+    authors = [Value("Written by the plan's author", parts=view.architects_words)] if view.architects_words else []
+    for value in (*authors, *view.inputs, *view.notes):
+        yield from _value_lines(value, "  ")
+    for heading, responses in (("Refused before", view.refusals), ("So far", view.responses)):
+        for each in responses:
+            yield printable(f"  {heading}: {each.by} {each.said}" + (f", {_moment(each.at)}" if each.at else ""))
+            about = [Value("What was refused", parts=each.inputs)] if each.inputs else []
+            yield from (line for value in (*each.values, *about) for line in _value_lines(value, "    "))
+    for then in view.consequences:
+        yield printable(f"  {then.condition}, {then.effect}." + f" Rule: {then.rule}" * bool(then.rule))
+    if terms := f"{view.audience} {view.at_deadline}".strip():
+        yield f"  {printable(terms)}"
     for heading, commands in answer_commands(run, state, question).items():
         yield from (heading, *(f"  {command}" for command in commands))
+
+
+def _value_lines(value: Value, indent: str) -> Iterator[str]:
+    label = value.label + (f" (the plan's author calls it {quote(value.slot)})" if value.slot else "")
+    if value.parts:
+        yield f"{indent}{printable(label)}:"
+        yield from (line for part in value.parts for line in _value_lines(part, indent + "  "))
+    else:
+        yield from outline(label, value.text, indent)
+
+
+def _moment(at: float) -> str:
+    return f"{datetime.fromtimestamp(at).astimezone():%Y-%m-%d %H:%M:%S %Z}"
 
 
 def answer_commands(run: NamedRun, state: RunState, question: Question) -> dict[str, list[str]]:
@@ -129,7 +154,10 @@ def _choices(state: RunState, question: Question) -> Iterator[tuple[str, list[li
     """Yield what a person can say to a question, each with the commands that say it."""
     refusal = [["fail", "--why", FREE_TEXT]]
     if is_limit(question):
-        yield "To raise it for this run:", [["answer", json.dumps({"max": question.value["needed"]})]]
+        yield (
+            "To raise it for this run:",
+            [["answer", json.dumps({"max": QuestionViews(state).of(question.id).enough})]],
+        )
         yield "To run none of these steps:", refusal
         return
     answers = [
