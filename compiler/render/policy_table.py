@@ -28,12 +28,24 @@ class _Range(NamedTuple):
 def policy(registry: Registry) -> str:
     """Return what `--print policy` prints."""
     actions = [name for name in registry.stage_kinds if is_action(name, registry.kinds, registry.gates)]
+    inputs = [name for name in actions if _is_only_an_input(name, registry)]
+    actions = [name for name in actions if name not in inputs]
     lines = [f"config: {registry.source}"]
+    for name in inputs:
+        lines += ["", quote(name), "  It has no worker, so under `plan-run` it can only be an input."]
     for name in (*actions, None):
         lines += ["", quote(name or DONE), *(f"  {line}" for line in _section(name, registry))]
     gaps = [*(gap for name in actions for gap in _gaps_of_action(name, registry)), *_gaps_of_people(registry)]
     lines += ["", "Still open:", *(f"- {gap}" for gap in gaps or ["nothing that this list looks for"])]
     return "".join(f"{printable(line)}\n" for line in lines)
+
+
+def _is_only_an_input(name: str, registry: Registry) -> bool:
+    """Say whether the config has the kind only for others to take: it has no rules, and others have workers."""
+    kind, workers = registry.kinds[name], registry.workers.get("kinds", {})
+    has_rules = kind.requires or kind.once or kind.limits or any(gate.before == name for gate in registry.gates)
+    is_taken = any(name in taken.kinds for other in registry.kinds.values() for taken in (other.takes or {}).values())
+    return bool(workers) and name not in workers and is_taken and not has_rules
 
 
 def _section(name: str | None, registry: Registry) -> Iterator[str]:
@@ -49,6 +61,11 @@ def _section(name: str | None, registry: Registry) -> Iterator[str]:
             demands = [_demand(gate, registry) for gate in found.binding] or [(nothing, "", "")]
             rows += (("" if place else found.words, *demand) for place, demand in enumerate(demands))
     yield from _table([_HEADINGS, *rows]) if rows else ["No gate guards it."]
+    for check in dict.fromkeys(gate.kind for gate in gates if gate.kind):
+        if role := registry.kinds[check].escalate:
+            seconds = _worker(check, registry).get("wait_seconds")
+            when = f"for {counted(seconds, 'second')}" if seconds else "at its deadline"
+            yield f"If {quote(check)} is unanswered {when}, the role {quote(role)} may answer it too."
     if name is None:
         return
     kind = registry.kinds[name]
@@ -71,15 +88,18 @@ def _demand(gate: Gate, registry: Registry) -> tuple[str, str, str]:
 
 
 def _who(name: str, registry: Registry) -> str:
-    kind, worker = registry.kinds[name], registry.workers.get("kinds", {}).get(name, {})
+    kind, worker = registry.kinds[name], _worker(name, registry)
     if _is_a_models(name, registry):
         return f"the model {worker['model']}" if worker else "a model"
     if "command" in worker:
         return "a command"
     if kind.role is None and kind.people == 1 and not worker:
         return "a tool"
-    people = counted(kind.people, "person", "people") + (f" as {quote(kind.role)}" if kind.role else " of any role")
-    return f"{people}, then {quote(kind.escalate)} too" if kind.escalate else people
+    return counted(kind.people, "person", "people") + (f" as {quote(kind.role)}" if kind.role else " of any role")
+
+
+def _worker(name: str, registry: Registry) -> Json:
+    return registry.workers.get("kinds", {}).get(name, {})
 
 
 def _table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
@@ -171,7 +191,7 @@ def _is_checked(key: str, source: str, parameter: Parameter, gates: list[Gate], 
 
 
 def _is_a_models(name: str, registry: Registry) -> bool:
-    kind, worker = registry.kinds[name], registry.workers.get("kinds", {}).get(name)
+    kind, worker = registry.kinds[name], _worker(name, registry)
     return "model" in worker if worker else kind.llm_emitted and kind.role is None and kind.people == 1
 
 
@@ -180,6 +200,8 @@ def _gaps_of_people(registry: Registry) -> Iterator[str]:
         if _is_a_models(name, registry) and registry.kinds[name].instructions is None:
             yield f"A model answers the check {quote(name)} on the architect's prompt; give it `instructions`."
     for name, kind in registry.kinds.items():
+        if kind.escalate and (worker := _worker(name, registry)) and not worker.get("wait_seconds"):
+            yield f"{quote(name)} never escalates, since its worker has no `wait_seconds`."
         asked = [(kind.role, kind.people), (kind.escalate, 1), *((limit.role, 1) for limit in kind.limits)]
         for role, needed in dict.fromkeys(asked):
             if role and len(holders := registry.roles.get(role, ())) < needed:

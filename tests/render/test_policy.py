@@ -74,6 +74,27 @@ def test_each_gap_is_named_and_only_where_it_is(changes, phrase):
     assert phrase in gap
 
 
+def with_workers(workers, **kinds):
+    return team(settings={"people": PEOPLE, "workers": {"kinds": workers}}, **kinds)
+
+
+def test_a_kind_that_is_only_an_input_is_no_open_action():
+    asked = {"approval": {"person": True, "wait_seconds": 60}}
+    assert "`export`\n  It has no worker" in policy(with_workers(asked))
+    assert gaps(with_workers(asked)) == ["- nothing that this list looks for"]
+    assert gaps(with_workers(asked | {"export": {"command": ["fetch"]}})) == ["- No gate guards `export`."]
+    # Nothing takes this one, so a handler of the user's own must be meant to do it.
+    wipe = {"schema": record(done="boolean"), "llm_emitted": False, "takes": {}}
+    assert gaps(with_workers(asked, wipe=wipe)) == ["- No gate guards `wipe`."]
+
+
+def test_an_escalation_is_shown_with_its_deadline_and_is_a_gap_without_one():
+    text = policy(with_workers({"approval": {"person": True, "wait_seconds": 86400}}))
+    assert "If `approval` is unanswered for 86,400 seconds, the role `director` may answer it too." in text
+    (gap,) = gaps(with_workers({"approval": {"person": True}}))
+    assert "`approval` never escalates" in gap
+
+
 def test_the_command_prints_it(command):
     status, text, _ = command("--print", "policy")
     assert (status, "`done`\n  No gate guards it." in text) == (0, True)
