@@ -70,17 +70,10 @@ def try_step(
     return call.outcome(signals)
 
 
-async def atry_step(handler: Handler, step: Step, seconds: float | None = None, signals: _Signals = ()) -> TryResult:
-    """Make the try, and end only once the handler has. An async one is cancelled at the time limit."""
-    call = _HandlerCall(handler, step, seconds)
-    await call.make()
-    return call.outcome(signals)
-
-
 async def atry_until_cancelled(
     handler: Handler, step: Step, seconds: float | None = None, signals: _Signals = ()
 ) -> TryResult:
-    """Do as `atry_step`, but return an outcome when it is cancelled too.
+    """Make the try, and return an outcome once the handler has ended, even if the task is cancelled.
 
     An artifact or a question that the handler still gives is kept. Anything else is `STOPPED`, since Ctrl-C reaches
     a handler's child processes too, and a failure after it says nothing about the step.

@@ -17,7 +17,7 @@ from plan_compiler import Policy, TransientError, WaitForAnswer
 from plan_compiler.engines.local import Runner
 from plan_compiler.engines.policy import Policies
 from plan_compiler.engines.transient import is_transient, retry_after
-from plan_compiler.engines.tries import atry_step, try_step
+from plan_compiler.engines.tries import atry_until_cancelled, try_step
 
 PLAN = built(chain(stage("a")))
 STEP = PLAN.start().ready[0]
@@ -127,5 +127,5 @@ async def awaits_what_is_cancelled(step):
     ],
 )
 def test_an_odd_handler_fails_its_try(work, seconds, reason):
-    for outcome in (try_step(work, STEP, seconds), asyncio.run(atry_step(work, STEP, seconds))):
+    for outcome in (try_step(work, STEP, seconds), asyncio.run(atry_until_cancelled(work, STEP, seconds))):
         assert reason in outcome["failure"]
