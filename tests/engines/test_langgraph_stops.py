@@ -1,10 +1,12 @@
 """A cancel or Ctrl-C ends an async handler at once, waits for it, and keeps the answer that it may still give."""
 
 import asyncio
+import operator
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
 
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
@@ -21,6 +23,8 @@ from plan_compiler.engines.langgraph import build_graph
 
 ALONE, SIDE_BY_SIDE = compile(chain(stage("a"), stage("last"))), branches("a", "b")
 every_shape = pytest.mark.parametrize(("compiled", "count"), [(ALONE, 1), (SIDE_BY_SIDE, 2)], ids=["alone", "two"])
+# A plain function may return what an async one has made.
+either_handler = pytest.mark.parametrize("made", [lambda work: work, lambda work: partial(operator.call, work)])
 either_ending = pytest.mark.parametrize("answer", [None, NOTE], ids=["cut-off", "answers"])
 
 
@@ -84,7 +88,7 @@ def ctrl_c():
 @both_ways
 @every_shape
 @either_ending
-@pytest.mark.parametrize("made", [lambda work: work, lambda work: lambda step: work(step)], ids=["async", "wrapped"])
+@either_handler
 def test_a_cancel_ends_the_handlers(invoke, compiled, count, answer, made):
     graph = build_graph(compiled, made(work := Endless(count, answer)), checkpointer=InMemorySaver())
     result = work.during(lambda: invoke(graph, {}), lambda: graph.invoke({"cancel": "enough"}, THREAD))
@@ -96,9 +100,10 @@ def test_a_cancel_ends_the_handlers(invoke, compiled, count, answer, made):
 @every_shape
 @either_ending
 @pytest.mark.parametrize("invoke", [invoking, awaiting, streaming])
-def test_ctrl_c_ends_the_handlers_and_uses_no_try(invoke, compiled, count, answer, ctrl_c):
+@either_handler
+def test_ctrl_c_ends_the_handlers_and_uses_no_try(invoke, compiled, count, answer, made, ctrl_c):
     saver, seen = InMemorySaver(), []
-    graph = build_graph(compiled, work := Endless(count, answer), checkpointer=saver)
+    graph = build_graph(compiled, made(work := Endless(count, answer)), checkpointer=saver)
     with pytest.raises(KeyboardInterrupt):
         work.during(lambda: invoke(graph, {}), ctrl_c)
     assert_stopped(graph, work)
@@ -114,6 +119,19 @@ def test_ctrl_c_reaches_a_plan_inside_another_graph(invoke, ctrl_c):
     with pytest.raises(KeyboardInterrupt):
         work.during(lambda: invoke(outer, {}), ctrl_c)
     assert work.ends == ["cancelled"]
+
+
+@posix_only
+def test_ctrl_c_is_raised_inside_a_plain_handler_that_runs_alone(ctrl_c):
+    def work(step):
+        ctrl_c()
+        threading.Event().wait(PATIENCE)
+        return NOTE
+
+    graph = build_graph(ALONE, work, checkpointer=InMemorySaver())
+    with pytest.raises(KeyboardInterrupt):
+        invoking(graph, {})
+    assert graph.status(THREAD)["interrupted"] == ["a#1"]
 
 
 def test_closing_a_stream_ends_the_handlers():

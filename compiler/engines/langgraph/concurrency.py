@@ -31,12 +31,17 @@ def run_blocking(coroutine: Coroutine[Any, Any, _T]) -> _T:
 
 
 @contextmanager
-def on_ctrl_c(notice: Callable[[], None]) -> Iterator[None]:
-    """Call `notice` before Ctrl-C raises `KeyboardInterrupt`, unless the program handles the signal itself."""
+def on_ctrl_c(may_wait: Callable[[], bool]) -> Iterator[None]:
+    """Call `may_wait` on Ctrl-C, unless the program handles the signal itself.
+
+    If it says yes, `KeyboardInterrupt` comes only at the end of the block, so that it cuts nothing in two.
+    """
+    is_pending = False
 
     def handle(number: int, frame: Any) -> None:
-        notice()
-        raise KeyboardInterrupt
+        nonlocal is_pending
+        if not (is_pending := may_wait()):
+            raise KeyboardInterrupt
 
     is_main = threading.current_thread() is threading.main_thread()
     if is_main and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
@@ -46,6 +51,8 @@ def on_ctrl_c(notice: Callable[[], None]) -> Iterator[None]:
     finally:
         if signal.getsignal(signal.SIGINT) is handle:
             signal.signal(signal.SIGINT, signal.default_int_handler)
+    if is_pending:
+        raise KeyboardInterrupt
 
 
 class Concurrency(Protocol):

@@ -20,7 +20,7 @@ from plan_compiler.engines.langgraph.state import Cursor, next_nodes, values_of
 from plan_compiler.engines.langgraph.step_graph import NOT_CALLED, Job, is_cut_short, question_in
 from plan_compiler.engines.langgraph.thread_run import POLL_SECONDS, GraphSettings, ThreadRun
 from plan_compiler.engines.langgraph.thread_store import ThreadStore
-from plan_compiler.engines.tries import TryResult
+from plan_compiler.engines.tries import TryResult, is_async
 from plan_compiler.runtime.events import TryEnding
 from plan_compiler.runtime.state import RunState
 
@@ -69,6 +69,12 @@ class Invocation(ABC):
         """Cancel the async handlers at work, and let no node go on. Any thread may call this."""
         self._is_stopped = True
         self._stop_jobs()
+
+    def hear_ctrl_c(self) -> bool:
+        """Stop, and tell whether the caller's thread will notice that by itself. In a plain handler it would not."""
+        is_first, is_awaiting = not self._is_stopped, any(job.is_awaited for job in list(self._jobs))
+        self.stop()
+        return is_first and (is_awaiting or is_async(self.settings.handler))
 
     async def finish(self, error: BaseException | None) -> None:
         """Wait for every handler, and store the result of each that ends after the last node."""
@@ -135,7 +141,8 @@ class Invocation(ABC):
         if self.store and not self._is_watching:
             self._is_watching = True
             self.concurrency.repeat(POLL_SECONDS, self._watch)
-        if isinstance(self.concurrency, Threads) and await self.thread.transact(self._is_alone):
+        is_plain = isinstance(self.concurrency, Threads) and not is_async(self.settings.handler)
+        if is_plain and await self.thread.transact(self._is_alone):
             await job.run()
         else:
             self.concurrency.spawn(job.run)

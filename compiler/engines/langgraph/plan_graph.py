@@ -222,7 +222,7 @@ def _stopping(call: Invocation, chunks: Any) -> Iterator[Any]:
     """Yield the chunks, and stop the call when its caller does. LangGraph waits for a node before it passes that on."""
     with closing(chunks):
         while True:
-            with on_ctrl_c(call.stop):
+            with on_ctrl_c(call.hear_ctrl_c):
                 try:
                     chunk = next(chunks)
                 except StopIteration:

@@ -72,7 +72,10 @@ class Job:
     _is_stopped: bool = False
     # What `stop` cancels. That is never the step's graph, which would drop the handler's answer.
     _task: asyncio.Task[Any] | None = None
-    _ctrl_c: KeyboardInterrupt | None = None
+
+    @property
+    def is_awaited(self) -> bool:
+        return self._task is not None
 
     async def run(self) -> None:
         ledger, claim = self.settings.ledger, self.claim
@@ -84,8 +87,6 @@ class Job:
             else:
                 outcome = await self._stoppable(atry_action(ledger, claim, self.step, self._make))
             await self.on_end(self, self._outcome or outcome, self._interrupts)
-        if self._ctrl_c:
-            raise self._ctrl_c
 
     def stop(self) -> None:
         """Cancel an async handler, or keep one from being called. Any thread may call this, any number of times."""
@@ -144,13 +145,7 @@ class Job:
 
     def _wait_for(self, handler: Coroutine[Any, Any, None]) -> None:
         assert isinstance(self.concurrency, Threads)
-        ended = self.concurrency.on_event_loop(self._stoppable(handler))
-        try:
-            ended.result()
-        except KeyboardInterrupt as error:
-            self._ctrl_c = error
-            self.stop()
-            ended.result()
+        self.concurrency.on_event_loop(self._stoppable(handler)).result()
 
     async def _stoppable(self, coroutine: Awaitable[_T]) -> _T:
         self._task = asyncio.current_task()

@@ -23,7 +23,6 @@ from plan_compiler.engines.ledger import Ledger
 from plan_compiler.engines.policy import Policies
 from plan_compiler.engines.tries import Handler
 from plan_compiler.runtime.compiled import CompiledPlan
-from plan_compiler.runtime.events import Withdrawn
 from plan_compiler.runtime.state import RunState
 
 _T = TypeVar("_T")
@@ -159,8 +158,7 @@ class ThreadRun:
 
     async def _take_lease(self, change: Callable[[], object]) -> bool:
         journal, is_whole = self.journal, await self.journal.is_whole()
-        thread = journal.store.thread if journal.store else ""
-        lease = await self._concurrency.offload(partial(new_lease, self._call, thread, time.time()))
+        lease = await self._concurrency.offload(partial(new_lease, self._call, self._thread_id, time.time()))
 
         def take() -> None:
             change()
@@ -178,19 +176,22 @@ class ThreadRun:
         if journal.store:
             self._concurrency.repeat(RENEWAL_SECONDS, self._renew_lease)
         if self._settings.ledger and shared_kinds(self._settings.plan):
-            async with self._concurrency.lock():
-                outdated = await self._concurrency.offload(partial(_compare, self.driver, self._settings.ledger))
-            await self.transact(partial(self._withdraw, outdated))
+            await self.transact(self._meet_the_ledger)
         return True
 
-    def _withdraw(self, questions: dict[str, str]) -> None:
-        for step, question in questions.items():
-            if question in self.state.record.questions:
-                self.state.add(Withdrawn(step, time.time()))
+    def _meet_the_ledger(self) -> None:
+        """Tell the ledger of the run's past, and withdraw each hold on which it now rules otherwise."""
+        settings = self._settings
+        Driver(self.state, settings.policies, ledger=settings.ledger, name=self._thread_id).prepare(time.time())
+        self._driver = self._driver_of(self.state)
+
+    @property
+    def _thread_id(self) -> str:
+        return self.journal.store.thread if self.journal.store else ""
 
     def _driver_of(self, state: RunState) -> Driver:
         # A change may be made more than once, so the driver gets no ledger, and each try makes its own claim.
-        return Driver(state, self._settings.policies, name=self.journal.store.thread if self.journal.store else "")
+        return Driver(state, self._settings.policies, name=self._thread_id)
 
     async def _renew_lease(self) -> None:
         def renew() -> None:
@@ -230,15 +231,3 @@ class ThreadRun:
 
     def _roll_back(self) -> None:
         self._driver, self._draft = None, JournalEntry(lease=self.journal.lease)
-
-
-def _compare(driver: Driver, ledger: Ledger) -> dict[str, str]:
-    """Tell the ledger of the run's past. Return the question of each held step on which it now rules otherwise."""
-    state, actions, now = driver.state, driver.actions, time.time()
-    ledger.enter(actions.batch, actions.past(now))
-    return {
-        step: question.id
-        for step, question in ({} if state.has_ended else state.record.waiting).items()
-        if question.hold and actions.claims_for_itself(step)
-        if ledger.consult(actions.pending(step, len(state.record.events), now)).hold != question.hold
-    }
