@@ -130,7 +130,7 @@ def test_a_payment_after_an_interrupt_gets_its_answer(caller, bank, rules, is_sa
         return {"ref": interrupt("Which account?") + bank(step)["ref"]} if step.stage.id == "pay" else bank(step)
 
     compiled = refunds(idempotent=is_safe == "idempotent", **rules)
-    thread = caller(compiled, work, policy=Policy(has_effects=is_safe != "harmless"))
+    thread = caller(compiled, work, policies={"payment": Policy(has_effects=is_safe != "harmless")})
     for given in (START_ONE, None):
         thread.call(given)
     thread.answer("main: ")
