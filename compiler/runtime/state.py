@@ -275,7 +275,9 @@ def take_over(given: RunState, held: SavedRun) -> RunState:
         if not given.saved.begins_with(evolve(held, record=Record())):
             raise RunError("the engine's run has other inputs than the given run, or began on another plan")
         raise RunError("the engine's run has events that the given run lacks; start from the engine's run as it stands")
-    return RunState(given.plan, evolve(held, record=Record(given.record.events)))
+    # Only a replay tells whether an older release's run had ended `done`, and the given run has had one.
+    unwatched = held.unwatched - ({DONE} - given.saved.unwatched)
+    return RunState(given.plan, evolve(held, record=Record(given.record.events), unwatched=unwatched))
 
 
 def plan_of(lock: str) -> CompiledPlan:

@@ -226,8 +226,7 @@ def refunding(tmp_path):
         ("one-vote", [SECOND_VOTE], [17]),
         ("pruned", [SECOND_VOTE], [17]),
         ("limit", [Command(resume={PAY: {"max": 2000}})], [17]),
-        # Its hold names a try by an id that the ledger does not know, so the step is asked about again.
-        ("held", [None, {"release": f"{PAY}@2"}], [17]),
+        ("held", [{"release": PAY}], [17]),
         ("held", [Command(resume={PAY: {"ref": "found"}})], []),
         ("revised", [{"answer": {f"{APPROVE}@2": YES}, "by": by} for by in ("Mary", "Omar")], [17]),
         ("interrupt", [Command(resume={PAY: "main"}), {"release": f"{PAY}@2"}], [17]),

@@ -9,7 +9,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from attrs import evolve
 from langchain_core.runnables import RunnableConfig
 from langgraph.constants import TASKS
 from langgraph.types import Command
@@ -20,7 +19,6 @@ from plan_compiler.engines.langgraph.inputs import COMMANDS, run_in, word_in
 from plan_compiler.engines.langgraph.invocation import Invocation
 from plan_compiler.engines.langgraph.journal import Journal, cursor_in
 from plan_compiler.engines.langgraph.thread_store import ThreadStore
-from plan_compiler.plan.model import DONE
 from plan_compiler.runtime.compiled import CompiledPlan
 from plan_compiler.runtime.state import RunState, take_over
 
@@ -89,10 +87,7 @@ class TopLevelInvocation(Invocation):
         if self.thread.journal.origin is None:
             self.thread.begin(given)
             return
-        held = self.thread.journal.saved
-        # Only a replay tells whether an older release's run had ended `done`, and the given run has had one.
-        held = evolve(held, unwatched=held.unwatched - ({DONE} - given.saved.unwatched))
-        self.thread.go_on_from(take_over(given, held))
+        self.thread.go_on_from(take_over(given, self.thread.journal.saved))
 
     async def _refuse_to_go_back(self, checkpoint_id: object) -> None:
         latest = await self.store.latest("") if checkpoint_id and self.store else None
