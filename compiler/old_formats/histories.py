@@ -8,6 +8,7 @@ from typing import Any, Final, TypeAlias
 
 from temporalio import workflow
 
+from plan_compiler.base.errors import LockError
 from plan_compiler.engines.policy import Policy
 from plan_compiler.engines.temporal.execution import Signals
 from plan_compiler.engines.temporal.plan_request import PlanRequest, plan_in
@@ -41,8 +42,16 @@ def request_of_today(stored: StoredRequest) -> PlanRequest:
 def old_execution(stored: StoredRequest, signals: Signals) -> OldExecution | None:
     """Return what replays the workflow's history, unless that is of today's format."""
     # A worker may be set to take no new patch. The old rules must even then not run a plan that relies on today's.
-    if workflow.patched(_FORMAT_4) or any(kind.rules() for kind in plan_in(stored.lock).kinds.values()):
+    if workflow.patched(_FORMAT_4) or _has_rules(stored.lock):
         return None
     if workflow.patched(FORMAT_3):
         return Format3Execution(request_of_today(stored), signals, _FORMAT_4)
     return Format2Execution(request_of_today(stored), signals)
+
+
+def _has_rules(lock: str) -> bool:
+    try:
+        return any(kind.rules() for kind in plan_in(lock).kinds.values())
+    except LockError:
+        # The execution refuses it, after the markers that its history has.
+        return False
