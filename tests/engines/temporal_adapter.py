@@ -64,7 +64,7 @@ def refusing():
     except RPCError as error:
         if not is_absent(error):
             raise
-        raise Refused(f"the run has ended, or there is none: {error}") from None
+        raise Refused(f"the run has ended: {error}") from None
 
 
 class Temporal(Engine):
@@ -175,8 +175,12 @@ class Temporal(Engine):
             async with self._worker(client, []), asyncio.timeout(PATIENCE):
                 return await persistently(ask, self._handle(client))
 
-        with refusing():
+        try:
             return asyncio.run(look())
+        except RPCError as error:
+            if not is_absent(error):
+                raise
+            raise RunError("there is no run yet") from None
 
     def _work(self, action):
         async def work():
