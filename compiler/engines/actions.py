@@ -115,6 +115,7 @@ class Actions:
         entries = self._shared_entries if step.stage.kind in self._shared else self._own_entries
         assert entries
         entries.catch_up()
+        entries.enter_around(step_id)
         action = self.pending(step_id, len(state.record.events), now)
         return entries.ledger.claim(action) if starts else entries.ledger.consult(action)
 
@@ -208,9 +209,15 @@ class Actions:
             is_harmless=self._policies.is_harmless(name),
         )
 
+    def concerns(self, step_id: str) -> list[str]:
+        """Name the step's item, and then its subjects. But for sums, no other step bears on a ruling in memory."""
+        step = self._state.offered_step(step_id)
+        subjects = (self._hash_of(value) for gate, value in self._objections.subjects_of(step) if not gate.repeatable)
+        return [self._state.keys.item(step.owner), *subjects]
+
     @cached_property
     def _own_entries(self) -> "_Entries":
-        return _Entries(self, self._state, Ledger(Sqlite()), self._kinds - self._shared)
+        return _EntriesOnDemand(self, self._state, Ledger(Sqlite()), self._kinds - self._shared)
 
     @cached_property
     def history(self) -> RunHistory:
@@ -295,6 +302,9 @@ class _Entries:
             self._read += 1
         return self._read < len(state.record.events)
 
+    def enter_around(self, step: str) -> None:
+        """Enter whatever has been put off that bears on this step."""
+
     def _follow(self, event: RunEvent, step: str, position: int) -> None:
         ledger, tries = self.ledger, self._state.record.steps[step].tries
         last = next((each for each in reversed(tries) if each.position <= position), None)
@@ -334,6 +344,40 @@ class _Entries:
             return action
         own = f"{action.base} {self._state.keys.base(self._state.offered_step(step), None)}"
         return evolve(action, base=own, thing=own, label=None)
+
+
+class _EntriesOnDemand(_Entries):
+    """Entries that leave out finished items until a step concerns them, so that going on with a long run is quick.
+
+    That is sound for a step that succeeded at its only try and counts in no sum: nothing changes its entry later, and
+    only a step of its item, or on an equal subject, reads that. An item's events are still entered in their order.
+    """
+
+    def __init__(self, actions: Actions, state: RunState, ledger: Ledger, kinds: set[str]) -> None:
+        super().__init__(actions, state, ledger, kinds)
+        self._put_off: dict[str, list[tuple[RunEvent, str, int]]] = {}
+        self._items_by_concern: dict[str, dict[str, None]] = {}
+
+    def enter_around(self, step: str) -> None:
+        for concern in self._describer.concerns(step) if self._put_off else ():
+            for item in self._items_by_concern.pop(concern, ()):
+                for put_off in self._put_off.pop(item, ()):
+                    super()._follow(*put_off)
+
+    def _follow(self, event: RunEvent, step: str, position: int) -> None:
+        if self._may_put_off(step):
+            concerns = self._describer.concerns(step)
+            self._put_off.setdefault(concerns[0], []).append((event, step, position))
+            for concern in concerns:
+                self._items_by_concern.setdefault(concern, {})[concerns[0]] = None
+        else:
+            self.enter_around(step)
+            super()._follow(event, step, position)
+
+    def _may_put_off(self, step: str) -> bool:
+        state, known = self._state, self._state.record.steps[step]
+        is_plain = isinstance(known.result, Succeeded) and len(known.tries) == 1 and not known.questions
+        return is_plain and bool(state.offered_step(step).owner.item) and not state.kind_of(step).limits
 
 
 def limit_name(kind: str, limit: Limit, arguments: Mapping[str, Json]) -> str:

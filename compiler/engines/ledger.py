@@ -171,7 +171,7 @@ class Ledger:
                 for row in database.execute(f"SELECT * FROM {table}"):
                     copy.database.execute(f"INSERT INTO {table} VALUES ({', '.join('?' * len(row))})", *row)
             for row in copy._rows("state = ?", EntryState.AT_WORK.value):
-                copy._set_state(row.key, row.if_lost)
+                copy._set_state(row, row.if_lost)
         return copy
 
     # Engines use the rest.

@@ -86,7 +86,7 @@ class Rehearsal:
                 sides = [(rule.field, rule.other), *([(rule.other, rule.field)] if rule.other else [])]
                 for path, other in sides:
                     parameter, _, field = path.partition(".")
-                    value = value_at(known, other) if other else rule.one_of[0] if rule.one_of else rule.value
+                    value: Json = value_at(known, other) if other else rule.one_of[0] if rule.one_of else rule.value
                     is_ours = slots.get(parameter) == (step.stage.produces,) and step.kind.declares(field)
                     if is_ours and value is not None:
                         margin = {"lt": -1, "gt": 1}.get(rule.op or "", 0) * (1 if path == rule.field else -1)

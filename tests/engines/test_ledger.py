@@ -4,11 +4,12 @@ import json
 import time
 
 import pytest
-from plans import FAILS, chain, record, stage
+from plans import FAILS, chain, equals, record, stage
+from plans import plan as plan_with
 from refunds import ONCE, OVER_500, YES, Bank, export, refunds
 
-from plan_compiler import Kind, NotStarted, Policy, Registry, RunError, compile
-from plan_compiler.engines import Ledger, Loop
+from plan_compiler import Gate, Kind, NotStarted, Policy, Registry, RunError, compile
+from plan_compiler.engines import Ledger, Loop, actions
 from plan_compiler.engines.local import Runner
 
 DAILY = {"sum": "refund.amount", "max": 100, "per": "day"}
@@ -252,3 +253,39 @@ def test_a_revision_that_asks_for_more_people_does_not_quietly_count_fewer(ledge
     loop.perform(loop.next(), bank)
     loop.adopt(stricter)
     assert bank.paid == [17]
+
+
+def test_a_copy_of_a_ledger_changes_nothing_and_takes_a_try_at_work_as_lost(ledger, bank):
+    plan = refunds(**ONCE)
+    loop = Loop(plan.start(export((17, 5))), ledger=ledger)
+    while (step := loop.next()).stage.id != "pay":
+        loop.perform(step, bank)
+    status = worked(plan.start(export((17, 5), (18, 5))), bank, ledger=ledger.copy()).status()
+    assert ([each["held"] for each in status["waiting"].values()], bank.paid) == (["may_have_acted"], [18])
+    assert [(entry.label, entry.state) for entry in ledger.entries()] == [("17", "at_work")]
+
+
+@pytest.mark.parametrize("puts_off", [True, False])
+def test_a_finished_item_is_entered_once_a_step_concerns_it(monkeypatch, puts_off):
+    kinds = {
+        "batch": record(bills={"type": "array", "items": {"type": "integer"}}),
+        "approval": record(approved={"type": "boolean"}),
+        "payment": Kind({"type": "string"}, llm_emitted=False),
+    }
+    gate = Gate(before="payment", given="batch", items="bills", kind="approval", field="approved", value=True)
+    each = {
+        "id": "each",
+        "for_each": {"artifact": "due", "field": "bills", "as": "bill", "start": "ask", "in_order": True},
+    }
+    stages = each, stage("ask", "approval", needs=["bill"]), stage("pay", "payment", needs=["bill"])
+    edges = ("each", "done"), ("ask", "pay", equals("approved", True)), ("ask", "done")
+    data = plan_with(stages, *edges, inputs=[{"name": "due", "kind": "batch"}])
+    run = compile(data, registry=Registry(kinds, gates=[gate])).start({"due": {"bills": [1, 2, 3, 1]}})
+    if not puts_off:
+        monkeypatch.setattr(actions._EntriesOnDemand, "_may_put_off", lambda *_: False)
+    worked(run, lambda step: "paid" if step.stage.id == "pay" else {"approved": True})
+    entered, begin = [], Ledger.begin
+    monkeypatch.setattr(Ledger, "begin", lambda self, action: (entered.append(action.step), begin(self, action)))
+    (held,) = Loop(run).status()["waiting"].values()
+    assert held["why"] == "step `each#1[0]/pay#1` has acted on an equal subject"
+    assert len(entered) == (1 if puts_off else 3)
