@@ -48,9 +48,6 @@ import json, os, sys, time
 step = json.load(sys.stdin)
 ticket = step["inputs"]["ticket"]
 if step["stage"]["kind"] == "refund":
-    open(f"drafting-{ticket['id']}", "w").close()
-    while os.path.exists(f"slow-draft-{ticket['id']}"):
-        time.sleep(0.05)
     print(json.dumps({"amount": ticket["total"], "currency": "EUR"}))
 else:
     print(ticket["id"], file=open("paid", "a"), flush=True)

@@ -1,9 +1,12 @@
 """Who gets in, and where a link's secret goes."""
 
+import sqlite3
 import sys
+from contextlib import closing
 
 import pytest
 from office import first_question, get, send, ticket
+from plans import ROOT
 
 from plan_compiler.cli.run.callers import login_name
 from plan_compiler.cli.run.subcommands import main
@@ -163,3 +166,14 @@ def test_without_the_extra_the_commands_say_how_to_get_it(office, monkeypatch, c
     monkeypatch.setitem(sys.modules, "flask", None)
     assert main(["invite", "Mary"]) == main(["serve"]) == 2
     assert capsys.readouterr().err.count("pip install 'plan-compiler[inbox]'") == 2
+
+
+def test_a_link_of_format_1_still_opens(office):
+    fixture = ROOT / "tests/fixtures/inbox-1"
+    office.start("monday", ticket(17))
+    state_root().mkdir(parents=True, exist_ok=True)
+    (state_root() / "inbox.key").write_bytes(b"0" * 32)
+    with closing(sqlite3.connect(office.folder / "runs.db")) as database:
+        database.executescript((fixture / "tables.sql").read_text())
+    assert get(entered(office, (fixture / "link.txt").read_text().strip())).questions
+    assert [(link.name, link.made_by) for link in Links(office.runs).records()] == [("Mary", "operator")]
