@@ -14,8 +14,8 @@ import time
 from html import unescape
 from pathlib import Path
 
-from plan_compiler.inbox.config import LiveConfig
 from plan_compiler.inbox.links import Links
+from plan_compiler.inbox.live_config import LiveConfig
 from plan_compiler.inbox.web import create_app
 from plan_compiler.workers.project import ProjectRuns
 

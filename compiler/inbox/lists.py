@@ -8,8 +8,8 @@ from attrs import frozen
 
 from plan_compiler.engines.question_index import ANYBODY
 from plan_compiler.engines.roles import same_name
-from plan_compiler.inbox.config import IS_OURS
 from plan_compiler.inbox.links import Visitor
+from plan_compiler.inbox.live_config import IS_OURS
 from plan_compiler.workers.project import ProjectRuns
 from plan_compiler.workers.question_view import Value, in_words, label_for, title_for
 

@@ -21,8 +21,8 @@ from plan_compiler.engines.database import Sqlite
 from plan_compiler.engines.driver import Driver
 from plan_compiler.engines.policy import Policies
 from plan_compiler.engines.status import status_at_rest
-from plan_compiler.inbox.config import IS_OURS, LiveConfig
 from plan_compiler.inbox.links import Links, Visitor
+from plan_compiler.inbox.live_config import IS_OURS, LiveConfig
 from plan_compiler.inbox.notices import Notifier, forget_failures
 from plan_compiler.inbox.web import MOST_BYTES, create_app
 from plan_compiler.workers.project import ProjectRuns

@@ -20,9 +20,9 @@ from plan_compiler.base.errors import PlanCompilerError
 from plan_compiler.base.words import counted, printable, visible
 from plan_compiler.engines.stored_runs import as_it_stands
 from plan_compiler.inbox.answering import Card, Desk
-from plan_compiler.inbox.config import LiveConfig
 from plan_compiler.inbox.links import Links, without_links
 from plan_compiler.inbox.lists import Lists, Reference, Row
+from plan_compiler.inbox.live_config import LiveConfig
 from plan_compiler.workers.question_view import in_words
 from plan_compiler.workers.run_page import HowToAnswer, run_page
 

@@ -16,8 +16,8 @@ import tomlkit
 from aiosmtpd.controller import Controller
 from support_team import record
 
-from plan_compiler.inbox.config import LiveConfig
 from plan_compiler.inbox.links import Links
+from plan_compiler.inbox.live_config import LiveConfig
 from plan_compiler.inbox.web import create_app
 from plan_compiler.workers.project import ProjectRuns
 

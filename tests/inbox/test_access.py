@@ -10,8 +10,8 @@ from plans import ROOT
 
 from plan_compiler.cli.run.callers import login_name
 from plan_compiler.cli.run.subcommands import main
-from plan_compiler.inbox.config import LiveConfig
 from plan_compiler.inbox.links import Links
+from plan_compiler.inbox.live_config import LiveConfig
 from plan_compiler.workers.places import state_root
 
 APPROVE = {"0-choice": "Approve"}

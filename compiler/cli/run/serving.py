@@ -40,7 +40,7 @@ def add_commands(subparsers: _SubParsersAction[ArgumentParser]) -> None:
 
 def serve(runs: ProjectRuns, options: Namespace) -> int:
     _require_an_inbox(runs, options.command)
-    from plan_compiler.inbox.config import LiveConfig
+    from plan_compiler.inbox.live_config import LiveConfig
     from plan_compiler.inbox.server import Server
 
     url, people = runs.registry.project.url, runs.registry.people
