@@ -15,6 +15,7 @@ from contextlib import suppress
 from uuid import uuid4
 
 from adapter import PATIENCE, Refused
+from attrs import evolve
 from plans import FAILS, NOTE, plan, stage
 from processes import in_a_process
 from scenarios import for_each, priced
@@ -24,7 +25,9 @@ from plan_compiler import Policy, RunError, TransientError, WaitForAnswer
 from plan_compiler.runtime.run import state_of
 
 KILLS = int(os.environ.get("KILLS", 4))
-ITEMS, TRIES, CEILING = 6, 3, 18
+ITEMS, TRIES = 6, 3
+# The drafts alone pass the second, so it is met however few answers come in time on a busy machine.
+CEILINGS = (18, 10)
 COSTS = {"draft": 1, "payment": 2}
 SETTINGS = {
     "max_concurrency": 3,
@@ -37,7 +40,7 @@ LAST = "close#1"
 MET = ("deadlines_passed", "stopped_by_the_ceiling")
 
 
-def payments():
+def payments(ceiling):
     """Each item is drafted, asked about and paid. Failures are tolerated, and the ceiling leaves no room to retry."""
     stages = [
         stage("list", "work_list"),
@@ -49,7 +52,7 @@ def payments():
     ]
     edges = [("list", "each"), ("each", "close"), ("write", "ask"), ("ask", "pay"), ("pay", "done"), ("close", "done")]
     edges += [(name, "done", FAILS) for name in ("list", "write", "ask", "pay")]
-    return priced(plan(stages, *edges), max_cost=CEILING, **COSTS)
+    return evolve(priced(plan(stages, *edges), **COSTS), ceiling=ceiling)
 
 
 class Diary:
@@ -137,7 +140,7 @@ def check(result, run, entries):
         finished.update(entry.get("finished", ()))
     assert result["status"] == "done" and finished <= set(result["finished"])
     # Nothing is overspent, and the record knows of every call.
-    assert sum(call["cost"] for call in by_sort["call"]) <= result["spent"] <= CEILING
+    assert sum(call["cost"] for call in by_sort["call"]) <= result["spent"] <= run.plan.ceiling
     for step, calls in Counter(call["step"] for call in by_sort["call"]).items():
         # On Temporal, a try whose worker died before it called the handler is recorded, and does not count.
         counted = [each for each in run.record.tries_of(step) if each.is_counted]
@@ -176,7 +179,7 @@ def test_random_kills_lose_nothing_overspend_nothing_and_use_no_answer_twice(eng
     # Kills can use up the tries of the one item that is sure to meet its deadline, so a short test may need more runs.
     while totals["kills"] < KILLS or (not all(map(totals.get, MET)) and totals["runs"] < 5):
         diary = Diary(tmp_path / f"diary-{totals['runs']}", totals["runs"])
-        running = engine(payments(), diary, is_mortal=True, **SETTINGS)
+        running = engine(payments(CEILINGS[totals["runs"] % 2]), diary, is_mortal=True, **SETTINGS)
         while totals["kills"] < KILLS and kill_once(running, rng):
             totals["kills"] += 1
         person = in_a_process(answer_for, running)
