@@ -54,8 +54,8 @@ class WorkflowRun(RunState):
         while not self.is_settled:
             self.settle()
 
-    def add(self, event: RunEvent) -> None:
-        super().add(event)
+    def add(self, event: RunEvent, revised: CompiledPlan | None = None) -> None:
+        super().add(event, revised)
         self.text += self._line(event)
 
     def to_lazy_dict(self) -> dict[str, Json]:
