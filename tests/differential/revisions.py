@@ -193,7 +193,9 @@ class Life:
         return {name: values[name.removesuffix("_twin")] for name in values}
 
     def _modelled(self, earlier):
-        outline, limits = Outline(self.plan, ITEM_KINDS, self.keys), self.run.plan.flow.limits
+        # A lock holds only the kinds of its plan's slots, so to the monitor no other kind can spoil a tool's trust.
+        absent = {kind: {"llm_emitted": False, "takes": {}} for kind in ARTIFACTS if kind not in self.run.plan.kinds}
+        outline, limits = Outline(self.plan, ITEM_KINDS, self.keys | absent), self.run.plan.flow.limits
         results = [(step, artifact) for _, step, artifact in self.answers]
         return [
             History(outline, gate, limits, self.inputs, results, old)
