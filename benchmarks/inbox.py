@@ -17,7 +17,7 @@ from pathlib import Path
 from plan_compiler.inbox.links import Links
 from plan_compiler.inbox.live_config import LiveConfig
 from plan_compiler.inbox.web import create_app
-from plan_compiler.workers.project import ProjectRuns
+from plan_compiler.workers.project_runs import ProjectRuns
 
 CONFIG = """
 [project]

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from plan_compiler import WaitForAnswer, compile
 from plan_compiler.engines.local import Runner
-from plan_compiler.workers.project import ProjectRuns
+from plan_compiler.workers.project_runs import ProjectRuns
 
 PLAN_RUN = Path(sysconfig.get_path("scripts"), "plan-run")
 YES = '{"approved": true}'

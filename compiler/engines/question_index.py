@@ -4,7 +4,6 @@ It is derived from a run's events, in the transaction that appends them. Its tab
 """
 
 import json
-import math
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Final, TypeAlias
@@ -28,13 +27,15 @@ from plan_compiler.runtime.record import Question
 from plan_compiler.runtime.state import RunState
 from plan_compiler.runtime.watching import passes
 
+# Later than any deadline. A dump of the database could not hold infinity.
+_NEVER: Final = 1e300
 PersonsWord: TypeAlias = Voted | Settled | LimitRaised | Succeeded | Failed
 
 #: The role of a question that anybody may answer.
 ANYBODY: Final = ""
 INDEX_TABLES: Final = (
     # A question has a row for each role that may answer it. To escalate it is to ask it again.
-    # `due` is its deadline, or infinity.
+    # `due` is its deadline, or `_NEVER`.
     """CREATE TABLE plan_questions (
         run TEXT NOT NULL, id TEXT NOT NULL, role TEXT NOT NULL, kind TEXT NOT NULL, held TEXT,
         asked_at REAL, deadline REAL, due REAL NOT NULL, preview TEXT NOT NULL, PRIMARY KEY (run, id, role))""",
@@ -68,7 +69,7 @@ def update_index(database: Sqlite, run: str, state: RunState, events: Sequence[R
         database.execute("DELETE FROM plan_questions WHERE run = ? AND id = ?", run, name)
         if question := record.questions.get(name):
             kind, held, preview = _described(state, question)
-            due = math.inf if question.deadline is None else question.deadline
+            due = _NEVER if question.deadline is None else question.deadline
             asked_at = question.escalated_at or question.asked_at
             for role in roles_asked(state, question) or [ANYBODY]:
                 row = run, name, role, kind, held, asked_at, question.deadline, due, preview

@@ -17,7 +17,7 @@ from plan_compiler.inbox.links import Visitor
 from plan_compiler.inbox.lists import Lists, Reference
 from plan_compiler.runtime.run import state_of
 from plan_compiler.runtime.state import RunState
-from plan_compiler.workers.project import NoSuchRun, ProjectRuns
+from plan_compiler.workers.project_runs import NoSuchRun, ProjectRuns
 from plan_compiler.workers.question_view import Choice, QuestionView, QuestionViews
 from plan_compiler.workers.run_notes import RunNote
 

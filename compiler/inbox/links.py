@@ -25,7 +25,7 @@ from plan_compiler.base.words import names, quote
 from plan_compiler.engines.database import Sqlite, require_tables
 from plan_compiler.engines.roles import same_name
 from plan_compiler.workers.places import make_database_file, make_state_folder, state_root
-from plan_compiler.workers.project import ProjectRuns
+from plan_compiler.workers.project_runs import ProjectRuns
 
 INBOX_VERSION: Final = 1
 LINK_SECONDS: Final = 7 * 24 * 3600

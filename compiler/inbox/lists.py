@@ -10,7 +10,7 @@ from plan_compiler.engines.question_index import ANYBODY
 from plan_compiler.engines.roles import same_name
 from plan_compiler.inbox.links import Visitor
 from plan_compiler.inbox.live_config import IS_OURS
-from plan_compiler.workers.project import ProjectRuns
+from plan_compiler.workers.project_runs import ProjectRuns
 from plan_compiler.workers.question_view import Value, in_words, label_for, title_for
 
 _UNANSWERED: Final = f"""FROM plan_questions AS asked JOIN plan_runs ON name = run WHERE role = ? AND {IS_OURS}

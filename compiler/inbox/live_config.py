@@ -10,7 +10,7 @@ from typing import Final
 
 from plan_compiler.registry import Registry
 from plan_compiler.registry.python_config import PythonConfig
-from plan_compiler.workers.project import ProjectRuns
+from plan_compiler.workers.project_runs import ProjectRuns
 
 #: An SQL test of a row of `plan_runs`, given the config's name: the run was not started under another config.
 IS_OURS: Final = "coalesce(CASE WHEN json_valid(config) THEN json_extract(config, '$.config') END = ?, 1)"

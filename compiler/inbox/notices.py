@@ -20,7 +20,7 @@ from plan_compiler.base.words import counted, printable, quote
 from plan_compiler.engines.roles import same_name
 from plan_compiler.inbox.links import LINK_SECONDS, Links, Visitor, hash_of, link_to
 from plan_compiler.inbox.lists import Lists, Row
-from plan_compiler.workers.project import ProjectRuns
+from plan_compiler.workers.project_runs import ProjectRuns
 
 # A notice waits until no question has come for a moment, but not for ever.
 _QUIET_SECONDS, _LONGEST_GATHERING_SECONDS = 2, 30

@@ -25,7 +25,7 @@ from plan_compiler.inbox.links import Links, Visitor
 from plan_compiler.inbox.live_config import IS_OURS, LiveConfig
 from plan_compiler.inbox.notices import Notifier, forget_failures
 from plan_compiler.inbox.web import MOST_BYTES, create_app
-from plan_compiler.workers.project import ProjectRuns
+from plan_compiler.workers.project_runs import ProjectRuns
 
 _ROUND_SECONDS: Final = 0.5
 # `plan-run answer` goes on with a run by itself, and gets this long to begin.

@@ -21,7 +21,7 @@ from plan_compiler.base.errors import RunError, RunInUse
 from plan_compiler.base.files import sync_folder
 from plan_compiler.base.json_values import Json
 from plan_compiler.base.words import literal
-from plan_compiler.old_formats.saved_runs import no_result
+from plan_compiler.old_formats.early_runs import no_result
 from plan_compiler.runtime.compiled import CompiledPlan
 from plan_compiler.runtime.events import Asked
 from plan_compiler.runtime.saved_runs import SavedRun

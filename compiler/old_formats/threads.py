@@ -35,7 +35,7 @@ from plan_compiler.engines.langgraph.journal import (
 )
 from plan_compiler.engines.langgraph.step_graph import question_in, step_namespace
 from plan_compiler.engines.langgraph.thread_store import ThreadStore
-from plan_compiler.old_formats.saved_runs import cut_off_try
+from plan_compiler.old_formats.early_runs import cut_off_try
 from plan_compiler.runtime.compiled import CompiledPlan
 from plan_compiler.runtime.events import Asked
 from plan_compiler.runtime.saved_runs import SavedRun

@@ -37,7 +37,7 @@ class SavedRun:
     def of(cls, head: Mapping[str, Any], events: Iterable[Json] = ()) -> SavedRun:
         """Read a run of any format that was stored as its `head()` and its events, or raise `RunError`."""
         if _version(head) < RUN_VERSION:
-            from plan_compiler.old_formats.saved_runs import from_head_and_events
+            from plan_compiler.old_formats.early_runs import from_head_and_events
 
             return from_head_and_events(head, events)
         return _with_head(head, Record(map(event_from_dict, events)))
@@ -46,7 +46,7 @@ class SavedRun:
     def from_dict(cls, saved: Mapping[str, Any]) -> SavedRun:
         """Read what `to_dict` gives in any release, or raise `RunError`."""
         if _version(saved) < RUN_VERSION:
-            from plan_compiler.old_formats.saved_runs import from_saved_run
+            from plan_compiler.old_formats.early_runs import from_saved_run
 
             return from_saved_run(saved)
         match saved:

@@ -25,7 +25,7 @@ from plan_compiler.runtime.compiled import CompiledPlan
 from plan_compiler.runtime.run import Run
 from plan_compiler.runtime.step import Step
 from plan_compiler.workers.architect import Architect, OnRound
-from plan_compiler.workers.commands import CommandWorker
+from plan_compiler.workers.command_worker import CommandWorker
 from plan_compiler.workers.current_rules import require_current_rules, rules_fingerprint, with_settings_of
 from plan_compiler.workers.failures import WorkerSetupError
 from plan_compiler.workers.language_models import ModelWorker

@@ -15,7 +15,7 @@ from systems import posix_only
 
 from plan_compiler.cli.run.subcommands import main
 from plan_compiler.engines.commands import Answer, Fail, Release
-from plan_compiler.workers.project import ProjectRuns
+from plan_compiler.workers.project_runs import ProjectRuns
 
 pytestmark = posix_only
 

@@ -17,7 +17,7 @@ from systems import posix_only
 from plan_compiler import Lock, compile
 from plan_compiler.runtime.events import Succeeded
 from plan_compiler.workers import RulesChanged, Workers, WorkerSetupError
-from plan_compiler.workers.project import ProjectRuns
+from plan_compiler.workers.project_runs import ProjectRuns
 
 pytestmark = posix_only
 

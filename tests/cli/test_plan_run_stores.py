@@ -24,7 +24,7 @@ from systems import posix_only
 
 from plan_compiler.engines.commands import Answer
 from plan_compiler.runtime.state import RunState
-from plan_compiler.workers.project import ProjectRuns
+from plan_compiler.workers.project_runs import ProjectRuns
 from plan_compiler.workers.run_notes import RunNote
 
 pytestmark = posix_only
@@ -176,7 +176,7 @@ def test_an_answer_and_its_run_go_on_after_another_process_has_revised_it(shop, 
 KILLER = """
 import os, signal, sys
 from plan_compiler.engines.database import Sqlite
-from plan_compiler.workers.project import ProjectRuns
+from plan_compiler.workers.project_runs import ProjectRuns
 from plan_compiler.workers.run_notes import RunNote
 
 def counting(call, is_change):

@@ -19,7 +19,7 @@ from support_team import record
 from plan_compiler.inbox.links import Links
 from plan_compiler.inbox.live_config import LiveConfig
 from plan_compiler.inbox.web import create_app
-from plan_compiler.workers.project import ProjectRuns
+from plan_compiler.workers.project_runs import ProjectRuns
 
 PEOPLE = {"Mary": ["manager"], "Omar": ["manager"], "Dana": ["director"], "Fay": ["finance"]}
 TICKET = {"kind": "export", "items": "tickets"}

@@ -19,7 +19,7 @@ from plan_compiler import Kind, Registry, compile
 from plan_compiler.base.errors import NotStarted
 from plan_compiler.engines.langgraph import build_graph
 from plan_compiler.workers import Workers, WorkerSetupError
-from plan_compiler.workers.commands import CommandWorker
+from plan_compiler.workers.command_worker import CommandWorker
 
 pytestmark = [posix_only, pytest.mark.usefixtures("project")]
 

@@ -25,7 +25,7 @@ from plan_compiler.runtime.briefs import failure_in_brief
 from plan_compiler.runtime.keys import key_parts
 from plan_compiler.runtime.run import state_of
 from plan_compiler.runtime.run_history import RunHistory
-from plan_compiler.workers.project import ProjectRuns
+from plan_compiler.workers.project_runs import ProjectRuns
 
 _INCOMPLETE: Final = 2
 _LONGEST_VALUE: Final = 400

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from plan_compiler.workers.commands import STEP_VARIABLE, watched_group
+from plan_compiler.workers.command_worker import STEP_VARIABLE, watched_group
 
 
 def login_name() -> str:

@@ -31,7 +31,7 @@ from plan_compiler.runtime.compiled import CompiledPlan
 from plan_compiler.runtime.events import HoldReason
 from plan_compiler.runtime.run import Run
 from plan_compiler.workers import RulesChanged, Workers, WorkerSetupError
-from plan_compiler.workers.project import NameTaken, require_startable
+from plan_compiler.workers.project_runs import NameTaken, require_startable
 
 _SECONDS_TO_CANCEL: Final = 30
 

@@ -30,7 +30,7 @@ from plan_compiler.runtime.state import stage_in
 from plan_compiler.workers import Workers
 from plan_compiler.workers.earlier_actions import enter_earlier_actions
 from plan_compiler.workers.gathering import DEFAULT_STORE
-from plan_compiler.workers.project import ProjectRuns, require_startable
+from plan_compiler.workers.project_runs import ProjectRuns, require_startable
 from plan_compiler.workers.rehearsal import Rehearsal
 
 _LONGEST_VALUE: Final = 300

@@ -15,7 +15,7 @@ from plan_compiler.cli.file_arguments import load_config
 from plan_compiler.old_formats.run_folders import run_folders
 from plan_compiler.registry.config import BUNDLED_CONFIG, CONFIG_NAME, find_config
 from plan_compiler.workers.places import Signpost, is_module, make_state_folder, project_of, state_folder, state_root
-from plan_compiler.workers.project import ProjectRuns
+from plan_compiler.workers.project_runs import ProjectRuns
 
 _NAME: Final = re.compile(r"\w[\w.-]*")
 _LONGEST_NAME_BYTES: Final = 200

@@ -21,7 +21,7 @@ from plan_compiler.runtime.compiled import CompiledPlan
 from plan_compiler.runtime.run import Run
 from plan_compiler.workers import Workers
 from plan_compiler.workers.architect import OnRound
-from plan_compiler.workers.project import under_config
+from plan_compiler.workers.project_runs import under_config
 
 
 def plan_in(path: Path, registry: Registry, allow_fewer_gates: bool, run: Run | None = None) -> CompiledPlan:

@@ -27,7 +27,7 @@ from plan_compiler.engines.store import StoredLog, Summary
 from plan_compiler.engines.stored_runs import as_it_stands
 from plan_compiler.runtime.run import state_of
 from plan_compiler.workers import RulesChanged
-from plan_compiler.workers.project import ProjectRuns
+from plan_compiler.workers.project_runs import ProjectRuns
 
 DONE: Final = 0
 FAILED: Final = 1

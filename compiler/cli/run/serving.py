@@ -18,7 +18,7 @@ from plan_compiler.cli.console import UsageError
 from plan_compiler.cli.run.callers import login_name
 from plan_compiler.cli.run.progress import tell
 from plan_compiler.registry.config import BUNDLED_CONFIG, CONFIG_NAME
-from plan_compiler.workers.project import ProjectRuns
+from plan_compiler.workers.project_runs import ProjectRuns
 
 _HOST: Final = "127.0.0.1"
 _PORT: Final = 8642

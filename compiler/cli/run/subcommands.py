@@ -21,7 +21,7 @@ from plan_compiler.diagnostics.diagnostic import for_output
 from plan_compiler.diagnostics.rejection import ExecutionPlanRejected
 from plan_compiler.engines.store import StoredLog
 from plan_compiler.workers import RulesChanged, WorkerError, WorkerSetupError
-from plan_compiler.workers.project import ProjectRuns
+from plan_compiler.workers.project_runs import ProjectRuns
 
 _PROGRAM: Final = "plan-run"
 _BAD_USAGE: Final = 2

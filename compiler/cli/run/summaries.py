@@ -23,7 +23,7 @@ from plan_compiler.runtime.record import Question
 from plan_compiler.runtime.run import Run
 from plan_compiler.runtime.state import RunState
 from plan_compiler.workers import RulesChanged
-from plan_compiler.workers.project import is_at_ceiling
+from plan_compiler.workers.project_runs import is_at_ceiling
 from plan_compiler.workers.question_view import QuestionViews, Value
 from plan_compiler.workers.rehearsal import suggestions_for
 

@@ -7,7 +7,7 @@ Read `plan_graph.py` for what a caller holds, `invocation.py` for what one call 
 thread stores.
 """
 
+from plan_compiler.engines.langgraph.graph_state import State
 from plan_compiler.engines.langgraph.plan_graph import PlanGraph, build_graph
-from plan_compiler.engines.langgraph.state import State
 
 __all__ = ["PlanGraph", "State", "build_graph"]

@@ -18,7 +18,7 @@ from langgraph.types import Interrupt
 from plan_compiler.base.errors import InvalidArtifact, RunError
 from plan_compiler.base.words import names, quote
 from plan_compiler.engines.commands import Answer, Cancel, Fail, Release
-from plan_compiler.engines.langgraph.inputs import by_id
+from plan_compiler.engines.langgraph.graph_inputs import by_id
 from plan_compiler.engines.langgraph.journal import HandlerState, Reply
 from plan_compiler.engines.langgraph.step_graph import question_in
 from plan_compiler.engines.langgraph.thread_run import ThreadRun

@@ -14,9 +14,9 @@ from langgraph.errors import GraphBubbleUp, GraphInterrupt
 from langgraph.types import Command, Interrupt
 
 from plan_compiler.engines.langgraph.concurrency import Concurrency, Threads
+from plan_compiler.engines.langgraph.graph_state import Cursor, next_nodes, values_of
 from plan_compiler.engines.langgraph.interrupts import Interrupts
 from plan_compiler.engines.langgraph.journal import HandlerState, Journal
-from plan_compiler.engines.langgraph.state import Cursor, next_nodes, values_of
 from plan_compiler.engines.langgraph.step_graph import NOT_CALLED, Job, is_cut_short, question_in
 from plan_compiler.engines.langgraph.thread_run import POLL_SECONDS, GraphSettings, ThreadRun
 from plan_compiler.engines.langgraph.thread_store import ThreadStore

@@ -23,8 +23,8 @@ from langgraph.types import Interrupt
 from plan_compiler.base.errors import RunError
 from plan_compiler.base.json_values import Json
 from plan_compiler.base.words import clipped
+from plan_compiler.engines.langgraph.graph_state import Cursor
 from plan_compiler.engines.langgraph.lease import Lease
-from plan_compiler.engines.langgraph.state import Cursor
 from plan_compiler.engines.langgraph.thread_store import ThreadStore
 from plan_compiler.runtime.compiled import CompiledPlan
 from plan_compiler.runtime.events import Asked

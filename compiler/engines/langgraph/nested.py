@@ -17,11 +17,11 @@ from langgraph.errors import GraphInterrupt
 from langgraph.types import Command, interrupt
 
 from plan_compiler.base.errors import RunError
-from plan_compiler.engines.langgraph.inputs import by_id, run_in, word_in
+from plan_compiler.engines.langgraph.graph_inputs import by_id, run_in, word_in
+from plan_compiler.engines.langgraph.graph_state import Cursor
 from plan_compiler.engines.langgraph.interrupts import INTERRUPT_ID
 from plan_compiler.engines.langgraph.invocation import Invocation
 from plan_compiler.engines.langgraph.journal import Journal
-from plan_compiler.engines.langgraph.state import Cursor
 from plan_compiler.engines.langgraph.step_graph import namespace_around
 from plan_compiler.runtime.state import RunState
 

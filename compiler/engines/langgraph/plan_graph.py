@@ -17,10 +17,10 @@ from pydantic import BaseModel, RootModel, TypeAdapter
 
 from plan_compiler.engines.driver import require_a_ledger
 from plan_compiler.engines.langgraph.concurrency import Concurrency, Tasks, Threads, on_ctrl_c, run_blocking
+from plan_compiler.engines.langgraph.graph_state import GraphInput, State, next_nodes, node_name, values_of
 from plan_compiler.engines.langgraph.invocation import Invocation
 from plan_compiler.engines.langgraph.journal import JOURNAL_VERSIONS, Journal, ThreadPruned
 from plan_compiler.engines.langgraph.nested import NestedInvocation
-from plan_compiler.engines.langgraph.state import GraphInput, State, next_nodes, node_name, values_of
 from plan_compiler.engines.langgraph.thread_run import GraphSettings, ThreadRun
 from plan_compiler.engines.langgraph.thread_store import Saver, ThreadStore, durable, saver_in
 from plan_compiler.engines.langgraph.top_level import TopLevelInvocation, open_journal

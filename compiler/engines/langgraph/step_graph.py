@@ -22,8 +22,8 @@ from plan_compiler.base.json_values import Json, NotJson, plain_copy
 from plan_compiler.engines.action import Action
 from plan_compiler.engines.claims import atry_action, try_action
 from plan_compiler.engines.langgraph.concurrency import Concurrency, Threads, run_blocking
+from plan_compiler.engines.langgraph.graph_state import node_name
 from plan_compiler.engines.langgraph.journal import HandlerState, Reply
-from plan_compiler.engines.langgraph.state import node_name
 from plan_compiler.engines.langgraph.thread_run import GraphSettings
 from plan_compiler.engines.langgraph.thread_store import ThreadStore, durable
 from plan_compiler.engines.tries import TryResult, as_stopped, atry_until_cancelled, try_step

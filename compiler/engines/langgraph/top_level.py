@@ -15,7 +15,7 @@ from langgraph.types import Command
 
 from plan_compiler.base.errors import RunError
 from plan_compiler.base.json_values import comparable
-from plan_compiler.engines.langgraph.inputs import COMMANDS, run_in, word_in
+from plan_compiler.engines.langgraph.graph_inputs import COMMANDS, run_in, word_in
 from plan_compiler.engines.langgraph.invocation import Invocation
 from plan_compiler.engines.langgraph.journal import Journal, cursor_in
 from plan_compiler.engines.langgraph.thread_store import ThreadStore
