@@ -1,4 +1,4 @@
-"""examples/refunds does what its README says, and no other plan breaks one of its rules. The bank's list is the judge."""
+"""examples/refunds does what its README says, and by the bank's own list no other plan breaks its rules."""
 # Fixtures are imported, and then named as arguments.
 # ruff: noqa: F401, F811
 
@@ -21,7 +21,7 @@ from shop import provider, run
 from systems import posix_only
 
 from plan_compiler import RunError
-from plan_compiler.inbox.config import LiveConfig
+from plan_compiler.inbox.live_config import LiveConfig
 from plan_compiler.inbox.web import create_app
 from plan_compiler.workers import Workers
 
@@ -93,6 +93,7 @@ def test_the_readme_from_start_to_end(drafter, run, command, provider, monkeypat
         if "invite" in line:
             links[line.split()[-1]] = re.search(r"/enter\S+", output)[0]
         if "--dry-run" in line:
+            assert output.count("\n  draft, for ") == 1
             assert (paid(), provider.requests) == ([], [])
 
     rows = list(csv.DictReader(Path("tickets.csv").read_text().splitlines()))
@@ -286,6 +287,7 @@ def test_a_plan_is_rejected(code, plan, run):
     found = json.loads(output)["diagnostics"]
     assert (status, paid()) == (1, [])
     assert code in {each["code"] for each in found if each["severity"] == "error"}, found
+    assert "`refund`, a `refund`" not in output
 
 
 def test_tickets_of_a_plans_own_are_refused_even_if_every_refund_is_approved(run):

@@ -153,7 +153,7 @@ def _subject_in_doubt(
     noun = f"one of the {quote(gate.items)} of {given}" if gate.items else given
     if doubt.cause is Cause.NO_SUBJECT:
         return f"though its `needs` lists no slot that holds {noun}, so the gate cannot tell what it acts on"
-    on = f"on {quote(slot)}, {noun}"
+    on = f"on {noun}" if slot == gate.given and not gate.items else f"on {quote(slot)}, {noun}"
     if doubt.cause is Cause.USED:
         return f"{on}, though {with_article(gate.before or '')} stage may already have acted on it"
     if doubt.cause is Cause.CRASH:

@@ -2,7 +2,7 @@
 
 import json
 from argparse import Namespace
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 from pathlib import Path
@@ -132,9 +132,12 @@ def _lines(found: Mapping[str, list[dict[str, Json]]], rehearsal: Rehearsal) -> 
         for entry in entries:
             told = entry.get("why") or _brief(entry["inputs"])
             yield f"  {entry['step']} ({entry['kind']}){_whom(entry) if 'roles' in entry else ''}: {told}"
-    made_up = Counter((rehearsal.state.stage_of(step).id, _brief(value)) for step, value in rehearsal.made_up.items())
+    made_up: defaultdict[str, list[str]] = defaultdict(list)
+    for step, value in rehearsal.made_up.items():
+        made_up[rehearsal.state.stage_of(step).id].append(_brief(value))
     yield "Made up, so a real run may differ:" if made_up else "Nothing was made up."
-    yield from (f"  {stage}, for {counted(count, 'step')}: {value}" for (stage, value), count in made_up.items())
+    for stage, values in made_up.items():
+        yield f"  {stage}, for {counted(len(values), 'step')}{', such as' * (len(set(values)) > 1)}: {values[0]}"
 
 
 def _whom(entry: Mapping[str, Json]) -> str:
