@@ -168,6 +168,13 @@ def test_a_limit_is_raised_by_its_role_and_is_not_released(start, run):
     assert (run(raising)[0], len(paid())) == (0, 5)
 
 
+def test_whoever_cannot_answer_a_question_is_pointed_to_the_inbox(start, run):
+    assert "plan-run invite" not in start(T1=600)[1]
+    edit('["manager", "finance"]', '["finance"]')
+    assert f"`{ME}` lacks the role `manager`, but others can answer in the inbox" in run("status a")[1]
+    assert "plan-run invite" not in run("cancel a")[1]
+
+
 def test_all_holds_are_released_at_once(start, run):
     data = paying_each()
     del data["stages"][0]["for_each"]["in_order"]

@@ -11,8 +11,10 @@ from typing import Final
 from plan_compiler.base.errors import RunError
 from plan_compiler.base.json_values import Json
 from plan_compiler.base.words import MOST_LISTED, clipped, counted, names, printable, quote
+from plan_compiler.cli.run.callers import login_name
 from plan_compiler.cli.run.named_runs import NamedRun
 from plan_compiler.engines.questions import is_limit, roles_asked
+from plan_compiler.engines.roles import same_name
 from plan_compiler.engines.status import Status, failed_items
 from plan_compiler.registry import Registry, is_action
 from plan_compiler.registry.answers import FREE_TEXT
@@ -91,6 +93,18 @@ def status_lines(
         yield from question_lines(run, state, state.record.questions[question], views)
     if not every_question and (unshown := len(waiting[MOST_QUESTIONS:])):
         yield from ("", f"And {counted(unshown, 'more question')}: {run.command('status', '--all')}")
+    yield from _inbox_lines(run, state)
+
+
+def _inbox_lines(run: NamedRun, state: RunState) -> Iterator[str]:
+    """Point to the inbox if the commands above would be refused, since the user lacks a question's role."""
+    me, holders = login_name(), run.runs.registry.roles
+    mine = {role for role, people in holders.items() if same_name(me) in map(same_name, people)}
+    asked = (roles_asked(state, question) for question in ({} if state.has_ended else state.record.questions).values())
+    if lacking := dict.fromkeys(role for roles in asked if mine.isdisjoint(roles) for role in roles):
+        yield ""
+        yield printable(f"Your login {quote(me)} lacks the role {names(lacking)}, but others can answer in the inbox.")
+        yield "Start it with `plan-run serve`, and make a person's link with `plan-run invite NAME`."
 
 
 def headline(status: str, finished: int, failed: int, spent: float, items_failed: int) -> str:
