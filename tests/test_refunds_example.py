@@ -90,6 +90,7 @@ def test_the_readme_from_start_to_end(drafter, run, command, provider, monkeypat
         _, output, errors = run(line) if line.startswith("plan-run") else command(*line.split()[1:])
         pattern = ".*".join(map(re.escape, re.split(r"(?m)^\.{3}\n|\.{3}", shown)))
         assert re.fullmatch(pattern, errors + output, re.DOTALL), output
+        assert output.count("`refund.amount` is 210") <= 1
         if "invite" in line:
             links[line.split()[-1]] = re.search(r"/enter\S+", output)[0]
         if "--dry-run" in line:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from datetime import datetime
 from typing import Final
 
-from plan_compiler.base.errors import RunError
+from plan_compiler.base.errors import RegistryError, RunError
 from plan_compiler.base.json_values import Json
 from plan_compiler.base.words import MOST_LISTED, clipped, counted, names, printable, quote
 from plan_compiler.cli.run.callers import login_name
@@ -69,7 +69,7 @@ def status_lines(
     if status["reason"]:
         yield from outline("reason", status["reason"], "  ")
     yield from _item_lines(items)
-    yield from _failure_lines(state, status)
+    yield from _failure_lines(state, status, items["failed_items"][:MOST_LISTED])
     for key, steps in (("running", status["running"]), ("interrupted", status["interrupted"])):
         if steps:
             yield f"  {key}: {names(steps)}"
@@ -93,14 +93,16 @@ def status_lines(
         yield from question_lines(run, state, state.record.questions[question], views)
     if not every_question and (unshown := len(waiting[MOST_QUESTIONS:])):
         yield from ("", f"And {counted(unshown, 'more question')}: {run.command('status', '--all')}")
-    yield from _inbox_lines(run, state)
+    # A status can be read without the config, which alone says who has a role.
+    with suppress(RegistryError):
+        yield from _inbox_lines(run, state) if waiting else ()
 
 
 def _inbox_lines(run: NamedRun, state: RunState) -> Iterator[str]:
     """Point to the inbox if the commands above would be refused, since the user lacks a question's role."""
     me, holders = login_name(), run.runs.registry.roles
     mine = {role for role, people in holders.items() if same_name(me) in map(same_name, people)}
-    asked = (roles_asked(state, question) for question in ({} if state.has_ended else state.record.questions).values())
+    asked = (roles_asked(state, question) for question in state.record.questions.values())
     if lacking := dict.fromkeys(role for roles in asked if mine.isdisjoint(roles) for role in roles):
         yield ""
         yield printable(f"Your login {quote(me)} lacks the role {names(lacking)}, but others can answer in the inbox.")
@@ -205,8 +207,14 @@ def _item_lines(items: Mapping[str, list[dict[str, str]]]) -> Iterator[str]:
             yield f"  and {counted(unshown, 'more such item')}; --format json has them all"
 
 
-def _failure_lines(state: RunState, status: Status) -> Iterator[str]:
-    failed, plan = list(status["failed"]), state.plan
+def _failure_lines(state: RunState, status: Status, items_shown: list[dict[str, str]]) -> Iterator[str]:
+    """Yield the failed steps, but for those whose item's line has told all."""
+    plan = state.plan
+    failed = [
+        step
+        for step, reason in status["failed"].items()
+        if not any(step.startswith(item["id"]) and reason in item["why"] for item in items_shown)
+    ]
     if len(failed) == 1 and status["failed"][failed[0]] in (status["reason"] or ""):
         failed = []
     actions = {name for name in plan.kinds if is_action(name, plan.kinds, plan.gates)}
