@@ -31,8 +31,8 @@ def policy(registry: Registry) -> str:
     inputs = [name for name in actions if _is_only_an_input(name, registry)]
     actions = [name for name in actions if name not in inputs]
     lines = [f"config: {registry.source}"]
-    for name in inputs:
-        lines += ["", quote(name), "  It has no worker, so under `plan-run` it can only be an input."]
+    for given in inputs:
+        lines += ["", quote(given), "  It has no worker, so under `plan-run` it can only be an input."]
     for name in (*actions, None):
         lines += ["", quote(name or DONE), *(f"  {line}" for line in _section(name, registry))]
     gaps = [*(gap for name in actions for gap in _gaps_of_action(name, registry)), *_gaps_of_people(registry)]
