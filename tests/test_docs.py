@@ -12,6 +12,8 @@ import shutil
 import subprocess
 import sysconfig
 import tomllib
+from functools import cache
+from itertools import pairwise
 
 import pytest
 from markdown_it import MarkdownIt
@@ -97,6 +99,30 @@ def test_links_lead_somewhere():
     links = {page.parent / link for page in PAGES for link in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text())}
     assert links
     assert [link for link in links if not link.exists()] == []
+
+
+def anchors(page):
+    """The anchors that GitHub gives a page's headings."""
+    tokens = MarkdownIt().parse(page.read_text())
+    headings = [text.content for tag, text in pairwise(tokens) if tag.type == "heading_open"]
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_each_anchor_of_a_link_exists():
+    pages = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*/*.md")]
+    links = [
+        (page, path, anchor)
+        for page in pages
+        for path, anchor in re.findall(r"\]\(([^)#:]*)#([^)]*)\)", page.read_text())
+    ]
+    assert links
+    find = cache(anchors)
+    broken = [
+        f"{page.name}: {path}#{anchor}"
+        for page, path, anchor in links
+        if anchor not in find(page.parent / (path or page.name))
+    ]
+    assert broken == []
 
 
 def test_every_public_name_and_flag_is_documented(command):
