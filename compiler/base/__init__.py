@@ -1,1 +1,1 @@
-"""This package is the lowest layer. It holds JSON values, source text, files, git, limits, codes and errors."""
+"""The lowest layer: JSON values, source text, files, git, limits, codes and errors."""

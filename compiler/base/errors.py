@@ -1,4 +1,4 @@
-"""These are the exceptions that callers handle or raise. `ExecutionPlanRejected` is in `diagnostics`."""
+"""The exceptions that callers handle or raise. `ExecutionPlanRejected` is in `diagnostics`."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager

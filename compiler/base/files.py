@@ -1,4 +1,4 @@
-"""This module reads and writes files, in the same way for plans, configs, schemas, locks and runs."""
+"""Read and write files, in the same way for plans, configs, schemas, locks and runs."""
 
 import io
 import json

@@ -1,4 +1,4 @@
-"""This module compares and copies values by JSON's rules rather than Python's."""
+"""Compare and copy values by JSON's rules rather than Python's."""
 
 import math
 import operator

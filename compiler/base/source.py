@@ -1,4 +1,4 @@
-"""This module holds a plan's text, and finds where each key and value stands in it.
+"""A plan's text, and where each key and value stands in it.
 
 Neither `json` nor `tomli` reports positions, so a small scanner goes over text that they have already parsed.
 """
@@ -40,7 +40,7 @@ class Location:
     file: str | None
     line: int
     column: int
-    # These three make up the source line, or a window of it, cut around the marked spot.
+    # The next three make up the source line, or a window of it, cut around the marked spot.
     before: str
     marked: str
     after: str

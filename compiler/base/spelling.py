@@ -1,4 +1,4 @@
-"""This module works out what a wrong name was probably meant to be."""
+"""Work out what a wrong name was probably meant to be."""
 
 import json
 import re
@@ -11,7 +11,7 @@ from attrs import frozen
 from plan_compiler.base.json_values import Json
 
 _Numbers: TypeAlias = tuple[str, ...]
-# This pairs the choices with their folded spellings.
+# The choices, paired with their folded spellings.
 _Listed: TypeAlias = tuple[list[Json], list[str]]
 
 _MOST_SUGGESTED: Final = 3
@@ -21,7 +21,7 @@ _MOST_SLIPS: Final = 2
 _LONG_WORD: Final = 7
 _SEPARATOR: Final = re.compile(r"[\s_]|[-.](?!\d)")
 _NUMBER: Final = re.compile(r"\d+")
-# This matches words, and each other character that folding keeps.
+# Words, and each other character that folding keeps.
 _PARTS: Final = re.compile(r"[A-Z]?[^\W\d_A-Z]+|[A-Z]+(?![a-z])|[-.](?=\d)|[^-.\s_]")
 _NEGATIONS: Final = ("un", "in", "im", "non", "not", "no", "dis")
 _NEGATING_WORDS: Final = ("no", "non", "not", "never")

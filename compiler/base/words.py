@@ -1,4 +1,4 @@
-"""This module puts names and values into sentences. All text from a plan passes through `printable`."""
+"""Put names and values into sentences. All text from a plan passes through `printable`."""
 
 import json
 import re

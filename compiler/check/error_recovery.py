@@ -31,17 +31,17 @@ _MOST_ROUNDS: Final = 8
 # With more faults than this, an architect will write another plan anyway.
 _MOST_FAULTS: Final = 5 * MOST_DETAILED
 
-# This names an input, and its kind, whose fields stand in for conditions that cannot be read.
+# The name of an input, and its kind, whose fields stand in for conditions that cannot be read.
 _STAND_IN: Final = "_stand_in_"
 
-# These rest on one name or one test, wherever the edges lead.
+# The faults that rest on one name or one test, wherever the edges lead.
 _LOCAL: Final = frozenset(
     {
         *(Code.DUPLICATE_STAGE, Code.RESERVED_NAME, Code.UNKNOWN_KIND, Code.UNKNOWN_STAGE, Code.UNKNOWN_SLOT),
         *(Code.UNDECLARED_FIELD, Code.IMPOSSIBLE_VALUE, Code.NOT_A_LIST),
     }
 )
-# These are shown by one run, and stand if that run does not rest on a guess.
+# The faults that one run shows. They stand if that run does not rest on a guess.
 _WITNESSED: Final = frozenset({Code.MISSING_INPUT, Code.GATE_BYPASSED, Code.UNHANDLED_OUTCOME, Code.IMPLICIT_FAILURE})
 _OF_LIMITS: Final = frozenset(
     {Code.UNBOUNDED_LOOP, Code.ENDLESS_LOOP, Code.FRAGILE_LIMIT, Code.OVER_BUDGET, Code.DEAD_EDGE}
@@ -96,7 +96,7 @@ class Remainder:
         self.data: Json = plain_copy(report.document.data)
         self.criteria: Criteria = report.criteria
         self._tellable = frozenset(Code)
-        # These stages' kind, reads or edges were guessed. The guessed edges of a misrouted one may look at any slot.
+        # The stages whose kind, reads or edges were guessed. The guessed edges of a misrouted one may look at any slot.
         self._unsure: set[str] = set()
         self._misrouted: set[str] = set()
         # A part that was taken out may have declared a mentioned name. An unknown slot is one of unknown kind.

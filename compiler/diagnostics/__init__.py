@@ -1,1 +1,1 @@
-"""This package says what is wrong with a plan. Checks yield faults, users see diagnostics, and a report holds both."""
+"""What is wrong with a plan. Checks yield faults, users see diagnostics, and a report holds both."""

@@ -82,7 +82,7 @@ class Trace:
     miscounted: str | None
     #: That stage is a group, and the count is that of its items.
     miscounts_items: bool = False
-    #: These bar the run at its end, the plainest first.
+    #: What bars the run at its end, the plainest first.
     doubts: tuple[Doubt, ...] = ()
 
 
@@ -97,13 +97,13 @@ class Fault:
     label: str = ""
     #: The mark goes on the key rather than its value.
     at_key: bool = False
-    #: This places a fault that `keys` cannot.
+    #: The place of a fault that `keys` cannot give.
     span: Span | None = None
     #: With the code and the stage, this tells the fault from others once a patch has moved things.
     subject: Hashable = None
     misspelling: Misspelling | None = None
     trace: Callable[[], Trace | None] | None = None
-    #: This says how the traced run goes wrong.
+    #: How the traced run goes wrong.
     ending: str | Callable[[Trace], str] = ""
     #: Set only for a fault that departs from what `WARNINGS` says of its code.
     warns: bool | None = None

@@ -17,7 +17,7 @@ _MOST_WARNINGS_TOLD: Final = 3
 @frozen
 class Attempt:
     reply: str
-    #: This is None for the reply that compiled.
+    #: None for the reply that compiled.
     rejection: "ExecutionPlanRejected | None"
 
 
@@ -29,9 +29,9 @@ class ExecutionPlanRejected(PlanCompilerError):
         look_ahead: Callable[[], Iterable[Diagnostic]] = tuple,
     ) -> None:
         super().__init__()
-        #: These are the errors and warnings, in source order.
+        #: The errors and warnings, in source order.
         self.diagnostics = tuple(diagnostics)
-        #: This names the registry that the plan was judged against.
+        #: The name of the registry that the plan was judged against.
         self.config = config
         #: The rejection that ends a draft holds every attempt here, its own last.
         self.attempts: tuple[Attempt, ...] = ()

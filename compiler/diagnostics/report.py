@@ -31,7 +31,7 @@ class Criteria:
     """What a plan is judged against."""
 
     registry: Registry
-    # This maps each input that the caller will supply to its kind. It is None if the caller has not said.
+    # Maps each input that the caller will supply to its kind. It is None if the caller has not said.
     offered: Mapping[str, str] | None = None
     strict: bool = False
 
@@ -52,7 +52,7 @@ class Reach:
     stages: frozenset[str]
     #: Each edge is given by its index.
     edges: frozenset[int]
-    #: These stages can succeed with none of their edges true.
+    #: The stages that can succeed with none of their edges true.
     unhandled: frozenset[str]
 
 
@@ -72,7 +72,7 @@ class Task:
 class Report:
     document: Document
     criteria: Criteria
-    # This holds the faults of each phase that ran.
+    # The faults of each phase that ran.
     phases: tuple[tuple[Fault, ...], ...]
     # The flow is None until the read phase has passed, and the reach until the runs have been explored.
     flow: Flow | None = None
@@ -87,7 +87,7 @@ class Report:
     origins: Mapping[str, Name] = MappingProxyType({})
     # For a format that is a dependency graph, this holds its tasks by id.
     tasks: Mapping[str, Task] | None = None
-    # These faults come from checks against something outside the plan: a lock, a baseline or a repository.
+    # The faults from checks against something outside the plan: a lock, a baseline or a repository.
     external: tuple[Fault, ...] = ()
 
     @property

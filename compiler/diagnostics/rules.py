@@ -1,4 +1,4 @@
-"""This module reads rules.toml, the one source of `--print rules`, docs/rules.md and SARIF's descriptions."""
+"""Read rules.toml, the one source of `--print rules`, docs/rules.md and SARIF's descriptions."""
 
 import difflib
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ class RuleEntry:
     group: str
     catches: str
     why: str
-    # These map the name of each file of the example to its text.
+    # Maps the name of each file of the example to its text.
     wrong: dict[str, str]
     right: dict[str, str]
     # Beside the plan, the example may need an addition to the bundled config, and flags for the command.

@@ -1,4 +1,4 @@
-"""These bounds say how much a run can do at most. They read the edges and the limits, and no condition."""
+"""Bounds on how much a run can do at most. They read the edges and the limits, and no condition."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
@@ -57,10 +57,10 @@ class Factor(NamedTuple):
     """A factor is a limit that multiplies into a bound."""
 
     stage: Stage
-    #: It limits the stage's items, and not its visits.
+    #: Whether it limits the stage's items, and not its visits.
     is_of_items: bool
     limit: int
-    #: This is roughly how much of the bound it multiplies.
+    #: Roughly how much of the bound it multiplies.
     share: int
 
 
@@ -77,7 +77,7 @@ class Bound:
         self._flow, self._kinds = flow, kinds
         self._visit: dict[str, int] = {}
         self._loops: dict[str, _Loop] = {}
-        # This is the bound from each stage to the end of its branch.
+        # The bound from each stage to the end of its branch.
         self._ahead: dict[str, int] = {}
         # Inner branches stand later in the flow's order, so they are ready before their group.
         for name in reversed(flow.order):

@@ -13,12 +13,12 @@ class Branch:
 
     def __init__(self, start: str, group: Stage | None = None, parent: Branch | None = None, caught: bool = False):
         self.start, self.group, self.parent = start, group, parent
-        #: These are its own stages, in the flow's order. Those inside its groups have branches of their own.
+        #: Its own stages, in the flow's order. Those inside its groups have branches of their own.
         self.order: list[str] = []
-        #: These are the branch itself and each flow around it, innermost first.
+        #: The branch itself and each flow around it, innermost first.
         self.lineage: tuple[Branch, ...] = (self, *parent.lineage) if parent else (self,)
         self.is_item = bool(group and group.for_each)
-        #: These are the `for_each` branches among those, outermost first.
+        #: The `for_each` branches among those, outermost first.
         self.items: tuple[Branch, ...] = (*(parent.items if parent else ()), *([self] if self.is_item else ()))
         #: The run outlives its failure: its group, or one around that, has `at_least` or a `stage_failed` edge.
         self.is_caught: bool = caught or bool(parent and parent.is_caught)
@@ -56,7 +56,7 @@ class Siblings:
         for branch, awaited in self.awaited.items():
             for sibling in awaited:
                 self.waiters[sibling].append(branch)
-        #: These branches each wait for the next, and the first of them is repeated last.
+        #: Branches that each wait for the next, and the first of them is repeated last.
         self.deadlock: list[Branch] = []
         #: Waiters come after what they wait for here. It is empty if there is a deadlock.
         self.order: list[Branch] = []

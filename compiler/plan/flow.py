@@ -22,13 +22,13 @@ class Exits(NamedTuple):
     A failure or an exhaustion that has no edge ends the stage's branch `failed`.
     """
 
-    #: These edges are tried in order.
+    #: Tried in order.
     success: list[Edge]
     #: The branch comes to this end if none of those is true.
     otherwise: str
     failure: Edge | None
     limit: int | None
-    #: This edge is taken once in each pass through the branch.
+    #: Taken once in each pass through the branch.
     exhaustion: Edge | None
 
 
@@ -39,7 +39,7 @@ class Flow:
         self.plan = plan
         self.stages = stages = {stage.id: stage for stage in plan.stages}
         self.outgoing: dict[str, list[Edge]] = {name: [] for name in stages}
-        #: These are the stages that each stage's edges lead to, and those that have an edge to it.
+        #: The stages that each stage's edges lead to, and those that have an edge to it.
         self.targets: dict[str, dict[str, None]] = {name: {} for name in stages}
         self.sources: dict[str, dict[str, None]] = {name: {} for name in stages}
         for edge in plan.edges:
@@ -51,13 +51,13 @@ class Flow:
         self.graph.add_nodes_from(stages)
         self.graph.add_edges_from((source, target) for source, targets in self.targets.items() for target in targets)
         self.main = Branch(plan.start)
-        #: These are each group's branches. A first stage that is unknown, or lies in another branch, has none.
+        #: Each group's branches. A first stage that is unknown, or lies in another branch, has none.
         self.branches: dict[str, list[Branch]] = {}
-        #: This is each reachable stage's branch. One that lies in several branches counts for the outermost.
+        #: Each reachable stage's branch. One that lies in several branches counts for the outermost.
         self.branch_of: dict[str, Branch] = {}
-        #: These groups' branches lie too deep to be followed.
+        #: The groups whose branches lie too deep to be followed.
         self.too_deep: list[Stage] = []
-        #: These are the reachable stages, by branch and in reverse postorder. The stages of a loop stay together.
+        #: The reachable stages, by branch and in reverse postorder. The stages of a loop stay together.
         self.order: list[str] = []
         self.loops: list[tuple[str, ...]] = []
         pending = [self.main] if plan.start in stages else []
@@ -97,7 +97,7 @@ class Flow:
 
     @cached_property
     def exits(self) -> dict[str, Exits]:
-        """These are the exits of each reachable stage."""
+        """The exits of each reachable stage."""
         table, limits = {}, self.limits
         for name, branch in self.branch_of.items():
             success: list[Edge] = []
@@ -115,12 +115,12 @@ class Flow:
 
     @cached_property
     def first_edge(self) -> dict[tuple[str, Outcome], Edge]:
-        """This is the first edge that each stage has for each outcome."""
+        """The first edge that each stage has for each outcome."""
         return {(edge.source, edge.outcome): edge for edge in reversed(self.plan.edges)}
 
     @cached_property
     def index(self) -> dict[str, int]:
-        """This is each stage's place under `stages`."""
+        """Each stage's place under `stages`."""
         return {stage.id: index for index, stage in enumerate(self.plan.stages)}
 
     @cached_property
@@ -129,19 +129,19 @@ class Flow:
 
     @cached_property
     def tests(self) -> dict[int, list[Test]]:
-        """This is what each conditional edge tests, by the edge's index."""
+        """What each conditional edge tests, by the edge's index."""
         conditional = (edge for edge in self.plan.edges if edge.condition is not ALWAYS)
         return {edge.index: [test for _, test in tests_in(edge.condition)] for edge in conditional}
 
     @cached_property
     def tested_fields(self) -> set[tuple[str, str]]:
-        """These are the slots and fields that some edge tests."""
+        """The slots and fields that some edge tests."""
         tests = (test for found in self.tests.values() for test in found)
         return {(test.artifact, field) for test in tests if (field := getattr(test, "field", None))}
 
     @cached_property
     def reads(self) -> dict[str, list[str]]:
-        """These are the slots that each stage needs, may use, goes through or tests on its edges."""
+        """The slots that each stage needs, may use, goes through or tests on its edges."""
         return {
             name: [
                 *stage.required_slots,
@@ -153,7 +153,7 @@ class Flow:
 
     @cached_property
     def within(self) -> dict[Branch, list[Stage]]:
-        """These are the stages of each branch, with those of the groups inside it."""
+        """The stages of each branch, with those of the groups inside it."""
         found: dict[Branch, list[Stage]] = {}
         for name in self.order:
             for branch in self.branch_of[name].lineage:
@@ -162,7 +162,7 @@ class Flow:
 
     @cached_property
     def siblings(self) -> dict[str, Siblings]:
-        """This says, for each group, which of its branches wait for which."""
+        """For each group, which of its branches wait for which."""
         return {name: Siblings(branches, self.within, self.reads) for name, branches in self.branches.items()}
 
     def concurrent_with(self, is_wanted: Callable[[Stage], bool]) -> Callable[[str], Iterator[tuple[Stage, Branch]]]:
@@ -183,17 +183,17 @@ class Flow:
 
     @cached_property
     def unbounded(self) -> list[tuple[str, ...]]:
-        """These sets of stages still hold a cycle when those that state `max_visits` are taken out."""
+        """The sets of stages that still hold a cycle when those that state `max_visits` are taken out."""
         return self._cycles_among({name for name in self.loop_of if not self.stages[name].max_visits})
 
     @cached_property
     def idle_loops(self) -> list[tuple[str, ...]]:
-        """These sets of routers and groups hold a cycle by themselves."""
+        """The sets of routers and groups that hold a cycle by themselves."""
         return self._cycles_among({name for name in self.loop_of if not self.stages[name].produces})
 
     @cached_property
     def limits(self) -> dict[str, int]:
-        """These are the limits on visits, stated or default."""
+        """The limits on visits, stated or default."""
         limits = {stage.id: stage.max_visits for stage in self.plan.stages if stage.max_visits}
         if self.unbounded:
             largest = {loop[0]: max(limits.get(name, 1) for name in loop) for loop in self.loops}

@@ -1,4 +1,4 @@
-"""These types hold a plan after reading. They are immutable, have no shorthands, and are trusted to be in shape."""
+"""A plan after reading. Its types are immutable, have no shorthands, and are trusted to be in shape."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class Input:
 class ForEach:
     artifact: str
     field: str
-    #: This slot holds the item. It is `as` in the format.
+    #: The slot that holds the item. It is `as` in the format.
     as_: str
     start: str
     max_items: int = DEFAULT_MAX_ITEMS
@@ -52,7 +52,7 @@ class Stage:
     optional_needs: tuple[str, ...] = ()
     max_visits: int | None = None
     overwrites: bool = False
-    # It is kept as text, so that nothing nested in it can be changed.
+    # Kept as text, so that nothing nested in it can be changed.
     _extra: str = "{}"
     kind_is_stated: bool = attrs.field(default=True, eq=False, repr=False)
     router: bool = False
@@ -72,7 +72,7 @@ class Stage:
 
     @property
     def listed(self) -> tuple[str, ...]:
-        """These are the slots in `needs` and `optional_needs`, once each."""
+        """The slots in `needs` and `optional_needs`, once each."""
         return tuple(dict.fromkeys(self.needs + self.optional_needs))
 
     @property
@@ -81,12 +81,12 @@ class Stage:
 
     @property
     def written_slot(self) -> str:
-        """This is the slot that the stage fills. It is empty for a router or a parallel group."""
+        """The slot that the stage fills. It is empty for a router or a parallel group."""
         return self.for_each.as_ if self.for_each else self.produces
 
     @property
     def extra(self) -> Mapping[str, Json]:
-        """These are the stage keys that the config declares."""
+        """The stage keys that the config declares."""
         return MappingProxyType(json.loads(self._extra))
 
     @property
@@ -100,7 +100,7 @@ class Edge:
     source: str
     target: str
     condition: Condition = ALWAYS
-    # This is its place under `edges` as written, where an edge from "start" also counts.
+    # Its place under `edges` as written, where an edge from "start" also counts.
     index: int = attrs.field(default=0, eq=False, repr=False)
 
     @property

@@ -12,9 +12,9 @@ from plan_compiler.registry.shapes import Shape
 class SlotIndex:
     def __init__(self, plan: Plan, branch_of: Mapping[str, Branch], branches: Mapping[str, Sequence[Branch]]) -> None:
         self._plan, self._branch_of, self._branches = plan, branch_of, branches
-        #: This is the first input or stage to declare each slot. A `for_each` declares the slot of its item.
+        #: The first input or stage to declare each slot. A `for_each` declares the slot of its item.
         self.declarers: dict[str, Input | Stage] = {}
-        #: These are the later ones, each with its place in its list.
+        #: The later ones, each with its place in its list.
         self.redeclared: list[tuple[int, Input | Stage]] = []
         for index, entry in enumerate(plan.inputs):
             if self.declarers.setdefault(entry.name, entry) is not entry:
@@ -26,7 +26,7 @@ class SlotIndex:
 
     @cached_property
     def kinds(self) -> dict[str, str]:
-        """This is the kind of each slot. The slot of an item has none."""
+        """The kind of each slot. The slot of an item has none."""
         kinds = {stage.produces: stage.kind for stage in self._plan.stages if stage.produces}
         return kinds | {entry.name: entry.kind for entry in self._plan.inputs}
 

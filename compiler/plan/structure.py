@@ -1,4 +1,4 @@
-"""This is the one codec between plans and plain data. The digest, locks and `CompiledPlan.to_dict` all go through it.
+"""The one codec between plans and plain data. The digest, locks and `CompiledPlan.to_dict` all go through it.
 
 Its *explicit* form has no shorthands and no defaults left out, and keeps a stage's keys from the config under `extra`.
 Locks store that form and digests hash it, so a new key may be written only by the plans that use it.

@@ -1,4 +1,4 @@
-"""These functions put conditions and gates into words."""
+"""Put conditions and gates into words."""
 
 from typing import Final, assert_never
 

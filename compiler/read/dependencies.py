@@ -30,10 +30,10 @@ class Work:
     prompt: str = ""
     #: A task whose file could not be read has none.
     details: Mapping[str, Json] | None = None
-    #: It may change the paths in `writes`, and must not change those in `preserves`.
+    #: The task may change the paths in `writes`, and must not change those in `preserves`.
     writes: tuple[Name, ...] = ()
     preserves: tuple[Name, ...] = ()
-    #: This names its spec, if there are several. Specs are taken in turn, even when tasks run at once.
+    #: The name of its spec, if there are several. Specs are taken in turn, even when tasks run at once.
     part: str = ""
 
 

@@ -1,4 +1,4 @@
-"""This module finds the tasks that could get in each other's way on the same file.
+"""Find the tasks that could get in each other's way on the same file.
 
 A set of tasks is an integer with one bit for each, so that thousands of tasks need no table of all their pairs.
 """

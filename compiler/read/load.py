@@ -1,4 +1,4 @@
-"""This module turns whatever the caller has into a document, or finds the spec directories that it stands for."""
+"""Turn whatever the caller has into a document, or find the spec directories that it stands for."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""This module checks the shape of a native plan, with advice for the forms that other tools use."""
+"""Check the shape of a native plan, with advice for the forms that other tools use."""
 
 import copy
 import json

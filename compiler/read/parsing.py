@@ -1,4 +1,4 @@
-"""This module parses JSON, TOML or Python data into a document, or raises `Refusal`."""
+"""Parse JSON, TOML or Python data into a document, or raise `Refusal`."""
 
 import json
 import re

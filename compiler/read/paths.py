@@ -1,4 +1,4 @@
-"""This module checks the paths that a plan names. The rules are lexical, and the same on every system."""
+"""Check the paths that a plan names. The rules are lexical, and the same on every system."""
 
 import re
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""This module turns a published schema's verdict on some data into faults, worded by its titles and descriptions."""
+"""Turn a published schema's verdict on some data into faults, worded by its titles and descriptions."""
 
 from collections.abc import Iterator, Mapping
 from typing import Final

@@ -37,14 +37,14 @@ from plan_compiler.check.analysis.liveness import Liveness
 # Work on this many variables of a summary takes about as long as one step on a decision diagram.
 _VARIABLES_PER_STEP: Final = 8
 
-# This maps each value that a variable may have to the mask of the gate flags that may then be set.
+# Maps each value that a variable may have to the mask of the gate flags that may then be set.
 _ByValue: TypeAlias = Mapping[int, int]
 
 
 class Summary(NamedTuple):
     """A summary stands for a set of states that is not empty. The empty set is None."""
 
-    #: This is the mask of the gate flags that may be set.
+    #: The mask of the gate flags that may be set.
     flags: int
     #: Variables go by their first bit, and one with no entry is zero. A mask here counts only within `flags`.
     given: Mapping[int, _ByValue]
@@ -55,9 +55,9 @@ class AbstractInterpreter:
         self._liveness, self._order, self._budget = liveness, liveness.order, budget
         self._effects, self._split = cache(liveness.effects), cache(self._split_flags)
         self._untracked = _untracked_bits(liveness)
-        #: This is a summary for each point that a run may reach.
+        #: A summary for each point that a run may reach.
         self.at: dict[str, Summary] = {ENTRY: Summary(0, {})}
-        #: This is a summary for each arc that a run may take, before the dead variables are forgotten.
+        #: A summary for each arc that a run may take, before the dead variables are forgotten.
         self.along: dict[Arc, Summary] = {}
         self._solve()
 

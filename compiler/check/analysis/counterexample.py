@@ -24,7 +24,7 @@ SHORTEST_BUDGET: Final = ANALYSIS_BUDGET // 5
 
 
 class _Arrival(NamedTuple):
-    """These states come to a point for the first time, all by one arc from the states `entering`."""
+    """The states that come to a point for the first time, all by one arc from the states `entering`."""
 
     depth: int
     states: States

@@ -24,7 +24,7 @@ def unproven_needs(flow: Flow, budget: Budget) -> dict[str, list[str]]:
 
 
 class _Paths:
-    """This forward dataflow analysis follows the slots that are sure to be filled, as the bits of a number."""
+    """A forward dataflow analysis of the slots that are sure to be filled, as the bits of a number."""
 
     def __init__(self, flow: Flow, budget: Budget, bits: dict[str, int]) -> None:
         self._flow, self._budget, self._bits = flow, budget, bits
@@ -40,7 +40,7 @@ class _Paths:
             return self._latest[branch][1]
         flow, bits, filled = self._flow, self._bits, {branch.start: opening}
         stages, table, position, order = flow.stages, flow.exits, flow.position, flow.order
-        # These are the positions of the stages that are still to be visited, the earliest first.
+        # The positions of the stages that are still to be visited, the earliest first.
         pending, waiting, furthest = [position[branch.start]], {branch.start}, -1
         while pending:
             name = order[place := heappop(pending)]

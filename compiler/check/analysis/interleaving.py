@@ -22,7 +22,7 @@ class PathStep(NamedTuple):
     """A path through a program is a list of these."""
 
     arc: Arc
-    #: These bits are true once the transition's effects have happened.
+    #: The bits that are true once the transition's effects have happened.
     state: frozenset[int]
     #: The step is part of these activations, the outermost first. `with_activations` fills them in.
     activations: tuple[Activation, ...] = ()

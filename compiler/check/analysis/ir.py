@@ -34,20 +34,20 @@ ENTRY: Final = "the entry"
 
 
 class Filled(NamedTuple):
-    """This variable says whether a slot is filled."""
+    """A variable that says whether a slot is filled."""
 
     slot: str
 
 
 class FieldClass(NamedTuple):
-    """This variable holds the number of the class that a tested field's value is in."""
+    """A variable that holds the number of the class that a tested field's value is in."""
 
     slot: str
     field: str
 
 
 class Control(StrEnum):
-    """These are the meanings of control flags."""
+    """The meanings of control flags."""
 
     #: The stage has had a visit in this pass through its branch, so it may be exhausted.
     HAS_RUN = auto()
@@ -57,7 +57,7 @@ class Control(StrEnum):
     UNFINISHED = auto()
     #: Some item has left a slot empty.
     GAP = auto()
-    #: This is one bit of the count that decides the outcome of a group with `at_least`.
+    #: One bit of the count that decides the outcome of a group with `at_least`.
     COUNT = auto()
 
 
@@ -91,7 +91,7 @@ class Fact(NamedTuple):
 
 
 class GateFlag(NamedTuple):
-    """This bit says that a fact holds in a region. No guard or successor reads it, so it never steers a run."""
+    """A bit that says that a fact holds in a region. No guard or successor reads it, so it never steers a run."""
 
     fact: Fact
     region: Region = MAIN
@@ -104,14 +104,14 @@ StateVariable: TypeAlias = Bit | FieldClass
 
 @frozen(eq=False)
 class AnySet:
-    """This formula holds if at least one of the flags is set."""
+    """True if at least one of the flags is set."""
 
     flags: tuple[Flag, ...] = field(converter=tuple[Flag, ...])
 
 
 @frozen
 class HoldsNoList:
-    """This formula holds if the field is there and is no list. Null counts too."""
+    """True if the field is there and is no list. Null counts too."""
 
     artifact: str
     field: str
@@ -145,7 +145,7 @@ class GuardedAssignment:
 
 @frozen(eq=False)
 class SlotWrite:
-    """This effect gives a slot any value that its kind allows, or else empties it."""
+    """Give a slot any value that its kind allows, or else empty it."""
 
     slot: str
     fills: bool
@@ -233,11 +233,11 @@ class Program:
     #: Each point comes after those that lead to it, loops aside.
     transitions: Mapping[str, Sequence[Transition]]
     ranks: Mapping[str, Rank]
-    #: These are the points of each loop of the plan, by its first stage. Inner loops come first.
+    #: The points of each loop of the plan, by its first stage. Inner loops come first.
     loops: Mapping[str, Sequence[str]]
-    #: These are the points of each parallel branch, from the one before its first stage to the one after its end.
+    #: The points of each parallel branch, from the one before its first stage to the one after its end.
     spans: Mapping[Branch, Sequence[str]]
-    #: This is the transition that tries each stage's edges for success.
+    #: The transition that tries each stage's edges for success.
     successes: Mapping[str, Transition]
 
     @cached_property

@@ -29,7 +29,7 @@ from plan_compiler.registry import Kind
 
 
 class Liveness:
-    """This holds a program, its variables, and where each is live. A set of variables is a mask of their bits."""
+    """A program, its variables, and where each is live. A set of variables is a mask of their bits."""
 
     def __init__(self, program: Program, kinds: Mapping[str, Kind], probes: Probes, budget: Budget) -> None:
         self.program, self.probes = program, probes

@@ -36,9 +36,9 @@ class Reachability:
     entering: Set[str]
     #: Some run takes each of these edges, which go by their indexes.
     taken: Set[int]
-    #: This says whether an edge can read a field of a stage's artifact before its slot is written again.
+    #: Whether an edge can read a field of a stage's artifact before its slot is written again.
     is_tested_after: Callable[[Stage, str], bool]
-    #: This says whether an edge's condition is ever true when its stage has succeeded.
+    #: Whether an edge's condition is ever true when its stage has succeeded.
     is_ever_true: Callable[[Edge], bool]
     #: A run can reach each of these stages with that slot of its needs empty.
     missing_inputs: Mapping[tuple[str, str], Counterexample] = Factory(dict)

@@ -15,7 +15,7 @@ class StateSpace:
     def __init__(self, system: TransitionSystem, registry: Registry) -> None:
         self.system, self.program = system, system.program
         seeds = {ENTRY: BLANK_STATE}
-        #: These are the states at each point that some run reaches.
+        #: The states at each point that some run reaches.
         self.reached = least_fixpoint(self.program, system.zdd, seeds, self.program.outgoing, system.forward)
         self.counterexamples = CounterexampleSearch(system, registry)
 

@@ -60,7 +60,7 @@ class SubjectGateModel:
     def __init__(self, flow: Flow, gate: Gate, kinds: Mapping[str, Kind]) -> None:
         self._flow, self._gate, self._subjects = flow, gate, Subjects(flow, gate, kinds)
         self._carried = [cause for cause in _CARRIED if cause is not Cause.USED or not gate.repeatable]
-        # These are the facts that can hold of each subject.
+        # The facts that can hold of each subject.
         self._facts: dict[str, dict[Fact, None]] = {
             slot: dict.fromkeys(Fact(meaning, slot=slot) for meaning in (_Memo.PRESENT, Cause.UNSEEN, *self._carried))
             for slot in self._subjects.slots

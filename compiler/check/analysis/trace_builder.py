@@ -26,11 +26,11 @@ from plan_compiler.registry.shapes import Variant
 
 @define
 class _ListVisit:
-    """This is a visit to a `for_each` that the run is in."""
+    """A visit to a `for_each` that the run is in."""
 
     group: Stage
     each: ForEach
-    #: This is the number of the entry that wrote the list.
+    #: The number of the entry that wrote the list.
     writer: int | None
     count: int = 0
 

@@ -21,7 +21,7 @@ from plan_compiler.registry.shapes import Shape, Variant
 
 FieldPath: TypeAlias = tuple[str, ...]
 
-# This is the class of an absent field. No test is true on it.
+# The class of an absent field. No test is true on it.
 OTHER: Final = 0
 # Only a list has this field. It stands in for `length` where the schema has an object with a property of that name.
 ITEM_COUNT: Final = "\0length"
@@ -51,7 +51,7 @@ class FieldClasses:
         self._constants = {comparable(value): number for number, value in enumerate(constants, OTHER + 1)}
         self._first_number = len(self._constants) + 1
         self._last = len(self._constants) + (2 * len(self._cuts) + 1 if is_compared else 0)
-        # This is the class of the untested values that are no lists, where those have to be told from lists.
+        # The class of the untested values that are no lists, where those have to be told from lists.
         self._no_list = self._last + 1 if len(tests) < len(asked) else OTHER
         self.width = max(self._last, self._no_list).bit_length()
         # Neighbouring numbers between which no test begins or ends are one class, which goes by the lowest of them.

@@ -40,7 +40,7 @@ class VariableOrder:
 
     def __init__(self, program: Program, kinds: Mapping[str, Kind], read: Iterable[Atom], budget: Budget) -> None:
         self._flow = flow = program.flow
-        #: These are the variables of each slot. Most slots have none, and no entry.
+        #: The variables of each slot. Most slots have none, and no entry.
         self.of_slot: dict[str, list[StateVariable]] = {}
         self._flags_beside: dict[str, dict[Flag, None]] = {}
         tests: dict[str, list[ValueTest]] = {}
@@ -60,7 +60,7 @@ class VariableOrder:
         self._lasting: set[str] = set()
         if self.of_slot or self._flags_beside:
             self._arrange(filter(flow.stages.__contains__, program.transitions))
-        #: These are each variable's bits, the low one first.
+        #: Each variable's bits, the low one first.
         self.bits: dict[StateVariable, range] = {}
         self.size = 0
         for variable in sorted(self._sequence, key=self._is_near_the_root):

@@ -72,7 +72,7 @@ class _Check(NamedTuple):
     #: The slots among those whose rejection can outlast its objection.
     watched: list[str]
     is_beside_work: bool
-    #: It can answer for a list that has replaced the one for which it objected.
+    #: Whether it can answer for a list that has replaced the one for which it objected.
     can_be_stranded: bool
 
 

@@ -18,7 +18,7 @@ from plan_compiler.check.analysis.budget import Budget
 
 States: TypeAlias = int
 Predicate: TypeAlias = int
-# This is the number that `Zdd.variable_set` gave to a set of variables.
+# The number that `Zdd.variable_set` gave to a set of variables.
 VariableSet: TypeAlias = int
 
 NO_STATES: Final = 0

@@ -1,1 +1,1 @@
-"""These checks compare a compiled plan with what is outside it: a lock, a run, a baseline or a repository."""
+"""Compare a compiled plan with what is outside it: a lock, a run, a baseline or a repository."""

@@ -1,4 +1,4 @@
-"""This is the baseline gate of plan.json v3. It fails closed: what cannot be shown to match does not match."""
+"""The baseline gate of plan.json v3. It fails closed: what cannot be shown to match does not match."""
 
 import re
 from collections.abc import Iterator, Mapping

@@ -1,4 +1,4 @@
-"""This module works out what a task's Preserve list protects in a working tree, and what cannot be checked."""
+"""Work out what a task's Preserve list protects in a working tree, and what cannot be checked."""
 
 import os
 import re
@@ -15,7 +15,7 @@ from plan_compiler.diagnostics.faults import Name
 from plan_compiler.read.openplanr.preserve import Mention, PreserveLine, spellings, without_line_number
 from plan_compiler.read.paths import unsafe_path, with_parents
 
-# This is surely a path, even if nothing is there.
+# What is surely a path, even if nothing is there.
 _PLAIN_PATH: Final = re.compile(r"(?!.*\.\.)(?=.*[./])[\w./*@-]+")
 # In running text, a word is taken for a path if it has a directory and ends as a file, a pattern or a directory does.
 _PATH_IN_TEXT: Final = re.compile(r"(?=.*\w/).*(?:\.\w+|\*|/)")
@@ -34,13 +34,13 @@ class Preserved:
     def __init__(
         self, tree: WorkingTree, lines: Iterable[PreserveLine], written: Collection[str], records: Collection[str]
     ) -> None:
-        #: These files have changed, and must not have.
+        #: The files that have changed, and must not have.
         self.broken: set[str] = set()
         #: Git would miss a change at each of these entries. The value is a path that shows it.
         self.hidden: dict[str, str] = {}
-        #: These bullets name no file.
+        #: The bullets that name no file.
         self.unread: list[str] = []
-        #: These entries of other lines match no file, and so may be misspelt.
+        #: The entries of other lines that match no file, and so may be misspelt.
         self.unmatched: list[str] = []
         #: The task is to write each of these changed files. The value is a line that asks to keep some of it.
         self.shared: dict[str, str] = {}

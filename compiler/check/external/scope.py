@@ -26,7 +26,7 @@ _not_verifiable = partial(Fault, Code.NOT_VERIFIABLE, None)
 
 @frozen
 class TaskScope:
-    """These are the file lists of one task or chunk, as its stage's `extra` holds them."""
+    """The file lists of one task or chunk, as its stage's `extra` holds them."""
 
     id: str
     schema_version: str = "1.0.0"

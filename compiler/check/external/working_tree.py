@@ -29,7 +29,7 @@ class WorkingTree:
         #: Committed, staged, unstaged and untracked changes all count. A rename is a deletion and an addition.
         self.changes: dict[str, FileChange] = {}
         self.tracked: set[str] = set()
-        #: These paths are there, but are ignored, marked as unchanged, or in a submodule that cannot be compared.
+        #: The paths that are there, but are ignored, marked as unchanged, or in a submodule that cannot be compared.
         self.unwatched: set[str] = set()
         self._repositories: list[Path] = []
         self._submodules: set[Path] = set()

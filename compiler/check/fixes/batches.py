@@ -1,4 +1,4 @@
-"""This module decides which fixes can be applied and judged together."""
+"""Decide which fixes can be applied and judged together."""
 
 from collections.abc import Hashable, Iterable, Iterator
 from typing import Final, TypeAlias

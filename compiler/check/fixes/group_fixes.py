@@ -1,4 +1,4 @@
-"""These functions propose fixes for the mistakes that groups invite."""
+"""Propose fixes for the mistakes that groups invite."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator

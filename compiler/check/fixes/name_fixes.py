@@ -1,4 +1,4 @@
-"""These functions propose fixes for a wrong name, and for a key or a value that is only in the wrong form."""
+"""Propose fixes for a wrong name, and for a key or a value that is only in the wrong form."""
 
 import json
 import re

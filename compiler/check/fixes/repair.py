@@ -1,4 +1,4 @@
-"""This module applies verified fixes, a batch at a time, until none is left."""
+"""Apply verified fixes, a batch at a time, until none is left."""
 
 import json
 from typing import Final
@@ -29,7 +29,7 @@ class Repair:
         self._seen = {json.dumps(report.document.data)}
         while self._advance():
             pass
-        #: This is false if the budget ran out while faults were still to be looked at.
+        #: False if the budget ran out while faults were still to be looked at.
         self.is_complete = self.budget > 0 or not self.report.faults
 
     def _advance(self) -> bool:

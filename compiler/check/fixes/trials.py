@@ -1,4 +1,4 @@
-"""This module finds out whether proposed fixes work.
+"""Find out whether proposed fixes work.
 
 Many are judged in one patched plan, and only a batch in doubt is split.
 """
@@ -16,7 +16,7 @@ from plan_compiler.diagnostics.faults import Fault
 from plan_compiler.diagnostics.fix import Fix
 from plan_compiler.diagnostics.report import Phase, Report
 
-# This maps each fix to the faults that it is to remove. Several faults often share a fix.
+# Maps each fix to the faults that it is to remove. Several faults often share a fix.
 Claims: TypeAlias = Mapping[Fix, Sequence[Fault]]
 
 _LEAST_COST: Final = 400
@@ -36,7 +36,7 @@ class Effect:
         self._removed = known - Counter(map(_signature, _faults(after, phase)))
         errors = [fault for fault in _faults(after, phase) if not fault.is_warning]
         added = Counter(map(_signature, errors)) - known
-        #: These stages were harmed. None stands for harm that is at no stage.
+        #: The stages that were harmed. None stands for harm that is at no stage.
         self.harmed = {fault.stage for fault in errors if _signature(fault) in added} | _taken_out_of_gates(
             before, after
         )
@@ -55,7 +55,7 @@ class Effect:
 class Trials:
     def __init__(self, report: Report, budget: int, stand_alone: bool) -> None:
         self._report, self._stand_alone = report, stand_alone
-        #: This many steps are left, for all the faults of the plan together.
+        #: How many steps are left, for all the faults of the plan together.
         self.budget = budget
         # The effect is None for a fix that does harm.
         self._effects: dict[tuple[Phase, Fix], Effect | None] = {}

@@ -1,4 +1,4 @@
-"""This module finds the one fix that a fault has, by trying what is proposed for it."""
+"""Find the one fix that a fault has, by trying what is proposed for it."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
@@ -43,7 +43,7 @@ _RIVALS: Final[Mapping[Code, Callable[[Fault, Scope], Iterable[Fix]]]] = {
     Code.UNREAD_FEEDBACK: flow_fixes.pass_on_the_feedback,
     Code.UNREPAIRED_FAILURE: flow_fixes.end_failed,
 }
-# These come best first, and the first that works is offered.
+# Proposals come best first, and the first that works is offered.
 _RANKED: Final[Mapping[Code, Callable[[Fault, Scope], Iterable[Fix]]]] = {
     Code.DEAD_EDGE: flow_fixes.revive_edge,
     Code.GATE_BYPASSED: gate_fixes.meet_the_gate,

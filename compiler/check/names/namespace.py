@@ -21,7 +21,7 @@ class Scope:
         #: The plan as written, which tells which spelling a pointer has to follow.
         self.data = data
         self.registry = registry
-        #: It maps each input that the caller will supply to its kind. It is None if the caller has not said.
+        #: Maps each input that the caller will supply to its kind. It is None if the caller has not said.
         self.offered = offered
 
     @cached_property

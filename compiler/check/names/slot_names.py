@@ -1,4 +1,4 @@
-"""These checks see that each slot is declared once, has a registered kind, and exists wherever it is named."""
+"""Check that each slot is declared once, has a registered kind, and exists wherever it is named."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""These checks see that stage ids are unique, that edges join real stages, and that a path leads to each stage."""
+"""Check that stage ids are unique, that edges join real stages, and that a path leads to each stage."""
 
 import re
 from collections.abc import Iterator

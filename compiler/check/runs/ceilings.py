@@ -1,4 +1,4 @@
-"""This rule holds a plan to the config's ceilings on the steps and the cost of a run."""
+"""Hold a plan to the config's ceilings on the steps and the cost of a run."""
 
 from collections.abc import Iterator
 from decimal import Context, Decimal

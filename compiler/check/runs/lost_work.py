@@ -1,4 +1,4 @@
-"""These rules warn of work, inputs and failures that a run goes on without. They read no condition."""
+"""Warn of work, inputs and failures that a run goes on without. No condition is read."""
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping

@@ -1,4 +1,4 @@
-"""This rule warns of kinds whose model cannot be held to a response format."""
+"""Warn of kinds whose model cannot be held to a response format."""
 
 from collections.abc import Iterator
 

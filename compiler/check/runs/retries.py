@@ -1,4 +1,4 @@
-"""These rules warn of loops through a check that cannot make the work better. They read no condition."""
+"""Warn of loops through a check that cannot make the work better. No condition is read."""
 
 from collections.abc import Iterator
 from functools import cache

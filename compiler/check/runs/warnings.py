@@ -1,4 +1,4 @@
-"""These rules warn of plans that keep the promise, but probably not their author's intent."""
+"""Warn of plans that keep the promise, but probably not their author's intent."""
 
 from collections.abc import Iterator
 from functools import cache

@@ -1,1 +1,1 @@
-"""This package reads OpenPlanr directories: a spec, its stories and their tasks, as Markdown with frontmatter."""
+"""Read OpenPlanr directories: a spec, its stories and their tasks, as Markdown with frontmatter."""

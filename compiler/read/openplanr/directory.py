@@ -1,4 +1,4 @@
-"""This module reads the files of a spec directory, and opens nothing outside it."""
+"""Read the files of a spec directory, and open nothing outside it."""
 
 import os
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""This module reads a task's Create, Modify and Preserve lists, and checks them against each other."""
+"""Read a task's Create, Modify and Preserve lists, and check them against each other."""
 
 import json
 from collections.abc import Iterator

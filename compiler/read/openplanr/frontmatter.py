@@ -1,4 +1,4 @@
-"""This module lists the frontmatter keys of each file. Real files stray from them, so straying is only a warning."""
+"""The frontmatter keys of each file. Real files stray from them, so straying is only a warning."""
 
 from collections.abc import Hashable, Iterator
 from functools import cache

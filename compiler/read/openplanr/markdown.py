@@ -1,4 +1,4 @@
-"""This module parses one Markdown file into its frontmatter, its sections and the bullets of its file lists."""
+"""Parse one Markdown file into its frontmatter, its sections and the bullets of its file lists."""
 
 import re
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ from plan_compiler.diagnostics.faults import Name, Refusal
 from plan_compiler.read.openplanr.yaml_block import read_yaml
 
 LISTS: Final = ("create", "modify", "preserve")
-# This list takes the bullets that stand among the file lists but under none of them.
+# The list for the bullets that stand among the file lists but under none of them.
 UNLISTED: Final = "unlisted"
 # A subheading with these words does not go on with the Create or Modify list above it.
 _HANDS_OFF: Final = re.compile(r"preserv|touch|\bnot\b|n't")
@@ -41,7 +41,7 @@ class SpecPage:
     source: Source
     front: Document
     body: str
-    # These are the second-level headings, as `folded` gives them.
+    # The second-level headings, as `folded` gives them.
     sections: frozenset[str]
     lists: dict[str, list[Bullet]]
 

@@ -1,4 +1,4 @@
-"""This module finds all that a task's body says under Preserve, however it is written.
+"""Find all that a task's body says under Preserve, however it is written.
 
 The format takes only a code span that opens a bullet for a path. An agent reads the rest too, so the scope check does.
 """

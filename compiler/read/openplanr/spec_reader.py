@@ -1,4 +1,4 @@
-"""This module reads OpenPlanr directories into a graph of tasks, and gathers their faults."""
+"""Read OpenPlanr directories into a graph of tasks, and gather their faults."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""These rules check a spec's files, and how they refer to each other."""
+"""Check a spec's files, and how they refer to each other."""
 
 from collections.abc import Callable, Iterator
 from pathlib import PurePath
@@ -38,7 +38,7 @@ class Spec:
     """A spec holds those files of its directory that could be parsed."""
 
     directory: SpecDirectory
-    # This is None unless the directory has exactly one spec file.
+    # None unless the directory has exactly one spec file.
     page: SpecPage | None
     stories: list[SpecPage]
     tasks: list[SpecPage]

@@ -1,4 +1,4 @@
-"""This module reads a stretch of YAML 1.2 as JSON data, with the place of each part. No tag is ever acted on."""
+"""Read a stretch of YAML 1.2 as JSON data, with the place of each part. No tag is ever acted on."""
 
 import re
 from itertools import accumulate

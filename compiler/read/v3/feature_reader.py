@@ -1,4 +1,4 @@
-"""This module reads a v3 plan into a graph of chunks. Its types give the keys, their order and their defaults."""
+"""Read a v3 plan into a graph of chunks. Its types give the keys, their order and their defaults."""
 
 from collections.abc import Sequence
 from typing import Literal

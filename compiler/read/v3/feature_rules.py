@@ -1,4 +1,4 @@
-"""These are the rules of plan.json v3. They run on data of any shape, so that all faults are reported at once."""
+"""The rules of plan.json v3. They run on data of any shape, so that all faults are reported at once."""
 
 import copy
 from collections.abc import Iterator, Mapping
