@@ -1,4 +1,4 @@
-"""These are the commands' entry points. They load nothing slow until a signal can end a command quietly."""
+"""The commands' entry points. They load nothing slow until a signal can end a command quietly."""
 
 import gc
 import os

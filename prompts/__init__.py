@@ -1,4 +1,4 @@
-"""This package holds the texts that are handed to a plan's author."""
+"""The texts that are handed to a plan's author."""
 
 from importlib.resources import files
 

@@ -24,11 +24,11 @@ EACH_ITEM: Final = f".{ITEM}."
 class Demands:
     """Each attribute is a sorted tuple of dotted paths, so that the whole can be hashed and sent as JSON."""
 
-    #: These fields decide something. So they never come from a default, nor from a reply that has other words.
+    #: The fields that decide something. So they never come from a default, nor from a reply that has other words.
     stated: tuple[str, ...] = ()
-    #: These fields are tested against numbers only.
+    #: The fields that are tested against numbers only.
     numeric: tuple[str, ...] = ()
-    #: These fields are tested for order.
+    #: The fields that are tested for order.
     compared: tuple[str, ...] = ()
     #: A `for_each` goes through these lists, so they are never left out, null or filled from a default.
     lists: tuple[str, ...] = ()

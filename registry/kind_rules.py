@@ -19,10 +19,10 @@ class Parameter:
 
     #: Any of these kinds will do.
     kinds: tuple[str, ...] = attrs.field(eq=frozenset)
-    #: It is one item of this list field of such a kind.
+    #: The parameter is one item of this list field of such a kind.
     items: str | None = None
     optional: bool = False
-    #: It takes one or more slots, which the worker gets as one flat list.
+    #: Whether it takes one or more slots, which the worker gets as one flat list.
     many: bool = False
 
     def to_dict(self) -> dict[str, Json]:

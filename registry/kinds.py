@@ -72,7 +72,7 @@ class Kind:
     role: str | None = attrs.field(default=None, kw_only=True)
     #: For a check, this many different people must each give a passing answer.
     people: int = attrs.field(default=1, kw_only=True)
-    #: This role is asked too, once the deadline has passed.
+    #: The role that is asked too, once the deadline has passed.
     escalate: str | None = attrs.field(default=None, kw_only=True)
 
     def __attrs_post_init__(self) -> None:

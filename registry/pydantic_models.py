@@ -1,4 +1,4 @@
-"""This module turns answers into pydantic objects and back. It imports pydantic only once such an object is at hand."""
+"""Turn answers into pydantic objects and back. pydantic is imported only once such an object is at hand."""
 
 import dataclasses
 import json

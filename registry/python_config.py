@@ -1,4 +1,4 @@
-"""This module imports a registry that is built in Python. That runs the user's code, so no search ever leads here."""
+"""Import a registry that is built in Python. That runs the user's code, so no search ever leads here."""
 
 from __future__ import annotations
 

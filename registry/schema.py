@@ -25,7 +25,7 @@ SchemaLike: TypeAlias = "Mapping[str, Any] | Model | Schema"
 
 
 class Schema:
-    """This is a JSON Schema that has been checked. It is immutable, and safe across threads."""
+    """A JSON Schema that has been checked. It is immutable, and safe across threads."""
 
     def __init__(self, source: SchemaLike, model: type | None = None) -> None:
         written = _written(source)

@@ -1,4 +1,4 @@
-"""This module checks one JSON Schema document, resolves its references and spells out its unions."""
+"""Check one JSON Schema document, resolve its references and spell out its unions."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -11,7 +11,7 @@ from plan_compiler.base.errors import RegistryError
 from plan_compiler.base.json_values import Json, Keys, at, plain_copy, pointer
 from plan_compiler.schemas import refuse_to_fetch, validator_for
 
-# These are the places in a document of subschemas that a value must fit all at once.
+# The places in a document of subschemas that a value must fit all at once.
 Parts: TypeAlias = tuple[Keys, ...]
 
 # Unions under `allOf` multiply.

@@ -1,4 +1,4 @@
-"""This module converts a shape to the subset of JSON Schema that structured-output providers share.
+"""Convert a shape to the subset of JSON Schema that structured-output providers share.
 
 Every object is closed and requires all its keys, nothing is referred to, and the order of keys is the order
 in which a model writes them.

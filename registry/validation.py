@@ -1,4 +1,4 @@
-"""This module fills in a value's defaults, and says why it does not fit a shape in words that its author can act on.
+"""Fill in a value's defaults, and say why it does not fit a shape in words that its author can act on.
 
 A validator explains a union by the errors of every branch, which says little and, for a recursive union, takes
 exponential time. So unions are followed here, down the likeliest branch.
@@ -72,7 +72,7 @@ def _shortened(message: str) -> str:
 class Conformed(NamedTuple):
     # The value may share parts with what was given, and is still to be validated.
     value: Json
-    # This is false if no branch of some union takes the value with that branch's defaults in it.
+    # False if no branch of some union takes the value with that branch's defaults in it.
     has_a_branch: bool = True
 
 

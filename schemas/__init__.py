@@ -1,4 +1,4 @@
-"""This package holds the published JSON Schemas, and makes the validators for every schema."""
+"""The published JSON Schemas, and the validators for every schema."""
 
 import json
 from functools import cache

@@ -1,1 +1,1 @@
-"""This package writes the architect's prompt, and runs the loop that hands each rejection back to it."""
+"""Write the architect's prompt, and run the loop that hands each rejection back to it."""

@@ -38,7 +38,7 @@ class PlanBuilder:
         self._registry, self._style = registry, style
         self._stages: list[Json] = []
         self._edges: list[Json] = []
-        #: These edges still lack their target, which is the next stage.
+        #: The edges that still lack their target, which is the next stage.
         self._open: list[Json] = []
         #: The kind of each slot and, for an item, its list field.
         self._types: dict[str, tuple[str, str | None]] = {}

@@ -1,4 +1,4 @@
-"""This module tells an architect about the run whose plan it revises. What a stage wrote goes in as short JSON data."""
+"""Tell an architect about the run whose plan it revises. What a stage wrote goes in as short JSON data."""
 
 import json
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ from plan_compiler.runtime.run import Run
 _MOST_STEPS: Final = 20
 _MOST_FIELDS: Final = 12
 _MOST_ITEMS: Final = 3
-# These sizes are rough numbers of characters.
+# Sizes, as rough numbers of characters.
 _ROOM_FOR_A_STEP: Final = 600
 _ROOM_FOR_A_REASON: Final = 2000
 _LEAST_ROOM: Final = 40

@@ -1,1 +1,1 @@
-"""This package holds the `plan-compile` command, and the console and file helpers that `plan-run` shares with it."""
+"""The `plan-compile` command, and the console and file helpers that `plan-run` shares with it."""

@@ -70,7 +70,7 @@ class Progress:
 
 
 class _ClosedStream(io.RawIOBase):
-    """This stands in for a stream that the command was started without, so that only using it is an error."""
+    """A stand-in for a stream that the command was started without, so that only using it is an error."""
 
     def __init__(self, name: str) -> None:
         self.name = name

@@ -1,4 +1,4 @@
-"""This module reads the files that flags name: a config, or a JSON document."""
+"""Read the files that flags name: a config, or a JSON document."""
 
 import json
 import os
@@ -25,7 +25,7 @@ class LoadedConfig:
     #: A TOML config rests on its own file and its schemas, and a Python config on every module that is imported.
     files: frozenset[Path]
     is_python: bool = False
-    #: These are the user's own modules that came in with a Python config.
+    #: The user's own modules that came in with a Python config.
     sources: tuple[Path, ...] = ()
 
     def names(self, file: Path) -> bool:

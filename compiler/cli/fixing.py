@@ -22,7 +22,7 @@ from plan_compiler.diagnostics.document import Document
 from plan_compiler.diagnostics.report import Report
 from plan_compiler.read.load import is_toml
 
-# This matches what a CI runner takes for the start of a command, and every character that is not plain ASCII text.
+# What a CI runner takes for the start of a command, and every character that is not plain ASCII text.
 _SUSPECT: Final = re.compile(r"(?<=##)\[|^([ \t]*:):|[^\t\n -~]", re.MULTILINE)
 
 

@@ -1,4 +1,4 @@
-"""This module writes a command's document, and never over a file that the user relies on."""
+"""Write a command's document, and never over a file that the user relies on."""
 
 import os
 import re

@@ -25,7 +25,7 @@ class Amount:
 
     #: Names the sum. All the actions that share it add up.
     sum: str
-    #: These two are fractions as text, so that they are exact.
+    #: The next two are fractions as text, so that they are exact.
     amount: str
     max: str
     is_daily: bool

@@ -78,7 +78,7 @@ class _Row(NamedTuple):
     #: What it adds to each sum, as JSON.
     amounts: str
     has_other_key: int
-    #: It has asked a person to carry the action out.
+    #: Whether it has asked a person to carry the action out.
     has_asked: int
 
 

@@ -39,7 +39,7 @@ def _nonsense(key: str, wanted: str, value: object) -> ValueError:
     return ValueError(f"`{key}` must be {wanted}, not {clipped(repr(value))}")
 
 
-# It is a dataclass because Temporal's converter takes those as they are.
+# A dataclass, because Temporal's converter takes those as they are.
 @dataclass(frozen=True, kw_only=True)
 class Policy:
     """How an engine runs the steps of a kind."""
@@ -52,7 +52,7 @@ class Policy:
     max_backoff_seconds: float = 60.0
     #: One try may take this long, from when its handler starts.
     seconds: float | None = None
-    #: This many steps of one kind may be under way at once.
+    #: How many steps of one kind may be under way at once.
     max_concurrency: int | None = None
     #: A question may wait this long for its answer. After that its step fails.
     wait_seconds: float | None = None

@@ -114,7 +114,7 @@ class Server:
                     self._jobs.start(f"the notice for {quote(name)}", send, key=key)
 
     def _expire(self, name: str, project: ProjectRuns) -> None:
-        """This needs no worker, and starts no step of a run that somebody has stopped."""
+        """Act on missed deadlines. This needs no worker, and starts no step of a run that somebody has stopped."""
         log = project.log(name)
         with log.transaction(log.state.plan):
             Driver(log.state, Policies(log.state.plan)).questions.expire(time.time())

@@ -16,7 +16,7 @@ _RED_WASH: Final = f"{_RED}30"
 _AMBER: Final = "#b26a00"
 _GREY: Final = "#808080"
 
-# These are Mermaid's `maxEdges` and `maxTextSize`, which a diagram cannot raise for itself.
+# Mermaid's `maxEdges` and `maxTextSize`, which a diagram cannot raise for itself.
 _MOST_MERMAID_ARROWS: Final = 500
 _MOST_MERMAID_TEXT: Final = 50_000
 _MERMAID_SHAPES: Final = {

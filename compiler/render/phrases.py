@@ -16,7 +16,7 @@ from plan_compiler.plan.subjects import Subjects
 from plan_compiler.plan.wording import gate_in_words, in_words
 from plan_compiler.registry import Gate, Kind
 
-#: These are the words for each state of a step that has no result.
+#: The words for each state of a step that has no result.
 STEP_STATES: Final = {
     "ready": "ready",
     "running": "running",

@@ -33,7 +33,7 @@ class Box:
     lines: list[str]
     #: The first is "stage", "router", "group", "join", "start", "done", "failed", "jump", "note" or "unknown".
     marks: list[str]
-    #: This is the frame of the innermost group around it.
+    #: The frame of the innermost group around it.
     frame: str | None = None
 
 
@@ -50,9 +50,9 @@ class Arrow:
 class Picture:
     boxes: dict[str, Box] = Factory(dict)
     arrows: dict[str, Arrow] = Factory(dict)
-    #: This maps the frame of each group to the one around it.
+    #: Maps the frame of each group to the one around it.
     frames: dict[str, str | None] = Factory(dict)
-    #: This maps each name that the plan uses to its box. The ends of branches have no name.
+    #: Maps each name that the plan uses to its box. The ends of branches have no name.
     named: dict[str, str] = Factory(dict)
     #: For the first stage of the plan or of a branch, this has the parts that lead to it.
     approach: dict[str, list[str]] = Factory(dict)

@@ -22,29 +22,29 @@ class ParentView:
 
     number: int
     flow: Flow
-    #: This is None if the later plan has faults that keep it from being compared.
+    #: None if the later plan has faults that keep it from being compared.
     changes: tuple[Change, ...] | None
 
 
 @frozen
 class PlanView:
     source: str
-    #: These words follow the source, as "in OpenPlanr" does.
+    #: The words that follow the source, as "in OpenPlanr" does.
     form: str
     status: Literal["accepted", "rejected", "locked"]
     flow: Flow | None
     kinds: Mapping[str, Kind]
     gates: tuple[Gate, ...]
-    #: This is a title and a value: the config of a plan, or the digest of a lock.
+    #: A title and a value: the config of a plan, or the digest of a lock.
     origin: tuple[str, str]
     ceilings: Mapping[str, float]
     diagnostics: tuple[Diagnostic, ...] = ()
     reach: Reach | None = None
-    #: These are the tasks as written, by id. If there are any, they are drawn in place of the flow.
+    #: The tasks as written, by id. If there are any, they are drawn in place of the flow.
     tasks: Mapping[str, Task] | None = None
     run: RunView | None = None
     parent: ParentView | None = None
-    #: These keys of a v3 plan are about the whole feature, and belong to no chunk.
+    #: The keys of a v3 plan that are about the whole feature, and belong to no chunk.
     details: Mapping[str, Json] = Factory(dict)
     #: The keys that the flow lacks because they could not be read, by their stage or edge, as in ("stages", 0).
     unread: Mapping[Keys, Mapping[str, Json]] = Factory(dict)

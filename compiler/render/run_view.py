@@ -104,7 +104,7 @@ class StepView:
     deeds: tuple[Deed, ...] = ()
     #: A line for each gate that guards it.
     gates: tuple[str, ...] = ()
-    #: These two are about its open question.
+    #: The next two are about its open question.
     who_may_answer: str | None = None
     how_to_answer: HowToAnswer | None = None
 
@@ -172,7 +172,7 @@ class Intervention:
 
 @frozen
 class RunView:
-    #: It is "unfinished" if the run has not ended, and nothing says that a step is running.
+    #: The status is "unfinished" if the run has not ended, and nothing says that a step is running.
     status: Literal["running", "waiting", "unfinished", "done", "failed"]
     reason: str | None
     inputs: Mapping[str, Json]

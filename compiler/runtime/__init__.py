@@ -1,1 +1,1 @@
-"""This package runs an accepted plan, and stores it. Nothing here reads or judges a plan."""
+"""Run an accepted plan, and store it. Nothing here reads or judges a plan."""

@@ -61,7 +61,7 @@ class Frame:
     visits: Counter[str] = Factory(Counter)
     # The frame is waiting for this group to end.
     inside: GroupVisit | None = None
-    # This is what the frame, or one that it waited for, has made of slots whose failure stands in a flow around it.
+    # What the frame, or one that it waited for, has made of slots whose failure stands in a flow around it.
     news: FailureUpdates = Factory(dict)
     # A `stage_failed` edge has led here, and no step has been offered since.
     is_handling: bool = False

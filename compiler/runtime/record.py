@@ -48,7 +48,7 @@ class Try:
     cost: float
     #: None while it is under way.
     end: TryEnded | None = None
-    #: It asked a question, and the next call of the handler goes on with it.
+    #: Whether it asked a question, and the next call of the handler goes on with it.
     is_resumed: bool = False
 
     @property

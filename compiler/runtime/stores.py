@@ -54,7 +54,7 @@ class SlotStore:
         body: Branch | None = None,
     ) -> None:
         self._flow, self._kinds, self._body = flow, kinds, body
-        #: These are the filled slots that belong to this store itself.
+        #: The filled slots that belong to this store itself.
         self.values = values
         #: The lineage is this store and each one around it, innermost first.
         self.lineage: tuple[SlotStore, ...] = (self, *around)

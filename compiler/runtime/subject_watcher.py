@@ -37,9 +37,9 @@ class _Record:
     is_objected_to: bool = False
     #: The slots of the checks that failed on it.
     crashes: set[Place] = Factory(set)
-    #: These guarded steps have started on it. One that has failed since does not count, and `repeatable` keeps none.
+    #: The guarded steps that have started on it. One that has failed since does not count, and `repeatable` keeps none.
     uses: set[str] = Factory(set)
-    #: These guarded steps have been offered it and have no result.
+    #: The guarded steps that have been offered it and have no result.
     open_steps: dict[str, None] = Factory(dict)
     #: An item also bears what other loops have done to its list. All the items of a loop share that record.
     inherited: _Record | None = None

@@ -48,7 +48,7 @@ class WatchedLoop(NamedTuple):
     id: str
     each: ForEach
     store: SlotStore
-    #: These slots are per item, and these stages run for each item. Both include those of nested groups.
+    #: The slots that are per item, and the stages that run for each item. Both include those of nested groups.
     slots: Sequence[str]
     stages: Sequence[Stage]
 

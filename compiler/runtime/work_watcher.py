@@ -44,7 +44,7 @@ class _Doubts:
         self.binds = binds
         #: Each standing doubt has the time at which it arose. A step clears only those that are older than itself.
         self.times: dict[_Doubt, int] = {}
-        #: These guarded steps have been offered and have no result.
+        #: The guarded steps that have been offered and have no result.
         self.open_steps: dict[str, None] = {}
         # The indexes keep each event from looking at all the items. The queues may hold doubts that have ended.
         self._by_store: defaultdict[SlotStore, dict[_Doubt, None]] = defaultdict(dict)
@@ -168,7 +168,7 @@ class WorkWatcher:
         # Under `per_item`, each item has a copy of the doubts that stood when its loop was entered.
         self._of_item: dict[SlotStore, _Doubts] = {}
         self._at_entry: dict[str, _Doubts] = {}
-        # These hold the times at which each step or loop started, and each slot was written.
+        # The times at which each step or loop started, and each slot was written.
         self._started: dict[str, int] = {}
         self._written: dict[Place, int] = {}
         # A list is known by the time of its writing. Each group has its latest one, and each item all those around it.

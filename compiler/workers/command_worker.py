@@ -22,7 +22,7 @@ from plan_compiler.runtime.step import Step
 from plan_compiler.workers.failures import WorkerError, WorkerSetupError
 from plan_compiler.workers.redaction import Secrets
 
-#: This variable holds the step's id in a command's environment.
+#: The variable that holds the step's id in a command's environment.
 STEP_VARIABLE: Final = "PLAN_RUN_STEP"
 # A command says by this status, `EX_TEMPFAIL` in sysexits.h, that it did nothing and may be tried again.
 _TRY_AGAIN: Final = 75

@@ -81,7 +81,7 @@ class JournalEntry:
     events: list[dict[str, Json]] = Factory(list)
     #: None takes a step's state away.
     handlers: dict[str, HandlerState | None] = Factory(dict)
-    #: These two hold from this entry until the next.
+    #: The next two hold from this entry until the next.
     lease: Lease | None = None
     has_ended: bool = False
 

@@ -31,7 +31,7 @@ class Carried(TypedDict, total=False):
     limit: int | None
     #: Queries get this status until the run is restored.
     status: dict[str, Any]
-    #: These signals came too late for the execution before.
+    #: The signals that came too late for the execution before.
     is_stopping: bool
     cancel_reason: str | None
     cancelled_by: str | None
