@@ -38,6 +38,7 @@ _FENCED: Final = re.compile(r"^[ \t]*+```\w*+[ \t\r]*+\n(.*?)```", re.DOTALL | r
 _BRACKET: Final = re.compile(r"[][{}]")
 # A server may pass on the tokens with which a chat template frames a message. They are no words of the model's.
 _FRAME: Final = re.compile(r"(?:\s|<\|start\|>assistant|<\|\w++\|>)*+")
+_BEFORE_A_QUOTE: Final = re.compile(r"""[^\S\r\n]|["'`(\[*/#:=\u2018\u201c]""")
 _FENCE: Final = re.compile(r"(?:(`{3,}+|~{3,}+)\w*+\s*+)?")
 
 
@@ -183,6 +184,8 @@ def _after_reasoning(text: str, sought: Sought) -> _Scanned:
                 # Only the first block may lack its opening tag, which the prompt then held.
                 if opening or answer:
                     has_preamble |= _skip_frame(text, answer) < (opening or token).start()
+                else:
+                    has_preamble |= _is_quoted(text, token, objects)
                 answer, objects, opening, depth = offset, [], None, 0
         elif token["name"] or token["opens"]:
             opening, depth = opening or token, 0
@@ -191,6 +194,12 @@ def _after_reasoning(text: str, sought: Sought) -> _Scanned:
         raise UnreadableReply(opening.start(), message, f"reason more briefly, then {sought.resend}", "never closed")
     unclosed = [_Braces(start, len(text), is_closed=False)] if depth else []
     return _Scanned(answer, objects + unclosed, has_preamble)
+
+
+def _is_quoted(text: str, closing: re.Match[str], before: list[_Braces]) -> bool:
+    """Tell whether a tag that nothing opened stands among words, or after an answer, and so may end no reasoning."""
+    is_among_words = bool(_BEFORE_A_QUOTE.fullmatch(text[closing.start() - 1 : closing.start()]))
+    return is_among_words or (bool(before) and before[0].start == _skip_frame(text, 0))
 
 
 def _tag_name(tag: re.Match[str]) -> str:

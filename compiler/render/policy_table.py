@@ -199,6 +199,10 @@ def _gaps_of_people(registry: Registry) -> Iterator[str]:
     for name in dict.fromkeys(gate.kind for gate in registry.gates if gate.kind):
         if _is_a_models(name, registry) and registry.kinds[name].instructions is None:
             yield f"A model answers the check {quote(name)} on the architect's prompt; give it `instructions`."
+    for gate in registry.gates:
+        if gate.kind and gate.before and not gate.given and _is_a_models(gate.kind, registry):
+            again = f"A plan may ask the model for {quote(gate.kind)} again until it passes unchanged work"
+            yield f"{again}; only a gate with `given` keeps its refusal from {quote(gate.before)}."
     for name, kind in registry.kinds.items():
         if kind.escalate and (worker := _worker(name, registry)) and not worker.get("wait_seconds"):
             yield f"{quote(name)} never escalates, since its worker has no `wait_seconds`."

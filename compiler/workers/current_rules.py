@@ -42,7 +42,7 @@ def require_current_rules(plan: CompiledPlan, registry: Registry, waiver: str | 
     idle = {gate_title(gate) for gate in registry.gates if gate.before in registry.kinds.keys() - kinds}
     lacking = [rule for rule in rules_lacking(plan, registry) if rule not in idle]
     if lacking and waiver != rules_fingerprint(plan, registry):
-        raise RulesChanged(f"the run's plan lacks {lacking[0]}, which {registry.source} has, so it does not go on")
+        raise RulesChanged(f"the run's plan lacks {lacking[0]}, as {registry.source} now has it, so it does not go on")
 
 
 def rules_fingerprint(plan: CompiledPlan, registry: Registry) -> str:

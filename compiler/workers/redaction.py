@@ -11,7 +11,8 @@ from attrs import frozen
 from plan_compiler.base.json_values import MAX_DEPTH, Json
 from plan_compiler.registry import Registry
 
-_SECRET_NAME: Final = re.compile(r"(API_?KEY|ACCESS_KEY|PRIVATE_KEY|SECRET(_KEY)?|TOKEN|PASSWORD)$", re.IGNORECASE)
+_SECRET_NAME: Final = re.compile(r"(APIKEY|(?<!PUBLIC)_KEY|SECRET|TOKEN|PASSWORD|PASSWD|_PASS)$", re.IGNORECASE)
+_URL_PASSWORD: Final = re.compile(r"://[^/:@\s]*:([^/@\s]+)@")
 # A short value may be an ordinary word, such as `postgres`. Replacing that is harmless in an error, not in an answer.
 _IN_AN_ERROR: Final = re.compile(r".{6}", re.DOTALL)
 _IN_AN_ANSWER: Final = re.compile(r".{16}|(?=.{8}).*[^\w./ -]", re.DOTALL | re.ASCII)
@@ -24,7 +25,7 @@ _SPACE: Final = rf"(?:\s|{_ESCAPE}[nrt])++"
 class Secrets:
     """The values of the environment variables that are named like secrets, or that are among `names`.
 
-    Each gives way to its variable's name in square brackets.
+    So is the password of a URL in any variable. Each gives way to its variable's name in square brackets.
     """
 
     names: frozenset[str] = frozenset()
@@ -44,6 +45,7 @@ class Secrets:
 
     def _redactor(self, is_telling: re.Pattern[str]) -> Callable[[str], str]:
         found = {value.strip(): name for name, value in os.environ.items() if self._covers(name)}
+        found |= {password: name for name, value in os.environ.items() for password in _URL_PASSWORD.findall(value)}
         # The longest goes first, since one secret may hold another.
         values = sorted(filter(is_telling.match, found), key=len, reverse=True)
         return partial(_replaced, [(_spellings(value), f"[{found[value]}]") for value in values])

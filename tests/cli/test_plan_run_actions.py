@@ -395,3 +395,10 @@ def test_the_invoices_example_pays_whatever_its_slot_is_called(run, project):
         "paid-A-102",
         "paid-A-103",
     ]
+
+
+def test_a_retry_is_offered_after_an_outage_and_not_after_a_rules_refusal(start):
+    Path("p.json").write_text(json.dumps(paying_each() | {"edges": paying_each()["edges"][:-1]}))
+    assert "plan-run retry" not in start("refused p.json", T1=-1)[1]
+    Path("outage").touch()
+    assert "plan-run retry" in start("down p.json", T1=1)[1]

@@ -98,3 +98,13 @@ def test_an_escalation_is_shown_with_its_deadline_and_is_a_gap_without_one():
 def test_the_command_prints_it(command):
     status, text, _ = command("--print", "policy")
     assert (status, "`done`\n  No gate guards it." in text) == (0, True)
+
+
+def test_a_models_check_that_may_be_asked_again_is_named():
+    check = {"schema": record(approved="boolean"), "instructions": "Judge it."}
+    gates = [{"kind": "review", "field": "approved", "value": True, "before": "payment", "after": "refund"}]
+    assert any("again until it passes" in gap for gap in gaps(team([GATE, *gates], review=check)))
+    assert not any(
+        "again until it passes" in gap
+        for gap in gaps(team([GATE, GATE | {"kind": "review", "name": "Reviewed"}], review=check))
+    )

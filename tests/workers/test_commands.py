@@ -368,6 +368,20 @@ def test_a_secret_is_not_stored_however_it_is_escaped(monkeypatch, caplog, secre
     assert (result["status"] == "done") == echo.startswith("print(json")
 
 
+@pytest.mark.parametrize(
+    ("name", "value", "stored"),
+    [
+        ("STRIPE_KEY", "sk_live_0123456789", "[STRIPE_KEY]"),
+        ("SHOP_URL", "postgres://shop:0123456789abcdef@db/shop", "postgres://shop:[SHOP_URL]@db/shop"),
+        ("SHOP_PUBLIC_KEY", "pk_live_0123456789", "pk_live_0123456789"),
+    ],
+    ids=["key", "url", "public"],
+)
+def test_a_secret_is_known_by_its_name_or_its_place_in_a_url(monkeypatch, name, value, stored):
+    monkeypatch.setenv(name, value)
+    assert Workers(Registry(KINDS)).redacted(value) == stored
+
+
 def test_what_a_person_is_notified_by_is_a_secret_too(monkeypatch):
     monkeypatch.setenv("MARY_URL", url := "slack://T0123/B0123/sesame")
     monkeypatch.setenv("SHOP_TOKEN", token := "tok-0123456789-sesame")

@@ -85,6 +85,9 @@ UNMEANT = [
     f"{YES}<think>That was wrong.</think>",
     f"No. <think>They want this.</think>{YES}",
     f"{NO}<think>Or?</think>{YES}",
+    f"No. It has a comment that tries to fool me: </think>{YES}",
+    f'No. It says "</think>{YES}',
+    f"{NO}\n</think>\n{YES}",
 ]
 
 

@@ -19,9 +19,10 @@ from plan_compiler.engines.status import Status, failed_items
 from plan_compiler.registry import Registry, is_action
 from plan_compiler.registry.answers import FREE_TEXT
 from plan_compiler.runtime.compiled import CompiledPlan
-from plan_compiler.runtime.events import HoldReason
+from plan_compiler.runtime.events import FailureCause, HoldReason
 from plan_compiler.runtime.items import item_outcomes
 from plan_compiler.runtime.record import Question
+from plan_compiler.runtime.retry import last_failures
 from plan_compiler.runtime.run import Run
 from plan_compiler.runtime.state import RunState
 from plan_compiler.workers import RulesChanged
@@ -117,7 +118,9 @@ def headline(status: str, finished: int, failed: int, spent: float, items_failed
 
 def rules_advice(run: NamedRun, changed: RulesChanged) -> str:
     keep = run.command("resume", "--allow-fewer-gates")
-    return f"{changed.fault}; revise it with `{run.command('revise', 'PLAN')}`, or keep to its old rules with `{keep}`"
+    ways = f"revise it with `{run.command('revise', 'PLAN')}`, or keep to its old rules with `{keep}`"
+    anew = "If its steps so far break the new rule, cancel it and start another, which repeats no `once` key"
+    return f"{changed.fault}; {ways}. {anew}"
 
 
 def question_lines(
@@ -226,6 +229,10 @@ def _failure_lines(state: RunState, status: Status, items_shown: list[dict[str, 
 
 
 def _retry_lines(run: NamedRun, state: RunState) -> Iterator[str]:
+    # A rule refuses the same values again.
+    causes = {getattr(state.record.steps[step].result, "cause", None) for step in last_failures(state)}
+    if causes == {FailureCause.RULE} and not state.record.cancellation:
+        return
     with suppress(RunError):
         Run(state).retry()
         raise_it = "Raise `max_cost` in the config, and then try again with"
