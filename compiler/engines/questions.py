@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import NoReturn
 
 from plan_compiler.base.errors import InvalidArtifact, RunError
@@ -185,14 +186,20 @@ class Questions:
             raise RunError(f"{quote(by)} has answered {quote(question.id)} already, and it needs {needed} people")
         self._state.add(Voted(question.id, artifact, by, now))
         gates = [gate for gate in self._state.plan.gates if gate.kind == kind]
-        passed = [{gate for gate in gates if passes(gate, vote.artifact)} for vote in question.votes]
+        votes = []
+        for vote in question.votes:
+            # A vote counts only while its giver may answer.
+            with suppress(RunError):
+                self.require_open(question.id, vote.by)
+                votes.append(vote)
+        passed = [{gate for gate in gates if passes(gate, vote.artifact)} for vote in votes]
         if passed[-1] and len(passed) < needed:
             return None
         # The artifact must pass no gate that somebody's answer did not.
-        for vote, own in zip(reversed(question.votes), reversed(passed), strict=True):
+        for vote, own in zip(reversed(votes), reversed(passed), strict=True):
             if all(own <= other for other in passed):
                 return (vote.artifact,)
-        reason = f"{names([vote.by for vote in question.votes])} have passed different gates, so they do not agree"
+        reason = f"{names([vote.by for vote in votes])} have passed different gates, so they do not agree"
         self._state.add(Failed(question.step, reason, now, FailureCause.PERSON, by))
         return None
 

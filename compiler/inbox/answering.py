@@ -17,6 +17,7 @@ from plan_compiler.inbox.links import Visitor
 from plan_compiler.inbox.lists import Lists, Reference
 from plan_compiler.runtime.run import state_of
 from plan_compiler.runtime.state import RunState
+from plan_compiler.workers.current_rules import RulesChanged
 from plan_compiler.workers.project_runs import NoSuchRun, ProjectRuns
 from plan_compiler.workers.question_view import Choice, QuestionView, QuestionViews
 from plan_compiler.workers.run_notes import RunNote
@@ -38,7 +39,8 @@ class Card:
     fields: Mapping[str, Field] = Factory(dict)
     #: The present maximum, if it is about a limit.
     limit: float | None = None
-    is_answered_by_visitor: bool = False
+    #: What the visitor's own answer came to, if they have given one.
+    said: str = ""
     may_see_run: bool = False
     #: What is in each control, and what is wrong with it.
     typed: dict[str, str] = Factory(dict)
@@ -48,7 +50,12 @@ class Card:
 
     @property
     def is_open(self) -> bool:
-        return not (self.view.closed or self.is_answered_by_visitor)
+        return not (self.view.closed or self.said)
+
+    @property
+    def may_go_with_the_rest(self) -> bool:
+        """Tell whether one button may answer it among others. What frees a held step needs a choice of its own."""
+        return not self.view.why_held
 
     def fields_of(self, choice: Choice) -> Mapping[str, Field]:
         return {"answer": self.fields, "fail": {REASON: _REASON_FIELD}, "release": {}}[choice.command]
@@ -82,13 +89,13 @@ class Desk:
         state, views = self._views[reference.run]
         if (question := state.record.asked.get(reference.id)) is None:
             return None
-        has_answered, step = self._lists.has_answered(reference), next(iter(question.steps), question.step)
+        said, step = self._lists.said(reference), next(iter(question.steps), question.step)
         # Of a step that a revision has dropped, the view tells nothing but that.
         roles = roles_asked(state, question) if state.was_offered(step) else []
-        if roles and not has_answered and set(roles).isdisjoint(self._visitor.roles):
+        if roles and not said and set(roles).isdisjoint(self._visitor.roles):
             return None
         view = views.of(question.id)
-        card = Card(reference, view, is_answered_by_visitor=has_answered)
+        card = Card(reference, view, said=said)
         card.may_see_run = self._lists.has_part_in(reference.run)
         if card.is_open:
             about = state.saved.id, evolve(view, responses=(), audience="", deadline=None, at_deadline="")
@@ -118,23 +125,26 @@ class Desk:
             self._views.pop(reference.run, None)
             if (card := self.card(reference)) is None:
                 return _gone(reference)
-            is_edited = any(
-                text != card.typed.get(name, "") for name, text in typed.items() if name not in (SEEN, CHOICE)
-            )
-            if not (typed.get(CHOICE, default) or (is_edited and CHOICE not in typed)):
+            edited = {name for name, text in typed.items() if text.strip() not in ("", card.typed.get(name))}
+            edited -= {SEEN, CHOICE}
+            if not (typed.get(CHOICE, default) or (edited and CHOICE not in typed)):
                 return False
             card.typed = dict(typed)
-            if command := self._command(card, default):
+            if command := self._command(card, default if card.may_go_with_the_rest else None, edited):
                 try:
                     self._project.apply(log, command)
                     return True
                 except InvalidArtifact as invalid:
                     _blame(card, invalid)
+                except RulesChanged:
+                    card.refusal = (
+                        "This could not be recorded, since the rules have changed. Tell whoever runs the inbox."
+                    )
                 except RunError as error:
                     card.refusal = f"This could not be recorded: {error}."
             return card
 
-    def _command(self, card: Card, default: str | None) -> Command | None:
+    def _command(self, card: Card, default: str | None, edited: set[str]) -> Command | None:
         """Return the command that the card's controls make, or note on the card why they make none."""
         view, by, label = card.view, self._visitor.name, card.typed.get(CHOICE, default)
         choice = next((choice for choice in view.choices if choice.label == label), None)
@@ -145,6 +155,12 @@ class Desk:
             card.typed.pop(CHOICE, None)
         elif choice is None:
             card.refusal = "Choose an answer, or leave this one for later."
+        elif unused := edited - card.fields_of(choice).keys():
+            card.refusal = "Your answer has not been recorded, since it would drop what you typed."
+            card.errors = dict.fromkeys(
+                unused, f"“{choice.label}” does not use this. Clear it, or choose another answer."
+            )
+            card.typed.pop(CHOICE, None)
         else:
             card.typed[CHOICE] = choice.label
             values = _values(card, choice)

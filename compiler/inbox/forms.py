@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from datetime import date, datetime, time
 from typing import Final, Literal
 
 from attrs import frozen
@@ -18,6 +19,27 @@ _NUMBER: Final = re.compile(r"[+-]?(\d{1,30}(\.\d{0,30})?|\.\d{1,30})", re.ASCII
 _HINTS: Final = {"lines": "One on each line.", "numbers": "One on each line.", "json": "Write this as JSON."}
 
 Control = Literal["text", "number", "select", "lines", "numbers", "json"]
+
+
+@frozen
+class _Format:
+    input_type: str
+    #: Raises `ValueError` for any other text.
+    parse: Callable[[str], date | time]
+    example: str
+
+
+def _moment(text: str) -> datetime:
+    """A browser sends no time zone, and the pages' times are in the server's."""
+    moment = datetime.fromisoformat(text)
+    return moment if moment.tzinfo else moment.astimezone()
+
+
+_FORMATS: Final = {
+    "date": _Format("date", date.fromisoformat, "a date, such as 2026-12-31"),
+    "time": _Format("time", time.fromisoformat, "a time, such as 14:30"),
+    "date-time": _Format("datetime-local", _moment, "a date and a time, such as 2026-12-31 14:30"),
+}
 
 
 class BadValue(Exception):
@@ -36,6 +58,12 @@ class Field:
     options: tuple[Json, ...] = ()
     #: What it gives if it is left empty. With ABSENT it is left out or, if it is required, refused.
     if_empty: Json = ABSENT
+    #: What its text, or each of its lines, must be.
+    format: _Format | None = None
+
+    @property
+    def input_type(self) -> str | None:
+        return self.format.input_type if self.format and self.control == "text" else None
 
     def read(self, typed: str) -> Json:
         """Return the value, or ABSENT to leave it out, or raise `BadValue`."""
@@ -53,7 +81,7 @@ class Field:
             case "number":
                 return _number(text)
             case "lines":
-                return lines
+                return list(map(self._formatted, lines))
             case "numbers":
                 return list(map(_number, lines))
             case "json":
@@ -61,7 +89,15 @@ class Field:
                     return json.loads(text, object_pairs_hook=unique_keys)
                 except (ValueError, RecursionError) as error:
                     raise BadValue(f"This is not JSON: {error}") from None
-        return text
+        return self._formatted(text)
+
+    def _formatted(self, text: str) -> str:
+        if self.format is None:
+            return text
+        try:
+            return self.format.parse(text).isoformat()
+        except (ValueError, OverflowError, OSError):
+            raise BadValue(f"Give {self.format.example}.") from None
 
 
 def fields_for(shape: Shape, deciding: str | None = None) -> tuple[Field, ...]:
@@ -114,7 +150,13 @@ def _fields(
         if_empty = None if is_nullable else [] if control in ("lines", "numbers") else ABSENT
     is_required = is_needed and default is ABSENT and if_empty is ABSENT
     label = ": ".join(labels) or label_for("answer")
-    yield Field(keys, label, control, is_required, " ".join(filter(None, hints)), options, if_empty)
+    texts = [item for branch in branches for item in branch.item_branches()] if control == "lines" else branches
+    yield Field(keys, label, control, is_required, " ".join(filter(None, hints)), options, if_empty, _format(texts))
+
+
+def _format(branches: Sequence[Variant]) -> _Format | None:
+    stated = (each for name, each in _FORMATS.items() if all(name in branch.stated("format") for branch in branches))
+    return next(stated, None) if branches else None
 
 
 def _control(branches: Sequence[Variant]) -> tuple[Control, tuple[Json, ...]]:

@@ -30,6 +30,8 @@ from plan_compiler.workers.project_runs import ProjectRuns
 INBOX_VERSION: Final = 1
 LINK_SECONDS: Final = 7 * 24 * 3600
 _KEY_BYTES: Final = 32
+# A revocation is a row of `plan_links` with this for its `key`. It has expired, and no secret has its hash.
+_REVOKED: Final = "revoked"
 _TABLES: Final = (
     # `made_by` is a login name, or null for a notice. `key` is the fingerprint of the key that signed the link.
     """CREATE TABLE plan_links (
@@ -55,6 +57,7 @@ class LinkRecord:
     made_by: str | None
     made_at: float
     expires: float
+    is_revocation: bool
 
 
 class Links:
@@ -82,9 +85,8 @@ class Links:
         """Record a new link, and return its secret."""
         now = time.time()
         secret = self._serializer.dumps([visitor.name, int(now + seconds), secrets.token_urlsafe(16)])
-        row = self._config, visitor.name, json.dumps(visitor.roles), self._fingerprint, made_by, now, now + seconds
         self._create_tables()
-        self._database.execute("INSERT INTO plan_links VALUES (?, ?, ?, ?, ?, ?, ?, ?)", hash_of(secret), *row)
+        self._insert(hash_of(secret), visitor, self._fingerprint, made_by, now, now + seconds)
         return secret
 
     def withdraw(self, secret: str) -> None:
@@ -103,17 +105,34 @@ class Links:
         """Return what this person's forms carry. It outlasts a link, so that a newer one spoils no open page."""
         return hmac.new(Signer(self._key, "form").derive_key(), visitor.name.encode(), "sha256").hexdigest()
 
-    def revoke(self, name: str) -> int:
-        """End each of a person's links, and return how many there were."""
-        return self._end([link for link, owner, _, _ in self._current() if same_name(owner) == same_name(name)])
+    def revoke(self, name: str, by: str) -> int:
+        """End each of a person's links, and return how many there were. Raise `RunError` if the name is unknown."""
+        self._create_tables()
+        with self._database.transaction():
+            own = {link: owner for link, owner, _, _ in self._current() if same_name(owner) == same_name(name)}
+            owner, now = next(iter(own.values()), None) or self.visitor_named(name).name, time.time()
+            self._insert(secrets.token_hex(), Visitor(owner, ()), _REVOKED, by, now, now)
+            return self._end(list(own))
+
+    def revoked(self) -> set[str]:
+        """Return the people, by `same_name`, whom nobody has invited since their links were revoked."""
+        query = "SELECT name, key FROM plan_links WHERE config = ? AND made_by IS NOT NULL ORDER BY rowid"
+        rows = self._database.execute(query, self._config) if self._has_tables else []
+        latest = {same_name(name): key for name, key in rows}
+        return {name for name, key in latest.items() if key == _REVOKED}
 
     def revoke_lapsed(self) -> None:
         """End the links that have stopped working, so that none comes back with the name or the role."""
         self._end([link for link, *rest in self._current() if not self._stands(*rest)])
 
     def records(self) -> list[LinkRecord]:
-        query = "SELECT name, made_by, made_at, expires FROM plan_links WHERE config = ? ORDER BY made_at"
-        return [LinkRecord(*row) for row in self._database.execute(query, self._config)] if self._has_tables else []
+        query = "SELECT name, made_by, made_at, expires, key FROM plan_links WHERE config = ? ORDER BY made_at"
+        rows = self._database.execute(query, self._config) if self._has_tables else []
+        return [LinkRecord(name, by, at, expires, key == _REVOKED) for name, by, at, expires, key in rows]
+
+    def require_no_other_server(self, token: str | None = None) -> None:
+        if (other := self._server()) and other[0] != token and self._database.is_held(other[0]):
+            raise RunError(f"another `plan-run serve` is serving this project, at {other[1]}")
 
     def register_server(self, holder: Sqlite, token: str | None, url: str) -> str:
         """Become or stay the config's only server, or raise `RunError`. Return the token, which `holder` holds."""
@@ -121,8 +140,7 @@ class Links:
             return token
         self._create_tables()
         with self._database.transaction():
-            if (other := self._server()) and other[0] != token and self._database.is_held(other[0]):
-                raise RunError(f"another `plan-run serve` is serving this project, at {other[1]}")
+            self.require_no_other_server(token)
             token = token or holder.hold()
             row = self._config, token, url, self._fingerprint
             self._database.execute("INSERT OR REPLACE INTO plan_servers VALUES (?, ?, ?, ?)", *row)
@@ -146,6 +164,10 @@ class Links:
     def _current(self) -> list[tuple[str, str, str, str]]:
         query = "SELECT hash, name, roles, key FROM plan_links WHERE expires > ? AND config = ?"
         return self._database.execute(query, time.time(), self._config) if self._has_tables else []
+
+    def _insert(self, link: str, visitor: Visitor, key: str, made_by: str | None, at: float, expires: float) -> None:
+        row = link, self._config, visitor.name, json.dumps(visitor.roles), key, made_by, at, expires
+        self._database.execute("INSERT INTO plan_links VALUES (?, ?, ?, ?, ?, ?, ?, ?)", *row)
 
     def _end(self, links: list[str]) -> int:
         for link in links:

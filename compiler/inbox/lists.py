@@ -76,9 +76,10 @@ class Lists:
         rows = self._database.execute(query, self._person, self._config, most)
         return [Row(Reference(run, question), *rest) for run, question, *rest in rows]
 
-    def has_answered(self, reference: Reference) -> bool:
-        query = "SELECT 1 FROM plan_answers WHERE run = ? AND id = ? AND person = ?"
-        return bool(self._database.execute(query, reference.run, reference.id, self._person))
+    def said(self, reference: Reference) -> str:
+        """Return what the person's answer came to, such as "approved", or nothing if they have given none."""
+        query = "SELECT said FROM plan_answers WHERE run = ? AND id = ? AND person = ?"
+        return next((said for (said,) in self._database.execute(query, reference.run, reference.id, self._person)), "")
 
     def has_part_in(self, run: str) -> bool:
         """Tell whether the run has a question for one of the person's roles, or an answer of theirs."""

@@ -18,14 +18,17 @@ from attrs import define
 
 from plan_compiler.base.words import counted, printable, quote
 from plan_compiler.engines.roles import same_name
+from plan_compiler.engines.store import STORE_VERSION
 from plan_compiler.inbox.links import LINK_SECONDS, Links, Visitor, hash_of, link_to
-from plan_compiler.inbox.lists import Lists, Row
+from plan_compiler.inbox.lists import Lists, Reference, Row
+from plan_compiler.inbox.live_config import IS_OURS
 from plan_compiler.workers.project_runs import ProjectRuns
 
 # A notice waits until no question has come for a moment, but not for ever.
 _QUIET_SECONDS, _LONGEST_GATHERING_SECONDS = 2, 30
 # The pause after a notice triples with each that the person has had in the last hour, and so with each failure.
-_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 5, 900
+_SHORTEST_PAUSE_SECONDS, _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 1, 5, 900
+_REVOKED: Final = "their links were revoked, so they get no notice until the next `plan-run invite` for them"
 _HOUR: Final = 3600
 _VARIABLE: Final = re.compile(r"\$\{([^{}]+)}")
 
@@ -43,54 +46,80 @@ class Notifier:
     visitor: Visitor
     notify: str
     _failures: int = 0
-    _retry_at: float = 0
+    _failed_at: float = 0
 
     def due(self, project: ProjectRuns, now: float) -> list[Row]:
         """Return the questions to tell of now, if it is time."""
-        rows = Lists(project, self.visitor).untold(now) if now >= self._retry_at else []
-        if not rows:
+        if not (rows := Lists(project, self.visitor).untold(now)):
             return []
         asked = [row.at or 0 for row in rows]
+        gathered = min(max(asked) + _QUIET_SECONDS, min(asked) + _LONGEST_GATHERING_SECONDS)
         query = "SELECT made_at FROM plan_links WHERE expires > ? AND made_at > ? AND name = ? AND made_by IS NULL"
         sent = [at for (at,) in project.store.database.execute(query, now, now - _HOUR, self.visitor.name)]
-        rested = max(sent) + _pause(len(sent)) if sent else 0
-        # Whatever the pause, a person has at least half of a question's time.
-        latest = min(((row.at + row.deadline) / 2 for row in rows if row.at and row.deadline), default=rested)
-        gathered = min(max(asked) + _QUIET_SECONDS, min(asked) + _LONGEST_GATHERING_SECONDS)
-        return rows if now >= max(gathered, min(rested, latest)) else []
+        last, count = (self._failed_at, self._failures) if self._failures else (max(sent, default=0), len(sent))
+        # No wait takes more than half of a question's time or, after a failure, of what was left of that.
+        halves = ((max(row.at, self._failed_at) + row.deadline) / 2 for row in rows if row.at and row.deadline)
+        at = min([max(gathered, last + _pause(count)), *halves])
+        return rows if now >= max(at, self._failed_at + _SHORTEST_PAUSE_SECONDS) else []
 
     def send(self, project: ProjectRuns, rows: Sequence[Row], address: str) -> None:
         """Send a notice with a new link, and record that or why it could not be sent."""
         links, name = Links(project), self.visitor.name
-        secret, failure = links.issue(self.visitor, None), None
+        # A revocation either ends this link or is seen here, since the link is made first.
+        secret = links.issue(self.visitor, None)
+        if same_name(name) in links.revoked():
+            links.withdraw(secret)
+            return
         try:
             _deliver(self.notify, *_words(name, project.folder.name, rows, link_to(address, secret)))
-            self._failures = 0
-            _log.info("told %s of %s", quote(name), counted(len(rows), "question"))
         except NotSent as error:
             links.withdraw(secret)
-            failure, self._failures = printable(str(error)), self._failures + 1
-            self._retry_at = time.time() + _pause(self._failures)
-            _log.warning("could not tell %s, and will try again: %s", quote(name), failure)
-        database, outcome = project.store.database, (time.time(), None if failure else hash_of(secret), failure)
-        with database.transaction():
-            for row in rows:
-                notice = row.reference.run, row.reference.id, same_name(name), name, *outcome
-                database.execute("INSERT OR REPLACE INTO plan_notices VALUES (?, ?, ?, ?, ?, ?, ?)", *notice)
+            self._failures, self._failed_at = self._failures + 1, time.time()
+            _log.warning("could not tell %s, and will try again: %s", quote(name), failure := printable(str(error)))
+            _record(project, name, rows, failure=failure)
+        else:
+            self._failures, self._failed_at = 0, 0
+            _log.info("told %s of %s", quote(name), counted(len(rows), "question"))
+            _record(project, name, rows, link=hash_of(secret))
 
 
-def forget_failures(project: ProjectRuns) -> None:
-    """Drop each failure that will not be tried again, as when the person has left or has answered anyway."""
-    database, people = project.store.database, project.registry.people
-    for (name,) in database.execute("SELECT DISTINCT name FROM plan_notices WHERE failure IS NOT NULL"):
-        person = people.get(name)
+def update_failures(project: ProjectRuns) -> None:
+    """Keep the reasons why people are not told of open questions current. A closed question keeps its last ones.
+
+    A revocation is such a reason. A failure goes if it will not be tried again, as when the person has left.
+    """
+    database, people, revoked = project.store.database, project.registry.people, Links(project).revoked()
+    if not database.has_tables("store", STORE_VERSION):
+        return
+    failures: dict[str, dict[Reference, str]] = {name: {} for name in people if same_name(name) in revoked}
+    query = f"""SELECT notice.name, run, id, failure FROM plan_notices AS notice JOIN plan_questions USING (run, id)
+        JOIN plan_runs ON plan_runs.name = run WHERE failure IS NOT NULL AND {IS_OURS}"""
+    for name, run, question, failure in database.execute(query, project.config.name):
+        failures.setdefault(name, {})[Reference(run, question)] = failure
+    for name, failed in failures.items():
+        person, is_revoked = people.get(name), same_name(name) in revoked
         untold = Lists(project, Visitor(name, person.roles)).untold(time.time()) if person and person.notify else []
-        failed = database.execute("SELECT run, id FROM plan_notices WHERE failure IS NOT NULL AND name = ?", name)
-        if stale := set(failed) - {(row.reference.run, row.reference.id) for row in untold}:
+        if is_revoked and (new := [row for row in untold if failed.get(row.reference) != _REVOKED]):
+            _record(project, name, new, failure=_REVOKED)
+        current = {row.reference for row in untold if is_revoked or failed.get(row.reference) != _REVOKED}
+        if stale := failed.keys() - current:
             with database.transaction():
-                query = "DELETE FROM plan_notices WHERE run = ? AND id = ? AND name = ? AND failure IS NOT NULL"
-                for run, question in stale:
-                    database.execute(query, run, question, name)
+                # Of a question that has closed just now, the failure stays.
+                query = """UPDATE plan_notices AS notice SET failure = NULL WHERE run = ? AND id = ? AND name = ?
+                    AND EXISTS (SELECT 1 FROM plan_questions WHERE run = notice.run AND id = notice.id)"""
+                for each in stale:
+                    database.execute(query, each.run, each.id, name)
+
+
+def _record(
+    project: ProjectRuns, name: str, rows: Sequence[Row], *, link: str | None = None, failure: str | None = None
+) -> None:
+    """A failure leaves an earlier link in place, which shows that the person was told once."""
+    query = """INSERT INTO plan_notices VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (run, id, person) DO UPDATE
+        SET name = excluded.name, at = excluded.at, link = coalesce(excluded.link, link), failure = excluded.failure"""
+    with (database := project.store.database).transaction():
+        for each in (row.reference for row in rows):
+            database.execute(query, each.run, each.id, same_name(name), name, time.time(), link, failure)
 
 
 def _pause(count: int) -> float:

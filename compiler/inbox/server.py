@@ -15,16 +15,18 @@ from typing import Final
 
 from waitress.server import create_server
 
-from plan_compiler.base.errors import PlanCompilerError, RunInUse
+from plan_compiler.base.errors import PlanCompilerError, RunError, RunInUse
 from plan_compiler.base.words import printable, quote
 from plan_compiler.engines.database import Sqlite
 from plan_compiler.engines.driver import Driver
 from plan_compiler.engines.policy import Policies
+from plan_compiler.engines.roles import same_name
 from plan_compiler.engines.status import status_at_rest
 from plan_compiler.inbox.links import Links, Visitor
 from plan_compiler.inbox.live_config import IS_OURS, LiveConfig
-from plan_compiler.inbox.notices import Notifier, forget_failures
+from plan_compiler.inbox.notices import Notifier, update_failures
 from plan_compiler.inbox.web import MOST_BYTES, create_app
+from plan_compiler.workers.current_rules import RulesChanged
 from plan_compiler.workers.project_runs import ProjectRuns
 
 _ROUND_SECONDS: Final = 0.5
@@ -39,10 +41,16 @@ _log = logging.getLogger("plan_compiler.inbox")
 
 
 class Server:
-    """Listens from the start, and answers once `run` is called. With port 0, the system chooses one."""
+    """Listens from the start, and answers once `run` is called. With port 0, the system chooses one.
 
-    def __init__(self, config: LiveConfig, host: str, port: int) -> None:
-        self._config, self._jobs = config, _Jobs(config)
+    `advice` says what to type for the run of that name, whose plan lacks a rule of the config.
+    """
+
+    def __init__(self, config: LiveConfig, host: str, port: int, advice: Callable[[str, RulesChanged], str]) -> None:
+        # The other server probably has this port, which would hide the cause.
+        with config.opened() as project:
+            Links(project).require_no_other_server()
+        self._config, self._jobs, self._advice = config, _Jobs(config), advice
         self._stopping = threading.Event()
         self._answered: set[str] = set()
         self._notifiers: dict[str, Notifier] = {}
@@ -99,13 +107,13 @@ class Server:
             if is_ours and not (runner and database.is_held(runner)):
                 self._answered.discard(name)
                 self._jobs.start(f"the run {quote(name)}", partial(self._go_on, name), key=("run", name))
-        forget_failures(project)
+        update_failures(project)
         self._send_notices(project, now)
 
     def _send_notices(self, project: ProjectRuns, now: float) -> None:
-        address = project.registry.project.url or self.url
+        address, revoked = project.registry.project.url or self.url, Links(project).revoked()
         for name, person in project.registry.people.items():
-            if person.notify and self._jobs.may_start(key := ("notice", name)):
+            if person.notify and same_name(name) not in revoked and self._jobs.may_start(key := ("notice", name)):
                 visitor, notifier = Visitor(name, person.roles), self._notifiers.get(name)
                 if notifier is None or (notifier.visitor, notifier.notify) != (visitor, person.notify):
                     notifier = self._notifiers[name] = Notifier(visitor, person.notify)
@@ -131,9 +139,12 @@ class Server:
             task.cancel()
             await task
 
-        with suppress(RunInUse, asyncio.CancelledError):
-            asyncio.run(work_until_stopped())
-            _log.info("the run %s is %s", quote(name), status_at_rest(log.state))
+        try:
+            with suppress(RunInUse, asyncio.CancelledError):
+                asyncio.run(work_until_stopped())
+                _log.info("the run %s is %s", quote(name), status_at_rest(log.state))
+        except RulesChanged as changed:
+            raise RunError(self._advice(name, changed)) from None
 
 
 class _Jobs:

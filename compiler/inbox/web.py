@@ -184,8 +184,10 @@ def _answer() -> ResponseReturnValue:
 def _cards(cards: list[Card], sent: int = 0) -> str:
     shown = {card.reference for card in cards}
     following = next((row.reference for row in g.lists.waiting(len(cards) + 1) if row.reference not in shown), None)
-    offers = {tuple(choice.label for choice in card.view.choices) for card in cards if card.is_open}
-    for_the_rest = next(card.view.choices[0] for card in cards if card.is_open) if len(offers) == 1 else None
+    waiting = [card for card in cards if card.is_open]
+    offers = {tuple(choice.label for choice in card.view.choices) for card in waiting}
+    are_alike = len(offers) == 1 and all(card.may_go_with_the_rest for card in waiting)
+    for_the_rest = waiting[0].view.choices[0] if are_alike else None
     return render_template("questions.html", cards=cards, sent=sent, following=following, for_the_rest=for_the_rest)
 
 

@@ -9,7 +9,7 @@ from functools import cached_property
 from itertools import groupby
 from typing import Final, Literal, TypeAlias
 
-from attrs import Factory, evolve, frozen
+from attrs import Factory, evolve, field, frozen
 
 from plan_compiler.base.json_values import ABSENT, Json, lookup
 from plan_compiler.base.words import MOST_LISTED, literal, quote
@@ -64,6 +64,8 @@ class Actor:
     step: str | None = None
     #: Where a gate rests on many passes, each person or worker stands once, with the last and the count of theirs.
     times: int = 1
+    #: For a pass or a refusal of a gate, the artifact that they gave.
+    answer: Json = field(default=None, eq=False)
 
     def __str__(self) -> str:
         if self.type == "person":
@@ -84,6 +86,8 @@ class GateRecord:
     subject: str | None = None
     #: The test that spared the subject, or the answer that refused it, with the value.
     why: str | None = None
+    #: For a pass, the field that the gate reads.
+    field: str | None = None
 
 
 @frozen(kw_only=True)
@@ -210,7 +214,9 @@ class _Auditor:
                 if refused := tuple(
                     self._refused(g, result) for g in gates_not_passed(gates, step.stage.kind, artifact)
                 ):
-                    by = tuple(dict.fromkeys(evolve(actor, step=None) for gate in refused for actor in gate.by))
+                    by = tuple(
+                        dict.fromkeys(evolve(actor, step=None, answer=None) for gate in refused for actor in gate.by)
+                    )
                     row = self._row("refusal", step, revision, "refused by a check", result.at)
                     yield position, evolve(row, result=artifact, by=by, gates=refused)
             elif outcome := _REFUSALS.get(result.cause):
@@ -222,7 +228,7 @@ class _Auditor:
 
     def _refused(self, gate: Gate, result: Succeeded) -> GateRecord:
         answers = answerers(self._history, result)
-        against = tuple(actor for actor, artifact in answers if not passes(gate, artifact))
+        against = tuple(evolve(actor, answer=artifact) for actor, artifact in answers if not passes(gate, artifact))
         return GateRecord(gate.title, "refused", against, why=verdict(gate, result))
 
     def _holds(self, step_id: str) -> Iterator[tuple[int, AuditRow]]:
@@ -271,7 +277,7 @@ class _Auditor:
         if checks := clearance.passed_by:
             if id(checks) not in self._passes:
                 self._passes[id(checks)] = self._passers(checks)
-            return GateRecord(gate.title, "passed", self._passes[id(checks)], subject)
+            return GateRecord(gate.title, "passed", self._passes[id(checks)], subject, field=gate.field)
         if clearance.is_spared and (test := gate.exemption("")):
             value = lookup(step.inputs.get(subject or ""), test.field, lengths=True)
             found = "" if value is ABSENT else f"{values_in_words({test.field: value})}, so "
@@ -282,7 +288,8 @@ class _Auditor:
     def _passers(self, checks: Iterable[str]) -> tuple[Actor, ...]:
         results = (self._record.steps[check].result for check in checks)
         answers = (answerers(self._history, result) for result in results if isinstance(result, Succeeded))
-        actors = sorted((actor for answer in answers for actor, _ in answer), key=lambda actor: actor.at or 0)
+        actors = [evolve(actor, answer=artifact) for answer in answers for actor, artifact in answer]
+        actors.sort(key=lambda actor: actor.at or 0)
         if len(actors) <= MOST_LISTED:
             return tuple(actors)
         times = Counter((actor.type, actor.name) for actor in actors)

@@ -7,6 +7,7 @@ from plan_compiler.base.words import listing, quote
 from plan_compiler.render.phrases import moment
 from plan_compiler.runtime.audit import Actor, AuditRow, GateRecord
 from plan_compiler.runtime.keys import canonical_text
+from plan_compiler.runtime.stores import values_in_words
 
 _OPENINGS: Final = {"limit": "had a limit", "refusal": "was", "reused": "was", "forgotten": "was"}
 _HOLDS: Final = {"open": "is held", "limit raised": "was held until its limit was raised"}
@@ -30,13 +31,15 @@ def headline(row: AuditRow) -> str:
     return " ".join([subject, _OPENINGS[row.type], row.outcome])
 
 
-def actors_in_words(actors: Iterable[Actor]) -> str:
+def actors_in_words(actors: Iterable[Actor], deciding: str | None = None) -> str:
+    """With the field that has decided, also say in brief what else each person has typed."""
     told = []
     for actor in actors:
         when = "" if actor.at is None else f" at {moment(actor.at)}"
-        told.append(
-            f"{actor}{when}" if actor.times == 1 else f"{actor} ({actor.times:,} times{when and f', last{when}'})"
-        )
+        who = f"{actor}{when}" if actor.times == 1 else f"{actor} ({actor.times:,} times{when and f', last{when}'})"
+        answer = actor.answer if deciding and actor.type == "person" and isinstance(actor.answer, dict) else {}
+        typed = {name: value for name, value in answer.items() if name != deciding and value not in (None, "", [], {})}
+        told.append(f"{who} ({values_in_words(typed)})" if typed else who)
     return listing(told) if told else ""
 
 
@@ -46,7 +49,7 @@ def gate_in_brief(gate: GateRecord) -> str:
         return f"spared by `unless`: {gate.why}"
     if gate.verdict in _VERDICTS:
         return _VERDICTS[gate.verdict]
-    return f"{gate.verdict} by {actors_in_words(gate.by)}{f': {gate.why}' if gate.why else ''}"
+    return f"{gate.verdict} by {actors_in_words(gate.by, gate.field)}{f': {gate.why}' if gate.why else ''}"
 
 
 def gates_by_name(row: AuditRow) -> dict[str, str]:

@@ -17,6 +17,9 @@ def read(schema, *typed):
     [
         ({"type": "string"}, " 007 ", "007"),
         ({"type": "integer"}, "12", 12),
+        ({"type": ["string", "null"], "format": "date"}, "2026-12-31", "2026-12-31"),
+        ({"type": "string", "format": "time"}, "14:30", "14:30:00"),
+        ({"type": "string", "format": "date-time"}, "2026-12-31T14:30+01:00", "2026-12-31T14:30:00+01:00"),
         ({"type": "number"}, "-.5", -0.5),
         ({"type": "boolean"}, "1", False),
         ({"enum": ["low", 2, None]}, "1", 2),
@@ -36,6 +39,8 @@ def test_each_type_is_read_as_a_field(schema, typed, value):
     ("schema", "typed"),
     [
         *(({"type": "number"}, text) for text in ("1,200", "1 200", "nan", "1e999", "9" * 5000, "")),
+        *(({"type": "string", "format": name}, "2026-02-30") for name in ("date", "time", "date-time")),
+        ({"type": "array", "items": {"type": "string", "format": "date"}}, "2026-12-31\n31/13/2026"),
         *(({"type": "boolean"}, text) for text in ("", "2", "-1", "true")),
         *(({"type": "object"}, text) for text in ("{", '{"a": 1, "a": 2}', "[" * 100_000)),
     ],

@@ -63,7 +63,7 @@ def test_two_people_see_each_other_and_one_counts_once(office):
     page, omars = first_question(mary), first_question(omar)
     assert "Somebody else has still to answer" in send(mary, page, APPROVE).text
     again = send(mary, page, REFUSE)
-    assert again.status == 409 and "Nothing was changed" in again.text
+    assert again.status == 409 and "not recorded. Your earlier answer stands: you approved." in again.text
     assert get(mary).questions == []
     assert "Mary approved" in first_question(omar).text
     assert "Your answer is recorded" in send(omar, omars, APPROVE).text
@@ -216,3 +216,30 @@ def test_the_runs_page_is_for_those_with_a_part_in_it_and_leads_to_the_question(
     assert response.headers["Content-Security-Policy"].startswith("sandbox")
     assert get(mary).questions[0].removeprefix("question?q=") in Page(response).html
     assert get(office.client("Fay"), link).status == get(mary, "run?name=other").status == 404
+
+
+def test_holds_have_no_bulk_choice_and_no_choice_drops_what_was_typed(office):
+    for number in (1, 2):
+        (office.folder / f"broken-{number}").touch()
+    approved(office, ticket(1), ticket(2))
+    while len(office.waiting("monday")) < 2:
+        office.runs.apply("monday", Retry())
+        office.go_on("monday")
+    fay = office.client("Fay")
+    page = get(fay, next(link for link in get(fay).links if "&" in link))
+    assert "for all the rest" not in page.text
+    for choice in ({"rest": "It did not happen"}, {"1-choice": "It did not happen"}):
+        again = send(fay, page, choice | {"1-0": "PAY-2"})
+        assert again.status == 422 and "PAY-2" in again.values.values() and len(office.waiting("monday")) == 2
+    assert "would drop what you typed" in again.text
+
+
+def test_a_date_has_a_date_input(office):
+    office.config["kinds"]["refund_approval"]["schema"] = record(
+        approved="boolean", on={"type": "string", "format": "date"}
+    )
+    office.save()
+    office.start("monday", ticket(17))
+    mary = office.client("Mary")
+    page = send(mary, first_question(mary), APPROVE | {"0-0": "31/13/2026"})
+    assert 'type="date"' in page.html and "Give a date" in page.text and answers(office, "monday") == []

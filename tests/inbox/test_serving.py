@@ -1,5 +1,6 @@
 """`plan-run serve` as a process, with a mail server on loopback."""
 
+import csv
 import json
 import signal
 import time
@@ -7,9 +8,10 @@ import urllib.request
 
 from office import Mailbox, ticket, until
 
+from plan_compiler.cli.run.subcommands import main
 from plan_compiler.engines.commands import Answer
 from plan_compiler.inbox.links import Links, Visitor
-from plan_compiler.inbox.notices import Notifier, forget_failures
+from plan_compiler.inbox.notices import Notifier, update_failures
 
 
 def approve(office, run):
@@ -135,7 +137,7 @@ def test_a_notify_url_takes_variables_and_a_failure_tells_none_of_it(office, mai
     assert len(mailbox.of("Mary")) == len(Links(runs).records()) == 1
     del office.config["people"]["Mary"]
     office.save()
-    forget_failures(runs)
+    update_failures(runs)
     assert runs.store.unsent_notices("monday") == {}
 
 
@@ -149,3 +151,98 @@ def test_questions_that_escalate_one_after_another_wait_for_one_notice(office, m
     office.go_on("monday")
     dana = notifier(office, "Dana")
     assert [len(dana.due(office.runs, due + seconds)) for seconds in (1, 3)] == [0, 1]
+
+
+def test_after_a_revoke_no_notice_goes_out_until_the_next_invite(office, mailbox, capsys):
+    office.start("monday", ticket(1))
+    runs, mary = office.runs, notifier(office)
+    rows = mary.due(runs, time.time() + 60)
+    mary.send(runs, rows, "http://127.0.0.1")
+    assert main(["invite", "mary", "--revoke"]) == 0
+    assert "no notice until you run `plan-run invite mary`" in capsys.readouterr().out
+    assert "`Mary` could not be told: their links were revoked" in status(capsys)
+    # This notice was due before the revocation.
+    mary.send(runs, rows, "http://127.0.0.1")
+    office.start("tuesday", ticket(2))
+    with office.serving():
+        mailbox.link_of("Omar")
+        assert "revoked" in runs.store.unsent_notices("tuesday")["Mary"] and len(mailbox.of("Mary")) == 1
+        assert main(["invite", "Mary"]) == 0
+        assert "revoked" not in status(capsys)
+        mailbox.link_of("Mary", 2)
+
+
+def status(capsys):
+    capsys.readouterr()
+    main(["status", "monday"])
+    return capsys.readouterr().out
+
+
+def test_failed_notices_are_retried_in_time_and_still_shown_after_the_deadline(office, monkeypatch, capsys):
+    office.config["workers"]["kinds"]["refund_approval"]["wait_seconds"] = 64
+    office.config["people"]["Mary"]["notify"] = "${NOT_SET}"
+    office.save()
+    start, tries = time.time(), []
+    monkeypatch.setattr(time, "time", lambda: start)
+    office.start("monday", ticket(1))
+    runs, mary = office.runs, notifier(office)
+    for second in range(64):
+        monkeypatch.setattr(time, "time", lambda second=second: start + second + 0.001)
+        if rows := mary.due(runs, time.time()):
+            mary.send(runs, rows, "http://127.0.0.1")
+            tries.append(second)
+    assert tries == [2, 7, 22, 43, 54, 59, 62, 63]
+    monkeypatch.setattr(time, "time", lambda: start + 65)
+    office.go_on("monday")
+    update_failures(runs)
+    assert "nobody could be told of" in (told := status(capsys)) and "`Mary` could not be told" in told
+
+
+def test_serve_names_the_other_server_and_the_command_for_changed_rules(office):
+    office.start("monday", ticket(1))
+    approve(office, "monday")
+    office.needing_two()
+    with office.serving() as server:
+        assert "another `plan-run serve`" in office.command("serve", "--port", server.url.rpartition(":")[2]).stderr
+        until(lambda: "`plan-run resume monday --allow-fewer-gates`" in office.server_log)
+
+
+def test_a_vote_goes_with_the_role_and_the_status_says_who_is_lacking(office, capsys):
+    office.needing_two()
+    office.start("monday", ticket(1))
+    (question,) = office.waiting("monday")
+    approve(office, "monday")
+    assert "Stopped" not in (told := status(capsys)) and "no longer" not in told
+
+    def make_managers(*people):
+        office.config["people"] = {name: {"roles": ["manager"]} for name in people} | {"Fay": {"roles": ["finance"]}}
+        office.save()
+
+    make_managers("Omar")
+    office.runs.apply("monday", Answer(question, {"approved": True}, "Omar"))
+    assert "can no longer be completed: it needs 2 people, and the role `manager` has 1 person" in status(capsys)
+    make_managers("Omar", "Mary")
+    assert "has nobody else" in status(capsys)
+    make_managers("Omar", "Dana")
+    office.runs.apply("monday", Answer(question, {"approved": True}, "Dana"))
+    assert office.waiting("monday") == []
+    make_managers("Dana")
+    assert "Stopped: the role `manager` has 1 person" in (told := status(capsys)) and "resume" not in told
+
+
+def test_the_audit_has_what_each_approver_typed(office, capsys):
+    office.needing_two()
+    office.start("monday", ticket(1))
+    answers = {"Mary": {"approved": True, "note": "Seen " + "it " * 60}, "Omar": {"approved": True, "note": "Fine"}}
+    for name, answer in answers.items():
+        office.runs.apply("monday", Answer(office.waiting("monday")[0], answer, name))
+    office.go_on("monday")
+
+    def audit(format_):
+        assert main(["audit", "--format", format_]) == 0
+        return capsys.readouterr().out
+
+    assert {by["name"]: by["answer"] for by in json.loads(audit("json"))[0]["gates"][0]["by"]} == answers
+    (row,) = csv.DictReader(audit("csv").splitlines())
+    assert {by["by"]: by["answer"] for by in json.loads(row["gate answers: Every refund needs a manager"])} == answers
+    assert '(note is "Fine")' in (text := audit("text")) and answers["Mary"]["note"] not in text

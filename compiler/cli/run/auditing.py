@@ -114,7 +114,11 @@ def _as_lines(row: AuditRow) -> Iterator[str]:
 
 def _as_json(row: AuditRow) -> dict[str, Json]:
     def actors(by: Sequence[Actor]) -> list[Json]:
-        return [{"type": a.type, "name": a.name, "time": _time(a.at), "step": a.step, "times": a.times} for a in by]
+        return [
+            {"type": a.type, "name": a.name, "time": _time(a.at), "step": a.step, "times": a.times}
+            | ({} if a.answer is None else {"answer": a.answer})
+            for a in by
+        ]
 
     gates = [
         {"name": gate.name, "subject": gate.subject, "verdict": gate.verdict, "by": actors(gate.by), "why": gate.why}
@@ -137,6 +141,7 @@ def _as_csv(rows: Sequence[AuditRow]) -> str:
         _common(row)
         | ({"key": key_in_words(row)} if isinstance(row.key, list) else {})
         | {f"gate: {name}": verdict for name, verdict in gates_by_name(row).items()}
+        | _answer_columns(row)
         | dict(_columns("inputs", row.inputs, _DEEPEST_COLUMN))
         | dict(_columns("result", row.result, _DEEPEST_COLUMN - 1))
         for row in rows
@@ -148,6 +153,14 @@ def _as_csv(rows: Sequence[AuditRow]) -> str:
     writer.writerow(map(_cell, columns))
     writer.writerows([_cell(row.get(column)) for column in columns] for row in table)
     return text.getvalue()
+
+
+def _answer_columns(row: AuditRow) -> dict[str, list[Json]]:
+    columns: dict[str, list[Json]] = {}
+    for gate in row.gates:
+        for actor in gate.by:
+            columns.setdefault(f"gate answers: {gate.name}", []).append({"by": str(actor), "answer": actor.answer})
+    return columns
 
 
 def _columns(name: str, value: Json, depth: int) -> Iterator[tuple[str, Json]]:

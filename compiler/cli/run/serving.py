@@ -5,6 +5,7 @@ from __future__ import annotations
 import ipaddress
 import logging
 import math
+import shlex
 import time
 from argparse import ArgumentParser, Namespace, _SubParsersAction
 from datetime import datetime
@@ -16,8 +17,11 @@ from plan_compiler.base.errors import PlanCompilerError
 from plan_compiler.base.words import counted, names, printable, quote
 from plan_compiler.cli.console import UsageError
 from plan_compiler.cli.run.callers import login_name
+from plan_compiler.cli.run.named_runs import NamedRun
 from plan_compiler.cli.run.progress import tell
+from plan_compiler.cli.run.summaries import rules_advice
 from plan_compiler.registry.config import BUNDLED_CONFIG, CONFIG_NAME
+from plan_compiler.workers import RulesChanged
 from plan_compiler.workers.project_runs import ProjectRuns
 
 _HOST: Final = "127.0.0.1"
@@ -35,7 +39,11 @@ def add_commands(subparsers: _SubParsersAction[ArgumentParser]) -> None:
     invite = subparsers.add_parser("invite", help=summary, description=f"{summary.capitalize()}.", allow_abbrev=False)
     invite.add_argument("person", nargs="?", metavar="NAME", help="a name under [people] in the config")
     invite.add_argument("--days", type=float, default=7, help="how long the link works (default: 7)")
-    invite.add_argument("--revoke", action="store_true", help="instead, end all of this person's links")
+    invite.add_argument(
+        "--revoke",
+        action="store_true",
+        help="instead, end this person's links, and their notices until the next invite",
+    )
 
 
 def serve(runs: ProjectRuns, options: Namespace) -> int:
@@ -57,8 +65,12 @@ def serve(runs: ProjectRuns, options: Namespace) -> int:
         if stated.scheme != "https":
             tell(["Warning: without TLS, whoever is on the network can read a link, and answer in that person's name."])
     _log_to_the_console()
+
+    def advice(name: str, changed: RulesChanged) -> str:
+        return rules_advice(NamedRun(runs, name, options.config), changed)
+
     try:
-        server = Server(LiveConfig(runs.config, runs.load), options.host, port)
+        server = Server(LiveConfig(runs.config, runs.load), options.host, port, advice)
     except (OSError, ValueError) as error:
         if isinstance(error, PlanCompilerError) or getattr(error, "filename", None):
             raise
@@ -75,6 +87,7 @@ def serve(runs: ProjectRuns, options: Namespace) -> int:
 def invite(runs: ProjectRuns, options: Namespace) -> int:
     _require_an_inbox(runs, options.command)
     from plan_compiler.inbox.links import Links, link_to
+    from plan_compiler.inbox.notices import update_failures
 
     links = Links(runs)
     if options.person is None:
@@ -83,17 +96,21 @@ def invite(runs: ProjectRuns, options: Namespace) -> int:
         for link in links.records():
             origin = f"invited by {link.made_by}" if link.made_by else "sent a notice"
             end = "works until" if link.expires > time.time() else "ended"
-            print(printable(f"{_moment(link.made_at)}  {link.name}: {origin}; the link {end} {_moment(link.expires)}"))
+            made = f"{origin}; the link {end} {_moment(link.expires)}"
+            told = f"links revoked by {link.made_by}" if link.is_revocation else made
+            print(printable(f"{_moment(link.made_at)}  {link.name}: {told}"))
     elif options.revoke:
-        if not (count := links.revoke(options.person)):
-            links.visitor_named(options.person)
+        count, again = links.revoke(options.person, login_name()), shlex.join(["plan-run", "invite", options.person])
+        update_failures(runs)
         print(f"Ended {counted(count, 'link')} of {quote(options.person)}.")
+        print(printable(f"They get no notice until you run `{again}`. Before that, see that only they can read one."))
     elif not (math.isfinite(options.days) and 0 < options.days <= _LONGEST_DAYS):
         raise UsageError(f"--days takes a number above 0, and up to {_LONGEST_DAYS}")
     else:
         visitor, address = links.visitor_named(options.person), links.address(f"http://{_HOST}:{_PORT}")
         seconds = options.days * 24 * 3600
         print(link_to(address, links.issue(visitor, login_name(), seconds)))
+        update_failures(runs)
         tell([f"Whoever has this link answers as {quote(visitor.name)}, until {_moment(time.time() + seconds)}."])
     return 0
 

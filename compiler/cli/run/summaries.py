@@ -26,6 +26,7 @@ from plan_compiler.runtime.retry import last_failures
 from plan_compiler.runtime.run import Run
 from plan_compiler.runtime.state import RunState
 from plan_compiler.workers import RulesChanged
+from plan_compiler.workers.hindrances import hindrances
 from plan_compiler.workers.project_runs import is_at_ceiling
 from plan_compiler.workers.question_view import QuestionViews, Value
 from plan_compiler.workers.rehearsal import suggestions_for
@@ -64,7 +65,7 @@ def status_lines(
     run: NamedRun, state: RunState, status: Status, *, every_question: bool = False, obstacle: str | None = None
 ) -> Iterator[str]:
     """Yield how a run stands, and what to type next. `obstacle` says why it may start no step."""
-    items = items_left_out(state)
+    items, hindered = items_left_out(state), hindrances(run.runs, run.name, state)
     counts = len(status["finished"]), len(status["failed"]), status["spent"], len(items["failed_items"])
     yield f"{printable(run.name)}: {headline(status['status'], *counts)}"
     if status["reason"]:
@@ -83,15 +84,19 @@ def status_lines(
                 yield f"  {printable(slot)}: {clipped(json.dumps(artifact, ensure_ascii=False), _LONGEST_RESULT)}"
     elif status["status"] == "failed":
         yield from _retry_lines(run, state)
-    elif obstacle:
-        yield printable(f"Stopped: {obstacle}")
+    elif obstacle or hindered.stopped:
+        yield from (printable(f"Stopped: {cause}") for cause in (obstacle, hindered.stopped) if cause)
     elif status["status"] == "running" and not status["running"]:
         yield f"Go on with: {run.command('resume')}"
-    for person, failure in run.runs.store.unsent_notices(run.name).items():
+    if hindered.expired_untold:
+        yield f"  nobody could be told of {names(hindered.expired_untold)} before the deadline"
+    for person, failure in hindered.unsent_notices.items():
         yield printable(f"  {quote(person)} could not be told: {failure}")
     waiting, views = list(status["waiting"]), QuestionViews(state)
     for question in waiting if every_question else waiting[:MOST_QUESTIONS]:
         yield from question_lines(run, state, state.record.questions[question], views)
+        if why := hindered.unanswerable.get(question):
+            yield printable(f"As the roles stand, {quote(question)} can no longer be completed: {why}.")
     if not every_question and (unshown := len(waiting[MOST_QUESTIONS:])):
         yield from ("", f"And {counted(unshown, 'more question')}: {run.command('status', '--all')}")
     # A status can be read without the config, which alone says who has a role.
