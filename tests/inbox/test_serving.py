@@ -221,6 +221,9 @@ def test_a_vote_goes_with_the_role_and_the_status_says_who_is_lacking(office, ca
     make_managers("Omar")
     office.runs.apply("monday", Answer(question, {"approved": True}, "Omar"))
     assert "can no longer be completed: it needs 2 people, and the role `manager` has 1 person" in status(capsys)
+    main(["status", "monday", "--format", "json"])
+    shown = json.loads(capsys.readouterr().out)
+    assert "has 1 person" in shown["stopped"] and list(shown["unanswerable"]) == [question]
     make_managers("Omar", "Mary")
     assert "has nobody else" in status(capsys)
     make_managers("Omar", "Dana")

@@ -27,6 +27,7 @@ from plan_compiler.engines.store import StoredLog, Summary
 from plan_compiler.engines.stored_runs import as_it_stands
 from plan_compiler.runtime.run import state_of
 from plan_compiler.workers import RulesChanged
+from plan_compiler.workers.hindrances import hindrances
 from plan_compiler.workers.project_runs import ProjectRuns
 
 DONE: Final = 0
@@ -39,7 +40,9 @@ def status(run: NamedRun, log: StoredLog, options: Namespace) -> int:
     stored = as_it_stands(log.state, is_live=log.is_live)
     state = state_of(stored.run)
     if options.format == "json":
-        rest = {"artifacts": state.artifacts, "unsent_notices": run.runs.store.unsent_notices(run.name)}
+        hindered = hindrances(run.runs, run.name, state)
+        stopped = hindered.stopped or (None if state.has_ended else _obstacle(run, log))
+        rest = {"artifacts": state.artifacts, **attrs.asdict(hindered), "stopped": stopped}
         print(json.dumps({"name": run.name, **stored.status, **items_left_out(state), **rest}))
     else:
         every_question, obstacle = getattr(options, "every_question", False), _obstacle(run, log)
