@@ -19,7 +19,7 @@ from plan_compiler.runtime.run import state_of
 from plan_compiler.runtime.state import RunState
 from plan_compiler.workers.current_rules import RulesChanged
 from plan_compiler.workers.project_runs import NoSuchRun, ProjectRuns
-from plan_compiler.workers.question_view import Choice, QuestionView, QuestionViews
+from plan_compiler.workers.question_view import Choice, QuestionView, QuestionViews, in_words
 from plan_compiler.workers.run_notes import RunNote
 
 #: The names of a card's controls, beside its fields, which are named by their positions.
@@ -85,7 +85,7 @@ class Desk:
             return None
         if reference.run not in self._views:
             state = state_of(as_it_stands(log.state, is_live=log.is_live).run)
-            self._views[reference.run] = state, QuestionViews(state)
+            self._views[reference.run] = state, QuestionViews(state, lambda: self._project.ledger)
         state, views = self._views[reference.run]
         if (question := state.record.asked.get(reference.id)) is None:
             return None
@@ -182,7 +182,7 @@ def _values(card: Card, choice: Choice) -> list[tuple[tuple[str, ...], Json]]:
         try:
             values.append((field.keys, value := field.read(card.typed.get(name, ""))))
             if field is _LIMIT_FIELD and value <= card.limit:
-                raise BadValue(f"The limit is {card.limit:,} now, so give more than that.")
+                raise BadValue(f"The limit is {in_words(card.limit)} now, so give more than that.")
         except BadValue as bad:
             card.errors[name] = str(bad)
     return values

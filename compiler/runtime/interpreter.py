@@ -167,6 +167,10 @@ class Interpreter:
         """End the run `failed` now, and take no handler."""
         self.main.end, self.main.reason = FAILED, reason
 
+    def barring(self, stage: Stage | None, store: SlotStore) -> tuple[Gate, ...]:
+        """Return the gates that would bar a stage or, for None, the end `done`, if the run came to it now."""
+        return self._monitor.barring(stage, store)
+
     def slots(self) -> dict[str, Json]:
         """Return the filled slots of the main flow, with what the items have written so far."""
         return self.main.store.values | self._unfinished(self.main)

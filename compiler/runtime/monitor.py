@@ -56,6 +56,13 @@ class Monitor:
                 return f"{Code.GATE_BYPASSED}: a gate bars the end `done`, because {cause}"
         return None
 
+    def barring(self, stage: Stage | None, store: SlotStore) -> tuple[Gate, ...]:
+        """Return the gates that would bar a stage or, for None, the end `done`, if the run came to it now."""
+        if stage is None:
+            ending = (w for w in self._watchers if isinstance(w, WorkWatcher) and w.gate.before is None)
+            return tuple(watcher.gate for watcher in ending if watcher.main.cause())
+        return tuple(w.gate for w in self._watchers if w.gate.before == stage.kind and any(w.causes(stage, store)))
+
     def clearances(self, stage: Stage, store: SlotStore) -> tuple[Clearance, ...]:
         """Return what lets a step start now, for each gate that guards its kind."""
         guarding = (watcher for watcher in self._watchers if watcher.gate.before == stage.kind)

@@ -7,7 +7,8 @@ escapes it. Labels, instructions and rules come from the config. What an archite
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from datetime import datetime
 from fractions import Fraction
 from functools import cached_property
 from typing import Final, Literal
@@ -15,14 +16,17 @@ from typing import Final, Literal
 from attrs import evolve, frozen
 
 from plan_compiler.base.conditions import ALWAYS, FieldTest, is_met
+from plan_compiler.base.errors import RegistryError, RunError
 from plan_compiler.base.json_values import ABSENT, Json, comparable
 from plan_compiler.base.words import counted, listing
+from plan_compiler.engines.action import EntryState
 from plan_compiler.engines.actions import limit_name
+from plan_compiler.engines.ledger import Entry, Ledger
 from plan_compiler.engines.question_index import PersonsWord, what_was_said
 from plan_compiler.engines.questions import is_limit, roles_asked
 from plan_compiler.plan.bounds import as_written
 from plan_compiler.plan.model import DONE, FAILED
-from plan_compiler.registry import Gate
+from plan_compiler.registry import Gate, Requirement
 from plan_compiler.registry.shapes import Shape
 from plan_compiler.runtime.events import (
     Cancelled,
@@ -41,10 +45,12 @@ from plan_compiler.runtime.record import Question
 from plan_compiler.runtime.slot_demands import edge_tests_by_kind
 from plan_compiler.runtime.state import RunState
 from plan_compiler.runtime.watching import passes
+from plan_compiler.workers.outlook import outlook_for
 
 _MOST_BUTTONS: Final = 4
 _PAIR: Final = ("Approve", "Refuse")
 _COMPARED: Final = {None: "is", "lt": "is less than", "le": "is at most", "gt": "is more than", "ge": "is at least"}
+_ACTED: Final = (EntryState.SUCCEEDED, EntryState.AT_WORK, EntryState.MAY_HAVE_ACTED)
 _WORD_BREAK: Final = re.compile(r"[_.\s]+|(?<=[a-z])(?=[A-Z])")
 _HELD: Final = {
     HoldReason.MAY_HAVE_ACTED: "{} may already have happened",
@@ -155,12 +161,15 @@ def field_label(name: str, shape: Shape) -> str:
 
 
 def in_words(value: Json) -> str:
-    """Return a value that has no parts as a person would write it."""
+    """Return a value that has no parts as a person would write it.
+
+    No number gets separators, since nothing tells an amount from an id, and a form takes none.
+    """
     if isinstance(value, bool):
         return "Yes" if value else "No"
     if value is None or value in ("", [], {}):
         return "(empty)" if value == "" else "(none)"
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False).removesuffix(".0")
 
 
 def labelled(label: str, value: Json, shape: Shape | None = None) -> Value:
@@ -180,10 +189,13 @@ def labelled(label: str, value: Json, shape: Shape | None = None) -> Value:
 
 
 class QuestionViews:
-    """The questions, open or closed, of a run that does not change meanwhile."""
+    """The questions, open or closed, of a run that does not change meanwhile.
 
-    def __init__(self, state: RunState) -> None:
-        self._state, self._plan = state, state.plan
+    `ledger` gives the project's ledger. It is called only for a question whose inputs give a `once` key.
+    """
+
+    def __init__(self, state: RunState, ledger: Callable[[], Ledger | None] = lambda: None) -> None:
+        self._state, self._plan, self._ledger = state, state.plan, ledger
 
     def of(self, question_id: str) -> QuestionView:
         state, question = self._state, self._state.record.asked[question_id]
@@ -233,7 +245,7 @@ class QuestionViews:
             instructions=kind.instructions or "",
             architects_words=tuple(Value(label, text) for label, text in worded.items() if text),
             notes=tuple(labelled(label, value) for label, value in notes.items() if value not in (None, {})),
-            consequences=(*self._consequences(step.stage.kind, choices),) or (*self._routes(step, deciding, choices),),
+            consequences=(*self._consequences(step, choices),) or (*self._routes(step, deciding, choices),),
             deciding=deciding,
             deciding_words=self._deciding_words(step, deciding, choices) if deciding else "",
             choices=choices or (Choice("Send answer", "answer"), Choice("Decline", "fail", "The step fails.")),
@@ -269,9 +281,9 @@ class QuestionViews:
                 enough += sum(amount for each, amount in amounts.items() if each != question.step)
                 each = f" for {_lower(limit.by)} {in_words(value_at(arguments, limit.by))}" if limit.by else ""
                 why = (
-                    f"The total {_lower(limit.sum)}{each} may be at most {_plain(question.value['max']):,} "
+                    f"The total {_lower(limit.sum)}{each} may be at most {in_words(question.value['max'])} "
                     f"{'in one run' if limit.per == 'run' else 'in 24 hours'}. That holds up "
-                    f"{counted(len(held), 'step')}, which would bring it to {_plain(enough):,}."
+                    f"{counted(len(held), 'step')}, which would bring it to {in_words(_plain(enough))}."
                 )
         inputs = (
             Value(f"{label_for(each.stage.kind)} {n}", parts=self._inputs(each)) for n, each in enumerate(held, 1)
@@ -321,22 +333,53 @@ class QuestionViews:
         tests = edge_tests_by_kind(self._plan.flow)
         return defaultdict(set, {kind: {test.field for test in found} for kind, found in tests.items()})
 
-    def _consequences(self, kind: str, choices: Sequence[Choice]) -> Iterator[Consequence]:
+    def _consequences(self, step: ReadyStep, choices: Sequence[Choice]) -> Iterator[Consequence]:
+        kind, is_a_pair = step.stage.kind, _is_a_pair(choices)
         for gate in self._gates(kind):
-            if gate.before is None:
-                effect = "the run may finish"
-            elif gate.before in self._plan.kinds:
-                effect = f"the {_lower(gate.before)} may go ahead"
-            else:
+            if gate.before is not None and gate.before not in self._plan.kinds:
                 continue
-            is_a_pair = _is_a_pair(choices)
             test = f"{_lower(gate.field or '')} {_COMPARED[gate.op]} {in_words(gate.value)}"
             people = self._plan.kinds[kind].people
             if people > 1:
                 condition = f"If {people} people approve" if is_a_pair else f"If {people} people say that {test}"
             else:
                 condition = "If you approve" if is_a_pair else f"If {test}"
-            yield Consequence(condition, effect, gate.title)
+            same = [each for each in self._gates(kind) if is_a_pair or each.test("") == gate.test("")]
+            yield Consequence(condition, self._effect(step, gate, same), gate.title)
+
+    def _effect(self, step: ReadyStep, gate: Gate, passed: Sequence[Gate]) -> str:
+        """Say what comes of an answer that passes these gates, for what one of them guards."""
+        outlook = outlook_for(self._state, step, gate)
+        what = f"the {_lower(gate.before)}" if gate.before else "the run"
+        others = [other for other in outlook.gates if other not in passed]
+        refusals = [_broken_rule(test, outlook.arguments) for test in outlook.broken]
+        refusals += [f"the rule “{other.title}” forbids it" for other in others if other.never]
+        if refusals:
+            effect = f"{what} will still be refused: {'; '.join(refusals)}"
+        elif others:
+            needs = (f"the {_lower(other.kind or '')} (“{other.title}”)" for other in others)
+            effect = f"{what} still needs {listing(needs)}"
+        else:
+            effect = f"{what} may {'go ahead' if gate.before else 'finish'}"
+        if gate.before is None or outlook.label is None:
+            return effect
+        once = self._plan.kinds[gate.before].once
+        key = listing(f"{_lower(path)} {in_words(value_at(outlook.arguments, path))}" for path in once)
+        try:
+            entry = self._earlier_action(gate.before, outlook.label)
+        except (RegistryError, RunError):
+            return f"{effect}. The ledger cannot be read, so it may already have happened for {key}"
+        if entry is None:
+            return effect
+        at = datetime.fromtimestamp(entry.at).astimezone()
+        when = f"for {key}, in run {entry.run_name or entry.run} at {at:%Y-%m-%d %H:%M %Z}"
+        if entry.state is EntryState.SUCCEEDED:
+            return f"{what} will not be repeated: it has already happened {when}"
+        return f"{effect}. It may already have happened {when}"
+
+    def _earlier_action(self, kind: str, label: str) -> Entry | None:
+        entries = ledger.entries(label) if (ledger := self._ledger()) else []
+        return next((e for e in entries if (e.kind, e.label) == (kind, label) and e.state in _ACTED), None)
 
     def _routes(self, step: ReadyStep, field: str | None, choices: Sequence[Choice]) -> Iterator[Consequence]:
         """Yield where the plan goes after each choice, if its edges test nothing else."""
@@ -395,7 +438,7 @@ class QuestionViews:
             case Failed(reason=reason):
                 values = (Value("Reason", reason),)
             case LimitRaised(max=most):
-                values = (Value("New limit", f"{_plain(most):,}"),)
+                values = (Value("New limit", in_words(most)),)
             case Voted() | Succeeded() | Settled(has_acted=True):
                 whole = labelled("Answer", event.artifact, self._plan.kinds[name].schema.shape)
                 values = whole.parts or (whole,)
@@ -432,6 +475,15 @@ class QuestionViews:
         if question.step in self._state.record.waiting:
             return "This was withdrawn, and a revised question has taken its place."
         return "This was withdrawn, so it needs no answer."
+
+
+def _broken_rule(test: Requirement, arguments: Mapping[str, Json]) -> str:
+    if test.other:
+        wanted = f"the {_lower(test.other)}, {in_words(value_at(arguments, test.other))}"
+    else:
+        wanted = listing(map(in_words, test.one_of or [test.value]), "or")
+    must = _COMPARED[test.op].replace("is", "must be", 1)
+    return f"the {_lower(test.field)} {must} {wanted}, but is {in_words(value_at(arguments, test.field))}"
 
 
 def _is_a_pair(choices: Sequence[Choice]) -> bool:

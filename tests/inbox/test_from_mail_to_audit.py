@@ -99,7 +99,7 @@ def test_people_answer_from_their_mail_and_the_audit_names_them(office, mailbox,
 
         # That takes the run past its limit, which finance raises. Enter in a field presses no button.
         phone.open(mailbox.link_of("Fay"))
-        phone.shows("which would bring it to 5,550")
+        phone.shows("which would bring it to 5550")
         phone.find("input[name='0-0']").send_keys(Keys.ENTER)
         phone.find("input[name='0-0']").clear()
         phone.find("input[name='0-0']").send_keys("6000")

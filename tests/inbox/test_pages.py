@@ -167,7 +167,7 @@ def test_a_limit_is_raised_by_its_role(office):
     fay = office.client("Fay")
     assert get(office.client("Mary")).questions == []
     page = first_question(fay)
-    assert "may be at most 5,000 in one run" in page.text and page.values["0-0"] == "5500"
+    assert "may be at most 5000 in one run" in page.text and page.values["0-0"] == "5500"
     assert "give more than that" in send(fay, page, {"0-choice": "Raise the limit", "0-0": "5000"}).text
     assert "Fill this in" in send(fay, page, {"0-choice": "Keep the limit"}).text
     assert "Fay raised the limit" in send(fay, page, {"0-choice": "Raise the limit"}).text

@@ -1,7 +1,9 @@
 """What a person is told of a question, and what the store's index knows of it."""
 
+import re
+
 import pytest
-from support_team import GATE, team, team_plan
+from support_team import GATE, KINDS, team, team_plan
 
 from plan_compiler import ExecutionPlanCompiler, WaitForAnswer
 from plan_compiler.engines.ledger import Ledger
@@ -13,20 +15,23 @@ ROLES = {"manager": ["Mary", "Omar"], "director": ["Dana"], "finance": ["Fay"]}
 
 
 class Refunds:
-    def __init__(self, folder, totals=(750,), plan=None, gates=(GATE,), pay=lambda: {"reference": "R"}, **changes):
+    def __init__(
+        self, folder, totals=(750,), plan=None, gates=(GATE,), pay=lambda: {"reference": "R"}, ledger=None, **changes
+    ):
         def work(step):
             match step.stage.kind:
                 case "export":
                     return {"tickets": [{"id": n, "total": t, "account": "A"} for n, t in enumerate(totals, 17)]}
                 case "refund":
                     return {"amount": step.inputs["ticket"]["total"], "account": "A", "currency": "EUR"}
-                case "approval":
+                case "approval" | "legal":
                     raise WaitForAnswer({"prompt": step.stage.prompt, "inputs": dict(step.inputs)})
             return pay() if step.stage.kind == "payment" else {"summary": "ok"}
 
         compiled = ExecutionPlanCompiler(team(gates, **changes)).compile(plan or team_plan())
         self.store = Store(folder / "runs.db")
-        self.runner = Runner(compiled, work, file=folder / "runs.db", ledger=Ledger(folder / "runs.db"), roles=ROLES)
+        self.ledger = ledger or Ledger(folder / "runs.db")
+        self.runner = Runner(compiled, work, file=folder / "runs.db", ledger=self.ledger, roles=ROLES)
         self.runner.run()
 
     @property
@@ -35,7 +40,7 @@ class Refunds:
 
     def view(self, question=None):
         (log := self.store.log()).read()
-        return QuestionViews(log.state).of(question or self.waiting[0])
+        return QuestionViews(log.state, lambda: self.ledger).of(question or self.waiting[0])
 
     def approve_all(self):
         for question in self.waiting:
@@ -102,8 +107,8 @@ def test_a_limit_says_what_would_be_enough_for_all_that_it_holds(tmp_path):
     run.approve_all()
     view = run.view()
     assert view.why_held == (
-        "The total refund amount may be at most 10,000 in one run. That holds up 2 steps, "
-        "which would bring it to 15,500.5."
+        "The total refund amount may be at most 10000 in one run. That holds up 2 steps, "
+        "which would bring it to 15500.5."
     )
     assert [value.label for value in view.inputs] == ["Payment 1", "Payment 2"]
     run.runner.answer(view.id, {"max": view.enough}, by="Fay")
@@ -149,3 +154,62 @@ def test_with_no_gate_the_plans_edges_say_what_follows(tmp_path):
         Consequence("If you choose Yes", "the plan goes on to the payment", ""),
         Consequence("If you choose No", "this part of the run fails", ""),
     )
+
+
+def effect_of(run, question=None):
+    (consequence,) = run.view(question).consequences
+    return consequence.effect
+
+
+def test_a_yes_names_the_other_gate_for_as_long_as_that_binds(tmp_path):
+    legal = GATE | {"name": "Over 5,000", "kind": "legal", "unless": GATE["unless"] | {"value": 5000}}
+    plan = team_plan()
+    plan["stages"].append({"id": "sign", "produces": "signed", "kind": "legal", "needs": ["offer", "item"]})
+    plan["edges"] += [plan["edges"][2] | {"from": "sign"}, {"from": "sign", "to": "failed"}]
+    plan["edges"][2]["to"] = "sign"
+    run = Refunds(tmp_path, totals=(750, 6200), plan=plan, gates=[GATE, legal], legal=KINDS["approval"])
+    effects = [effect_of(run, question) for question in run.waiting]
+    assert effects == ["the payment may go ahead", "the payment still needs the legal (“Over 5,000”)"]
+    run.approve_all()
+    assert [effect_of(run, question) for question in run.waiting] == ["the payment may go ahead"] * 2
+
+
+def test_a_yes_names_the_rule_that_will_refuse_these_inputs(tmp_path):
+    requires = [
+        {"field": "refund.amount", "op": "lt", "other": "ticket.total"},
+        {"field": "refund.account", "value": "B"},
+    ]
+    assert effect_of(Refunds(tmp_path, payment={"requires": requires})) == (
+        "the payment will still be refused: the refund amount must be less than the ticket total, 750, but is 750; "
+        "the refund account must be B, but is A"
+    )
+
+
+def test_a_rule_on_what_the_question_lacks_is_not_called_broken(tmp_path):
+    run = Refunds(tmp_path, plan=team_plan(ask={"needs": ["offer"]}), approval={"takes": {"refund": "refund"}})
+    assert effect_of(run) == "the payment may go ahead"
+
+
+@pytest.mark.parametrize(
+    ("pay", "words"),
+    [
+        (lambda: {"reference": "R"}, "will not be repeated: it has already happened"),
+        (lambda: 1 / 0, "may go ahead. It may already have happened"),
+    ],
+)
+def test_a_question_tells_of_an_earlier_action_on_its_key(tmp_path, pay, words):
+    (first := Refunds(tmp_path, pay=pay)).approve_all()
+    (tmp_path / "next").mkdir()
+    run = Refunds(tmp_path / "next", totals=(750, 800), ledger=first.ledger)
+    paid, unpaid = run.waiting
+    assert re.fullmatch(rf"the payment {words} for ticket ID 17, in run \S+ at \d{{4}}-.*", effect_of(run, paid))
+    assert effect_of(run, unpaid) == "the payment may go ahead"
+    first.ledger.forget("17", "It came back.")
+    assert effect_of(run, paid) == "the payment may go ahead"
+
+
+@pytest.mark.parametrize(
+    ("value", "text"), [(6200.0, "6200"), (10836.3, "10836.3"), (100234, "100234"), ("7.0", "7.0")]
+)
+def test_a_number_is_written_one_way_and_an_id_stays(value, text):
+    assert labelled("Value", value).text == text

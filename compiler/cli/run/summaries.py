@@ -92,7 +92,7 @@ def status_lines(
         yield f"  nobody could be told of {names(hindered.expired_untold)} before the deadline"
     for person, failure in hindered.unsent_notices.items():
         yield printable(f"  {quote(person)} could not be told: {failure}")
-    waiting, views = list(status["waiting"]), QuestionViews(state)
+    waiting, views = list(status["waiting"]), QuestionViews(state, lambda: run.runs.ledger)
     for question in waiting if every_question else waiting[:MOST_QUESTIONS]:
         yield from question_lines(run, state, state.record.questions[question], views)
         if why := hindered.unanswerable.get(question):
@@ -132,7 +132,7 @@ def question_lines(
     run: NamedRun, state: RunState, question: Question, views: QuestionViews | None = None
 ) -> Iterator[str]:
     """Yield what the inbox shows of a question, and the commands that answer it. Several can share one `views`."""
-    view = (views or QuestionViews(state)).of(question.id)
+    view = (views or QuestionViews(state, lambda: run.runs.ledger)).of(question.id)
     until = f" until {_moment(view.deadline)}" if view.deadline else ""
     whom = f" from the role {names(roles, 'or')}" if (roles := roles_asked(state, question)) else ""
     yield from ("", f"{quote(question.id)} {'is held, and ' * bool(question.hold)}waits for an answer{whom}{until}:")
