@@ -122,6 +122,12 @@ def audit_rows(history: RunHistory, name: str, running: Iterable[str] = ()) -> l
     return [row for _, row in sorted(_Auditor(history, name, set(running)).rows(), key=lambda placed: placed[0])]
 
 
+def steps_about(history: RunHistory, key: str) -> list[ReadyStep]:
+    """Return the steps, finished or not, whose rows this key would find under the present plan."""
+    auditor = _Auditor(history, "", set())
+    return [step for step in history.state.offered if key in auditor.spellings(step)]
+
+
 def answerers(history: RunHistory, result: Succeeded) -> list[tuple[Actor, Json]]:
     """Return everyone who gave a step's result, each with their own answer."""
     known, step = history.state.record.steps[result.step], result.step
@@ -167,6 +173,9 @@ class _Auditor:
                 yield from self._refusals(step_id, known)
                 yield from self._holds(step_id)
 
+    def spellings(self, step: ReadyStep) -> frozenset[str]:
+        return self._row("action", step, len(self._record.revisions), "", None).spellings
+
     def _actions(self, step_id: str, known: StepRecord) -> Iterator[tuple[int, AuditRow]]:
         """Yield one row for the step's tries, and one more each time that a revision gave it other inputs."""
         history, result = self._history, known.result
@@ -189,7 +198,7 @@ class _Auditor:
             yield last.position, evolve(row, why=last.end.failure if last.end else None, by=(_worker(history, last),))
 
     def _is_action(self, step_id: str, revision: int) -> bool:
-        state, known = self._history.at_end_of(revision), self._record.steps[step_id]
+        state, known = self._history.at_end_of(revision), self._record.steps.get(step_id) or StepRecord()
         name, kind, gates = state.stage_of(step_id).kind, state.kind_of(step_id), state.plan.gates
         is_ruled = bool(kind.requires or kind.once or kind.limits) or any(gate.before == name for gate in gates)
         is_a_persons = any(not question.hold for question in known.questions)

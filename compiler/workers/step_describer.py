@@ -185,9 +185,9 @@ class StepDescriber:
         roles, people = roles_asked(self._run, question), 1 if question.hold else self._run.kind_of(step_id).people
         if not roles and people == 1:
             return None
-        who = counted(
-            people - len(question.votes), *(f"{'more ' * bool(question.votes)}{w}" for w in ("person", "people"))
-        )
+        missing, more = people - len(question.votes), "more " * bool(question.votes)
+        # Only the config knows whose vote has lapsed with their role. One has, if enough have voted and it is open.
+        who = counted(missing, f"{more}person", f"{more}people") if missing > 0 else "at least 1 more person"
         return f"{who} with the role {listing(map(quote, roles), 'or')}" if roles else who
 
 

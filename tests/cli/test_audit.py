@@ -265,3 +265,20 @@ def test_an_invoice_that_waited_did_not_go_straight_to_pay(desk):
     ]
     assert "(ticket.amount > 100) was removed" in rows[2]
     assert [(row["key"], row["revision"]) for row in desk.rows()] == [(1, 1), (2, 2)]
+
+
+def test_a_key_that_is_under_way_says_what_it_waits_for(desk):
+    desk.start("monday", (16, 40), (17, 6200))
+    ProjectRuns().apply("monday", Answer(step(1, "approve"), YES, "mary"))
+    assert desk("audit --key 17").endswith("confirm#1: `double` has no result yet\n")
+    desk("resume monday")
+    desk.say("monday", Answer(step(1, "confirm"), YES, "ann"))
+    assert re.sub(r" at .* UTC", "", desk("audit --key 17")).splitlines() == [
+        "The key `17` is still under way in run `monday`",
+        "  each#1[1]/approve#1: `approval` was approved by mary",
+        "  each#1[1]/confirm#1: `double` waits for an answer from the role `manager`",
+        "    so far approved by ann",
+    ]
+    assert "under way" not in desk("audit --key 16")
+    desk("cancel monday")
+    assert "under way" not in desk("audit --key 17")

@@ -13,7 +13,7 @@ from plans import BUNDLED, FAILS, NOTE, ROOT, chain, equals, plan, record, stage
 from runtime.test_items import KINDS, invoices, started
 
 from plan_compiler import Gate, Kind, Lock, Policy, Registry, RunError, WaitForAnswer, compile
-from plan_compiler.engines.commands import Charge, SetCeiling
+from plan_compiler.engines.commands import Answer, Charge, SetCeiling
 from plan_compiler.engines.loop import Loop
 from plan_compiler.engines.stored_runs import as_it_stands, read_run_file
 from plan_compiler.runtime.audit import audit_rows
@@ -119,6 +119,17 @@ def test_an_escalated_question_says_who_may_answer_and_where(monkeypatch):
     text = re.sub("<[^>]*>", "", html)
     assert ("escalated to the role `director`" in text, "the role `manager` or `director`" in text) == (True, True)
     assert 'href="/q?id=ok#1&amp;&quot;" rel="noreferrer"' in html
+
+
+def test_an_open_question_waits_for_somebody_though_a_vote_has_lapsed():
+    kinds = {"approval": evolve(KINDS["approval"], llm_emitted=False, role="manager", people=2)}
+    gate = Gate(kind="approval", field="approved", value=True)
+    written = plan([stage("ok", "approval")], ("ok", "done", equals("approved", True)), ("ok", "failed"))
+    run = compile(written, registry=Registry(kinds, gates=[gate])).start()
+    work_through(loop := Loop(run, roles={"manager": ["mary", "omar"]}), ask)
+    loop.apply(Answer("ok#1", {"approved": True}, "mary"))
+    Loop(run, roles={"manager": ["omar", "ann"]}).apply(Answer("ok#1", {"approved": True}, "omar"))
+    assert "at least 1 more person with the role" in page_of(run)
 
 
 def reviewing(count):

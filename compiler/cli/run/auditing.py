@@ -12,16 +12,19 @@ from attrs import evolve
 
 from plan_compiler.base.errors import RunError
 from plan_compiler.base.json_values import Json, is_number
-from plan_compiler.base.words import clipped, printable, quote
+from plan_compiler.base.words import clipped, names, printable, quote
 from plan_compiler.cli.output import write_output
 from plan_compiler.cli.run.progress import tell
 from plan_compiler.engines.action import EntryState
 from plan_compiler.engines.ledger import Entry
+from plan_compiler.engines.question_index import what_was_said
+from plan_compiler.engines.questions import roles_asked
 from plan_compiler.engines.stored_runs import as_it_stands
 from plan_compiler.render.phrases import LATEST_DATE, moment
-from plan_compiler.runtime.audit import Actor, AuditRow, audit_rows, spellings_of
+from plan_compiler.runtime.audit import Actor, AuditRow, answerers, audit_rows, spellings_of, steps_about
 from plan_compiler.runtime.audit_wording import actors_in_words, gate_lines, gates_by_name, headline, key_in_words
 from plan_compiler.runtime.briefs import failure_in_brief
+from plan_compiler.runtime.events import Succeeded
 from plan_compiler.runtime.keys import key_parts
 from plan_compiler.runtime.run import state_of
 from plan_compiler.runtime.run_history import RunHistory
@@ -46,12 +49,15 @@ _STATES: Final = {
 def audit(runs: ProjectRuns, options: Namespace) -> int:
     """Print the rows. A run that cannot be read is named, and makes the status 2, since the list is then incomplete."""
     rows, ids, problems = list[AuditRow](), set[str](), list[str]()
+    under_way: list[list[str]] = []
     for name in [options.name] if options.name is not None else [*runs.store.names(), *runs.gathering.stuck]:
         try:
             log = runs.log(name)
             stored = as_it_stands(log.state, is_live=log.is_live)
-            rows += audit_rows(RunHistory(state := state_of(stored.run)), name, stored.status["running"])
-            ids.add(state.saved.id)
+            rows += audit_rows(history := RunHistory(state_of(stored.run)), name, stored.status["running"])
+            ids.add(history.state.saved.id)
+            if options.key is not None and (lines := [*_under_way(history, name, options.key.strip())]):
+                under_way.append(lines)
         except RunError as error:
             if options.name is not None:
                 raise
@@ -64,12 +70,37 @@ def audit(runs: ProjectRuns, options: Namespace) -> int:
         write_output(_as_csv(rows), None)
     elif options.format == "json":
         print(json.dumps([_as_json(row) for row in rows]))
-    elif rows:
-        print("\n\n".join("\n".join(map(printable, _as_lines(row))) for row in rows))
+    elif rows or under_way:
+        print("\n\n".join("\n".join(map(printable, lines)) for lines in (*map(_as_lines, rows), *under_way)))
     else:
         print("Nothing is recorded" + ("." if options.key is None else f" for the key {quote(options.key)}."))
     tell(map(printable, problems))
     return _INCOMPLETE if problems else 0
+
+
+def _under_way(history: RunHistory, name: str, key: str) -> Iterator[str]:
+    """Say what a key waits for in one run, and what has been said of it so far, if it has an open step."""
+    state, record = history.state, history.state.record
+    steps = [] if state.has_ended else steps_about(history, key)
+    if not any(step.id in state.open_steps for step in steps):
+        return
+    yield f"The key {quote(key)} is still under way in run {quote(name)}"
+    checks = {gate.kind for gate in state.plan.gates}
+    for step in steps:
+        opening, known = f"  {step.id}: {quote(step.stage.kind)}", record.steps.get(step.id)
+        if question := record.waiting.get(step.id):
+            whom = f" from the role {names(roles, 'or')}" if (roles := roles_asked(state, question)) else ""
+            yield f"{opening} {'is held, and ' * bool(question.hold)}waits for an answer{whom}"
+            for vote in question.votes:
+                voter = actors_in_words([Actor("person", vote.by, vote.at)])
+                yield f"    so far {what_was_said(state, step.id, vote)} by {voter}"
+        elif step.id in state.open_steps:
+            yield f"{opening} has no result yet"
+        elif known and isinstance(result := known.result, Succeeded) and step.stage.kind in checks:
+            who = actors_in_words(actor for actor, _ in answerers(history, result))
+            is_refused = (said := what_was_said(state, step.id, result)) == "refused"
+            # A refusal has a row of its own, which names only those who refused.
+            yield f"{opening} was {said}" + ("" if is_refused else f" by {who}")
 
 
 def _from_the_ledger(entries: Sequence[Entry], rows: Sequence[AuditRow]) -> Iterator[AuditRow]:
