@@ -69,7 +69,8 @@ def test_nothing_acts_while_the_ledger_cannot_be_reached(engine, bank, tmp_path)
 
 def test_a_key_is_paid_once_in_all_the_runs_of_a_ledger(engine, bank, ledger):
     result = engine(refunds(**ONCE), work := bank(), ledger=ledger).run(export((17, 5), (17.0, 5.0)))
-    assert (work.paid, len(result["reused"]), result["artifacts"]["pay"]) == ([17], 1, [{"ref": "paid 17"}] * 2)
+    assert (work.paid, len(result["reused"])) == ([17], 1)
+    assert result["artifacts"]["pay"] == [{"ref": f"paid {work.paid[0]}"}] * 2
     result = engine(refunds(goal="Another plan", **ONCE), work, ledger=ledger).run(export((17, 5), (17, 6), ("17", 5)))
     assert (work.paid, result["reused"], list(result["failed"])) == ([17, "17"], [FIRST], [SECOND])
     assert "of run" in result["failed"][SECOND] and "other inputs" in result["failed"][SECOND]

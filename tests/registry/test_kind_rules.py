@@ -164,7 +164,7 @@ def test_a_bad_table_is_refused_and_shows_no_secret(tmp_path, text, message):
         ({"payment": {"requires": KINDS["payment"]["requires"][1:]}}, "`refund.amount` <= `ticket.total`"),
         ({"payment": {"once": "ticket.account"}}, "acts once for each `ticket.id`"),
         ({"payment": {"limits": [SUM]}}, "within 10000 in a run"),
-        ({"gates": [GATE | {"unless": None}]}, 'the gate "Over 500 needs a manager"'),
+        ({"gates": [GATE | {"unless": GATE["unless"] | {"value": 900}}]}, 'the gate "Over 500 needs a manager"'),
     ],
 )
 def test_each_rule_is_in_the_digest_and_the_lock_and_counts_as_a_gate(changes, words):

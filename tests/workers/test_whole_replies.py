@@ -257,4 +257,8 @@ def test_a_key_is_needed_only_for_the_kinds_that_are_checked_or_reached(provider
     with pytest.raises(WorkerError, match="ANTHROPIC_API_KEY"):
         workers.check(["note"])
     runner.answer("a#1", "Go on")
-    assert "ANTHROPIC_API_KEY" in runner.run()["reason"]
+    with pytest.raises(WorkerError, match="ANTHROPIC_API_KEY"):
+        runner.run()
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "a key for the mock")
+    provider.replies = [YES]
+    assert runner.run()["status"] == "done"
