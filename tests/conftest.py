@@ -81,8 +81,37 @@ NEED_POSIX = (
 )
 
 
+# Modules whose tests start programs or servers, wait for the clock, or draw many random cases.
+SLOW = (
+    "*/differential/test_*",
+    "*/inbox/test_serving.py",
+    "*/inbox/test_from_mail_to_audit.py",
+    "*/test_architect_tools.py",
+    "*/test_commands.py",
+    "*/test_commit_hook.py",
+    "*/test_conformance*",
+    "*/test_docs.py",
+    "*/test_engines.py",
+    "*/test_langgraph*",
+    "*/test_language_models.py",
+    "*/test_output_files.py",
+    "*/test_page_of_a_run.py",
+    "*/test_plan_run*",
+    "*/test_*postgres.py",
+    "*/test_python_config.py",
+    "*/test_random_*",
+    "*/test_refunds_example.py",
+    "*/test_revisions_keep_gates.py",
+    "*/test_shortcuts.py",
+    "*/test_temporal*",
+    "*/test_whole_replies.py",
+)
+
+
 def pytest_collection_modifyitems(items):
     for item in items:
+        if {"browser", "engine", "temporal"} & set(item.fixturenames) or any(map(item.path.match, SLOW)):
+            item.add_marker(pytest.mark.slow)
         if f"{item.path.name}::{item.originalname}" in NEED_POSIX:
             item.add_marker(posix_only)
 
