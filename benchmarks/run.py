@@ -6,6 +6,7 @@ pip install ".[bench]" && python benchmarks/run.py
 import gc
 import json
 import math
+import os
 import resource
 import subprocess
 import sys
@@ -157,7 +158,9 @@ def start_up():
     script = Path(sysconfig.get_path("scripts"), "plan-compile")
     plan = Path(__file__).parent.parent / "prompts" / "sample_plan.json"
     commands = [script, plan], [sys.executable, "-c", "import networkx"]
-    jobs = (partial(subprocess.run, words, check=True, capture_output=True) for words in commands)
+    # An installed package has its bytecode, which in a checkout the first round must be free to write.
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
+    jobs = (partial(subprocess.run, words, check=True, capture_output=True, env=environment) for words in commands)
     ours, theirs = best_times(*jobs, clock=time.perf_counter)
     yield f"{ours:.0f}", f"{theirs:.0f}", f"{ours / theirs:.2f}x"
 

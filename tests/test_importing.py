@@ -87,6 +87,7 @@ CHECKS = {
 }
 UNUSED = (
     *("engines", "workers", "architect.prompt", "check.fixes", "check.external", "check.error_recovery"),
+    *("base.git", "cli.commit_hook", "diagnostics.rules"),
     *("cli.emitting", "cli.fixing", "cli.run", "render.explain", "render.page", "render.picture"),
     *("render.run_view", "runtime.interpreter", "runtime.monitor", "runtime.record", "runtime.revision", "runtime.run"),
 )

@@ -10,7 +10,6 @@ from plan_compiler.base.errors import LockError, RegistryError
 from plan_compiler.base.files import MAX_BYTES
 from plan_compiler.base.limits import MAX_STORED_BYTES
 from plan_compiler.cli.checking import check, lock_in, plans_named, read_plan, source_name
-from plan_compiler.cli.commit_hook import is_checkout, plans_to_check
 from plan_compiler.cli.console import Progress, UsageError, complain, run_command
 from plan_compiler.cli.options import PROGRAM, Options, parse_options
 from plan_compiler.cli.output import write_output
@@ -34,8 +33,12 @@ def _run(options: Options) -> int:
         write_output(printed(options), options.output, options.protected_files(None))
     elif options.mcp:
         _serve(options)
-    elif not (options.pre_commit and is_checkout()):
-        return _check_plans(options)
+    elif options.pre_commit:
+        from plan_compiler.cli.commit_hook import is_checkout, plans_to_check
+
+        return 0 if is_checkout() else _check_plans(plans_to_check(options), options)
+    else:
+        return _check_plans(options.plans, options)
     return 0
 
 
@@ -47,11 +50,11 @@ def _serve(options: Options) -> None:
     serve(options)
 
 
-def _check_plans(options: Options) -> int:
+def _check_plans(names: Sequence[str], options: Options) -> int:
     if options.config:
         # A bad config is reported once here, rather than as an error of each plan.
         options.registry_for(None)
-    plans = plans_named(plans_to_check(options) if options.pre_commit else options.plans, options.takes_one_plan)
+    plans = plans_named(names, options.takes_one_plan)
     reporter = Reporter(options.format, options.explain, sys.stderr if options.emit or options.fix else sys.stdout)
     progress = Progress(len(plans))
     for finished, path in enumerate(plans):

@@ -12,7 +12,6 @@ from plan_compiler.base.version import VERSION
 from plan_compiler.base.words import printable
 from plan_compiler.diagnostics.diagnostic import Diagnostic, for_output
 from plan_compiler.diagnostics.report import Report
-from plan_compiler.diagnostics.rules import rules
 from plan_compiler.render.terminal import in_full, tally
 
 
@@ -59,6 +58,8 @@ def sarif_results(report: Report) -> Iterator[Json]:
 
 
 def sarif_log(results: Iterable[Json]) -> str:
+    from plan_compiler.diagnostics.rules import rules
+
     descriptors = [
         {
             "id": rule.code,

@@ -14,7 +14,6 @@ from attrs import evolve, frozen
 
 from plan_compiler.base.errors import LockError
 from plan_compiler.base.files import decode, unique_keys, write_atomically
-from plan_compiler.base.git import head_commit
 from plan_compiler.base.limits import MAX_STORED_BYTES
 from plan_compiler.base.version import VERSION
 from plan_compiler.base.words import counted, literal
@@ -152,6 +151,8 @@ class Lock:
 
     @classmethod
     def of(cls, plan: CompiledPlan) -> Lock:
+        from plan_compiler.base.git import head_commit
+
         now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
         provenance = {"compiler_version": VERSION, "created_at": now, "git_commit": head_commit(plan.path)}
         return cls(plan, LOCK_VERSION, as_text(seal(plan, provenance)))
