@@ -33,10 +33,10 @@ def cpu_time():
     return time.process_time() + children.ru_utime + children.ru_stime
 
 
-def best_times(*jobs, clock=cpu_time):
+def best_times(*jobs, clock=cpu_time, least_rounds=LEAST_ROUNDS):
     """The fastest call of each, in milliseconds. They take turns, so that noise falls on all alike."""
     best, rounds, started = [math.inf] * len(jobs), 0, time.perf_counter()
-    while rounds < LEAST_ROUNDS or time.perf_counter() - started < SECONDS_PER_ROW:
+    while rounds < least_rounds or time.perf_counter() - started < SECONDS_PER_ROW:
         for place, job in enumerate(jobs):
             gc.collect()
             before = clock()
@@ -161,7 +161,8 @@ def start_up():
     # An installed package has its bytecode, which in a checkout the first round must be free to write.
     environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
     jobs = (partial(subprocess.run, words, check=True, capture_output=True, env=environment) for words in commands)
-    ours, theirs = best_times(*jobs, clock=time.perf_counter)
+    # A process starts so unevenly that a few rounds say little.
+    ours, theirs = best_times(*jobs, clock=time.perf_counter, least_rounds=30)
     yield f"{ours:.0f}", f"{theirs:.0f}", f"{ours / theirs:.2f}x"
 
 
