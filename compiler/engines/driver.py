@@ -28,7 +28,7 @@ from attrs import evolve
 from plan_compiler.base.errors import RunError, RunInUse
 from plan_compiler.base.words import counted, names, quote
 from plan_compiler.engines.action import Action, Ruling, Verdict
-from plan_compiler.engines.actions import Actions, shared_kinds
+from plan_compiler.engines.actions import Actions, is_shared, shared_kinds
 from plan_compiler.engines.commands import Adopt, Answer, Cancel, Charge, Command, Fail, Release, Retry, SetCeiling
 from plan_compiler.engines.ledger import Ledger
 from plan_compiler.engines.policy import (
@@ -275,8 +275,7 @@ class Driver:
         """Do what the rules on actions say in place of a try."""
         if ruling.verdict is Verdict.WAIT:
             # A try of this run says when it ends, and only another's must be asked after.
-            is_shared = self.state.stage_of(step_id).kind in shared_kinds(self.state.plan)
-            self.schedule.pausing[step_id] = now + WAIT_SECONDS if is_shared else math.inf
+            self.schedule.pausing[step_id] = now + WAIT_SECONDS if is_shared(self.state.kind_of(step_id)) else math.inf
         elif ruling.verdict is Verdict.HOLD:
             self.questions.hold(step_id, ruling, now)
         elif ruling.verdict is Verdict.REFUSE:
