@@ -33,7 +33,7 @@ from shop import (
 )
 from systems import posix_only
 
-from plan_compiler.cli.run.summaries import amount
+from plan_compiler.render.phrases import cost_in_words
 
 pytestmark = [posix_only, pytest.mark.filterwarnings("ignore:Model .* is deprecated by its provider")]
 
@@ -226,7 +226,7 @@ def test_a_page_replaces_only_a_page(shop, run, file):
     ("cost", "told"), [(0, "0"), (0.1 + 0.2, "0.3"), (1234.5678, "1,234.57"), (0.00012345, "0.000123"), (100, "100")]
 )
 def test_a_cost_is_rounded(cost, told):
-    assert amount(cost) == told
+    assert cost_in_words(cost) == told
 
 
 def test_a_revision_asks_again_and_keeps_the_gates(shop, run, project):

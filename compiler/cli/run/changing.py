@@ -20,13 +20,14 @@ from plan_compiler.cli.run.preparing import drafted, is_confirmed, plan_in
 from plan_compiler.cli.run.progress import tell
 from plan_compiler.cli.run.reading import DONE, status
 from plan_compiler.cli.run.running import run_to_rest
-from plan_compiler.cli.run.summaries import amount, draft_lines, rules_advice, worker_lines
+from plan_compiler.cli.run.summaries import draft_lines, rules_advice, worker_lines
 from plan_compiler.engines.commands import Adopt, Answer, Cancel, Charge, Fail, Release
 from plan_compiler.engines.database import DatabaseError
 from plan_compiler.engines.questions import is_limit
 from plan_compiler.engines.status import status_at_rest, status_of
 from plan_compiler.engines.store import StoredLog
 from plan_compiler.registry import Kind
+from plan_compiler.render.phrases import cost_in_words
 from plan_compiler.runtime.compiled import CompiledPlan
 from plan_compiler.runtime.events import HoldReason
 from plan_compiler.runtime.run import Run
@@ -109,7 +110,8 @@ def fail(run: NamedRun, log: StoredLog, options: Namespace) -> int:
 def retry(run: NamedRun, log: StoredLog, options: Namespace) -> int:
     before = log.state.record.ceiling
     if (lifted := run.runs.retry(log, login_name())) is not None:
-        tell([f"A step failed at the ceiling of {amount(before or 0)}, which is now the config's {amount(lifted)}."])
+        old, new = cost_in_words(before or 0), cost_in_words(lifted)
+        tell([f"A step failed at the ceiling of {old}, which is now the config's {new}."])
     return _go_on(run, log, options, "The failures were taken back")
 
 

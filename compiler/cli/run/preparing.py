@@ -11,10 +11,10 @@ from plan_compiler.base.words import counted, printable
 from plan_compiler.cli.checking import lock_in, read_plan
 from plan_compiler.cli.console import UsageError, wants_colour
 from plan_compiler.cli.run.progress import tell
-from plan_compiler.cli.run.summaries import amount
 from plan_compiler.diagnostics.diagnostic import Diagnostic
 from plan_compiler.diagnostics.rejection import ExecutionPlanRejected
 from plan_compiler.registry import Registry
+from plan_compiler.render.phrases import cost_in_words
 from plan_compiler.render.terminal import diagnostics_text
 from plan_compiler.runtime.comparison import rules_lacking
 from plan_compiler.runtime.compiled import CompiledPlan
@@ -53,7 +53,7 @@ def drafted(workers: Workers, draft: Callable[[OnRound], Draft]) -> CompiledPlan
         raise UsageError(error) from None
     finally:
         if workers.drafting_cost:
-            tell([f"Drafting cost {amount(workers.drafting_cost)}."])
+            tell([f"Drafting cost {cost_in_words(workers.drafting_cost)}."])
     _tell_warnings(plan, workers.registry, "<draft>")
     return plan
 

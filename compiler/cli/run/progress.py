@@ -12,8 +12,8 @@ from rich.spinner import Spinner
 from rich.text import Text
 
 from plan_compiler.base.words import clipped, printable
-from plan_compiler.cli.run.summaries import amount
 from plan_compiler.engines.local import Event
+from plan_compiler.render.phrases import cost_in_words
 
 _MOST_LISTED: Final = 10
 _LONGEST_REASON: Final = 300
@@ -65,8 +65,8 @@ class RunDisplay:
     def __rich__(self) -> Group:
         # Another thread draws this, so it works on a copy. Steps that wait come last, since there may be many.
         entries = sorted(self._open.copy().values(), key=lambda entry: entry[0].type == "waiting")
-        ceiling = "" if self._ceiling is None else f" of {amount(self._ceiling)}"
-        totals = f"{len(entries):,} open, {self._finished:,} finished, spent {amount(self._spent)}{ceiling}"
+        ceiling = "" if self._ceiling is None else f" of {cost_in_words(self._ceiling)}"
+        totals = f"{len(entries):,} open, {self._finished:,} finished, spent {cost_in_words(self._spent)}{ceiling}"
         self._spinner.update(text=Text(totals))
         return Group(self._spinner, *(_row(*entry) for entry in entries[:_MOST_LISTED]))
 
@@ -83,7 +83,7 @@ def _line(event: Event) -> str:
         line += f" in {event.pause:.1f} s"
     if event.type in ("retrying", "failed"):
         return f"{line}: {clipped(' '.join(str(event.detail).split()), _LONGEST_REASON)}"
-    return f"{line}; spent {amount(event.spent)} so far" if event.type == "succeeded" and event.spent else line
+    return f"{line}; spent {cost_in_words(event.spent)} so far" if event.type == "succeeded" and event.spent else line
 
 
 def _try(event: Event) -> str:

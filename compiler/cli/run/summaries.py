@@ -1,7 +1,6 @@
 """Put a plan's workers, a run's status and its questions into lines that are safe in a terminal."""
 
 import json
-import math
 import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -18,6 +17,7 @@ from plan_compiler.engines.roles import same_name
 from plan_compiler.engines.status import Status, failed_items
 from plan_compiler.registry import Registry, is_action
 from plan_compiler.registry.answers import FREE_TEXT
+from plan_compiler.render.phrases import cost_in_words
 from plan_compiler.runtime.compiled import CompiledPlan
 from plan_compiler.runtime.events import FailureCause, HoldReason
 from plan_compiler.runtime.items import item_outcomes
@@ -36,12 +36,6 @@ MOST_QUESTIONS: Final = 5
 _LONGEST_RESULT: Final = 160
 
 
-def amount(cost: float) -> str:
-    """Round to hundredths, but keep three digits of a small amount."""
-    decimals = max(2, 2 - math.floor(math.log10(cost))) if cost > 0 else 2
-    return f"{cost:,.{decimals}f}".rstrip("0").removesuffix(".")
-
-
 def draft_lines(plan: CompiledPlan) -> Iterator[str]:
     """Nobody has read a drafted plan yet, so it is shown whole, with its prompts."""
     yield from (*plan.explain().splitlines(), "", "Prompts:")
@@ -56,8 +50,10 @@ def worker_lines(plan: CompiledPlan, registry: Registry) -> Iterator[str]:
         worker = registry.workers["kinds"][kind]
         who = worker.get("model") or shlex.join(worker.get("command", ())) or "a person"
         yield f"{names([stage.id for stage in plan.stages if stage.kind == kind])}: {clipped(who)}"
-    estimate = f", which cost at most {amount(plan.max_cost)} by the config" if plan.max_cost else ""
-    ceiling = "No `max_cost` limits spending" if plan.ceiling is None else f"Spending stops at {amount(plan.ceiling)}"
+    estimate = f", which cost at most {cost_in_words(plan.max_cost)} by the config" if plan.max_cost else ""
+    ceiling = (
+        "No `max_cost` limits spending" if plan.ceiling is None else f"Spending stops at {cost_in_words(plan.ceiling)}"
+    )
     yield f"At most {counted(plan.max_steps, 'step')}{estimate}. {ceiling}."
 
 
@@ -118,7 +114,7 @@ def _inbox_lines(run: NamedRun, state: RunState) -> Iterator[str]:
 def headline(status: str, finished: int, failed: int, spent: float, items_failed: int) -> str:
     items = f", {'but' if status == 'done' else 'and'} {counted(items_failed, 'item')} failed," if items_failed else ""
     failures = f", {failed:,} of them failed" if failed else ""
-    return f"{status}{items} after {counted(finished, 'step')}{failures}; spent {amount(spent)}"
+    return f"{status}{items} after {counted(finished, 'step')}{failures}; spent {cost_in_words(spent)}"
 
 
 def rules_advice(run: NamedRun, changed: RulesChanged) -> str:
